@@ -1,0 +1,16 @@
+//! The inside of the `stallcheck` binary. It is a library only so that the tests and benchmarks can
+//! reach it: nothing here is a public API.
+
+pub mod cli;
+pub mod diagnosis;
+pub mod images;
+pub mod launch;
+pub mod protocol;
+pub mod recording;
+pub mod report;
+pub mod samplers;
+pub mod supervisor;
+pub mod survey;
+pub mod trainer;
+pub mod units;
+mod wrapping;

@@ -1,0 +1,94 @@
+//! The connection under the protocol: a socket in a private folder, or a named pipe on Windows.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use interprocess::local_socket::{GenericFilePath, Listener, ListenerOptions, Stream, prelude::*};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Event;
+
+/// The environment variable that gives a workload the address.
+pub const ADDRESS_VARIABLE: &str = "STALLCHECK_CHANNEL";
+
+/// The largest messages are profiles, at a few hundred kilobytes.
+pub const MAX_MESSAGE_BYTES: u64 = 16 << 20;
+
+/// Listens at an address that only this user can open, and returns that address.
+#[cfg(unix)]
+pub fn listen(private_folder: &Path) -> io::Result<(Listener, String)> {
+    let address = private_folder.join("channel").to_string_lossy().into_owned();
+    let listener = ListenerOptions::new().name(address.as_str().to_fs_name::<GenericFilePath>()?).create_sync()?;
+    Ok((listener, address))
+}
+
+/// Listens at an address that only this user can open, and returns that address.
+#[cfg(windows)]
+pub fn listen(private_folder: &Path) -> io::Result<(Listener, String)> {
+    use interprocess::os::windows::{local_socket::ListenerOptionsExt, security_descriptor::SecurityDescriptor};
+    let address = format!(r"\\.\pipe\{}", private_folder.file_name().unwrap_or_default().to_string_lossy());
+    let owner_only = SecurityDescriptor::deserialize(widestring::u16cstr!("D:P(A;;GA;;;OW)"))?;
+    let options = ListenerOptions::new().name(address.as_str().to_fs_name::<GenericFilePath>()?);
+    Ok((options.security_descriptor(owner_only).create_sync()?, address))
+}
+
+/// Connects a process of the workload to its supervisor, and says hello.
+pub fn connect() -> Result<(Sender, Receiver)> {
+    let address = std::env::var(ADDRESS_VARIABLE).context("this command is for stallcheck's own use")?;
+    let stream = Stream::connect(address.as_str().to_fs_name::<GenericFilePath>()?)
+        .with_context(|| format!("cannot reach the supervisor at {address}"))?;
+    let (sender, receiver) = split(stream);
+    sender.send(&Event::Hello { pid: std::process::id() })?;
+    Ok((sender, receiver))
+}
+
+pub fn split(stream: Stream) -> (Sender, Receiver) {
+    let stream = Arc::new(stream);
+    (Sender(stream.clone()), Receiver(BufReader::new(SharedStream(stream))))
+}
+
+/// The writing end. Threads that send need a connection each, or a lock.
+pub struct Sender(Arc<Stream>);
+
+impl Sender {
+    pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
+        let mut line = serde_json::to_vec(message)?;
+        line.push(b'\n');
+        (&*self.0).write_all(&line)
+    }
+}
+
+pub struct Receiver(BufReader<SharedStream>);
+
+impl Receiver {
+    /// The next message, or `None` once the other end has gone.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        read_message(&mut self.0)
+    }
+}
+
+struct SharedStream(Arc<Stream>);
+
+impl Read for SharedStream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&*self.0).read(buffer)
+    }
+}
+
+/// Reads one line. A line cut short means that the sender was killed, which is no error.
+pub fn read_message<T: DeserializeOwned>(reader: &mut impl BufRead) -> io::Result<Option<T>> {
+    let mut line = Vec::new();
+    reader.take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line)?;
+    match line.last() {
+        Some(b'\n') => {
+            serde_json::from_slice(&line).map(Some).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+        }
+        _ if line.len() as u64 == MAX_MESSAGE_BYTES => {
+            Err(io::Error::new(io::ErrorKind::InvalidData, "a message is longer than 16 MB"))
+        }
+        _ => Ok(None),
+    }
+}

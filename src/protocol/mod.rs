@@ -1,0 +1,177 @@
+//! How the supervisor and the processes of a workload talk: one JSON object a line.
+//!
+//! Both ends ship in one binary, so the protocol has no versions. A workload sends [`Event`]s, and
+//! after `Ready`, `Window`, `Hold`, `Configured` and `Relayed` it waits for one [`Order`]. There is
+//! no order to stop: the supervisor kills the workload.
+
+pub mod channel;
+
+use serde::{Deserialize, Serialize};
+
+use crate::recording::facts::{Facts, Place, Settings, SkippedImage};
+use crate::recording::timing::{LoaderWork, Profile, Stage, Times};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    /// First on every connection.
+    Hello {
+        pid: u32,
+    },
+    /// The training loader is known and a batch of it is in hand. Sent again if another takes over.
+    Ready {
+        facts: Box<Facts>,
+        /// From starting the loader to its first batch.
+        first_batch_seconds: f64,
+        rank: Option<Rank>,
+    },
+    /// The ordered window is done. `facts` is there when they have changed.
+    Window {
+        times: Times,
+        facts: Option<Box<Facts>>,
+    },
+    /// New workers started during replay. The answer, `Resume`, comes when they are at rest.
+    Hold,
+    /// The answer to `Configure`. After an error the script's own settings are in force again.
+    Configured {
+        error: Option<String>,
+    },
+    /// The answer to `Publish` and `Collect`. No value means that there is none yet.
+    Relayed {
+        value: Option<String>,
+        error: Option<String>,
+    },
+    /// Every second, a sign of life of this rank, or one passed on from a rank on another node.
+    Pulse(Pulse),
+    /// These processes now work for the training loader.
+    Workers {
+        pids: Vec<u32>,
+    },
+    Work(LoaderWork),
+    Profile(Profile),
+    SkippedImage(SkippedImage),
+    /// What the write guard did about a path.
+    Guard {
+        action: GuardAction,
+        path: String,
+    },
+    /// No loader has shown up; these functions look like one.
+    Candidates {
+        candidates: Vec<Candidate>,
+        /// Optimizer steps since any loader gave a batch.
+        steps: u64,
+    },
+    /// The workload cannot go on, and waits to be killed.
+    Failed {
+        fault: Fault,
+        message: String,
+    },
+    /// The script came to its end.
+    Finished,
+    /// From the keeper: the command could not be started.
+    NotStarted {
+        reason: String,
+    },
+    /// From the keeper: the command that it started has exited.
+    Exited {
+        code: Option<i32>,
+        signal: Option<i32>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "order", rename_all = "snake_case")]
+pub enum Order {
+    Run(Run),
+    /// Restart the loader with these settings.
+    Configure(Settings),
+    Resume,
+    /// Put this in torch.distributed's store, for the supervisors of other nodes.
+    Publish {
+        key: String,
+        value: String,
+    },
+    /// Wait a moment for this key in that store.
+    Collect {
+        key: String,
+    },
+}
+
+/// One window to time.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub stage: Stage,
+    /// The window closes after this many batches, or at the first optimizer step after that.
+    pub batches: u64,
+    /// Batches to fetch and throw away before the clock starts, because they had queued up.
+    pub discard: u32,
+    /// Also send a `Profile`: of the step in `cached_batch`, of the loader in `loader_only`.
+    pub profile: bool,
+    /// Start the clock at the last edge, so that what workers did since is not had for free.
+    pub continues: bool,
+    /// Leave out the exchange of gradients between ranks.
+    pub alone: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rank {
+    pub rank: u32,
+    /// How many ranks have this supervisor.
+    pub ranks_here: u32,
+    /// How many share this machine, which under `srun` has a supervisor for each.
+    pub ranks_on_node: u32,
+    pub supervisors: u32,
+    /// This supervisor's number, from 1, told to just one of its ranks.
+    pub ticket: Option<u32>,
+    /// Whether `Run::alone` has any effect.
+    pub exchanges_gradients: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pulse {
+    pub rank: u32,
+    /// Counts the pulses.
+    pub beat: u64,
+    /// From any loader, so that validation is progress too.
+    pub fetches: u64,
+    /// Whether it is in a collective, or waits for an order.
+    pub waits_for_others: bool,
+    /// The user's line that the main thread is on.
+    pub place: Option<Place>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    /// The options cannot work: an absent device, a folder with no readable image.
+    Usage,
+    /// The training code raised.
+    Script,
+    OutOfMemory,
+    /// A fault in stallcheck's own code.
+    Probe,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GuardAction {
+    /// A write went to the scratch folder.
+    Diverted,
+    /// The script believes that it deleted or renamed this.
+    Kept,
+    /// A new file or folder was made before training began, and is real.
+    Created,
+    /// An upload to this repository did not happen.
+    UploadSuppressed,
+    /// The kernel now backs the guard up. The path is empty.
+    Locked,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Candidate {
+    /// A value for `--loader`.
+    pub name: String,
+    pub place: Place,
+    /// Its share of the sampled time.
+    pub share: f64,
+}

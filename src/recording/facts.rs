@@ -1,0 +1,177 @@
+//! What a workload says about itself. Whatever it could not find out is `None`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Facts {
+    pub software: Software,
+    pub loader: LoaderFacts,
+    pub model: ModelFacts,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Software {
+    pub python: Option<String>,
+    pub torch: Option<String>,
+    /// The CUDA version that PyTorch was built for.
+    pub cuda: Option<String>,
+    /// What drives the loop: `lightning`, `transformers`, `accelerate`, `fastai`, `timm` or `ultralytics`.
+    pub framework: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LoaderKind {
+    /// PyTorch's `DataLoader` over an indexed data set.
+    #[default]
+    MapStyle,
+    /// PyTorch's `DataLoader` over an `IterableDataset`.
+    Iterable,
+    /// What `--loader` named.
+    Custom,
+    /// The loader of the tch engine.
+    BuiltIn,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct LoaderFacts {
+    pub kind: LoaderKind,
+    /// Such as `DataLoader(ImageFolder)`.
+    pub name: String,
+    /// Where the script makes it.
+    pub place: Option<Place>,
+    /// Further loaders that feed each step. They are measured together with this one.
+    pub companions: Vec<String>,
+    /// Loaders that ran but do not feed the training step.
+    pub passed_over: Vec<String>,
+    pub workers: Option<u32>,
+    pub batch_size: Option<u64>,
+    pub batches_per_epoch: Option<u64>,
+    /// Batches that the loader may have ready before they are asked for.
+    pub queue_depth: u32,
+    pub prefetch_factor: Option<u32>,
+    pub persistent_workers: Option<bool>,
+    pub pin_memory: Option<bool>,
+    /// `fork`, `spawn` or `forkserver`.
+    pub start_method: Option<String>,
+    /// The shape of the largest tensor in a batch.
+    pub batch_shape: Vec<u64>,
+    pub batch_bytes: Option<u64>,
+    /// Whether `--tune` can rebuild this loader with other settings.
+    pub tunable: bool,
+    pub hazards: Vec<Hazard>,
+}
+
+/// Something that would make a change of loader settings incorrect.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Hazard {
+    /// Each worker would yield the whole stream.
+    UnshardedStream,
+    /// Workers would share one HDF5 handle.
+    OpenHdf5Handle,
+    /// Workers would run the script again.
+    NoMainGuard,
+    /// Persistent workers would miss `set_epoch`.
+    SetEpoch,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ModelFacts {
+    pub name: Option<String>,
+    /// Where the parameters are: `cpu`, `cuda:0`, `mps`.
+    pub devices: Vec<String>,
+    /// UUIDs of the GPUs in use, with their `GPU-` prefix.
+    pub gpu_uuids: Vec<String>,
+    /// `float32`, `float16`, `bfloat16`, `float64` or `mixed`.
+    pub precision: Option<String>,
+    /// Whether the loop steps an optimizer.
+    pub trains: bool,
+    /// Threads that PyTorch uses for one operation on the CPU.
+    pub threads: Option<u32>,
+    pub cudnn_benchmark: Option<bool>,
+    pub compiled: bool,
+    pub peak_gpu_bytes: Option<u64>,
+}
+
+/// A line of source code.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Place {
+    pub file: String,
+    pub line: u32,
+    pub function: String,
+}
+
+impl Place {
+    /// Without the function, where `name` already says it.
+    pub fn beside(&self, name: &str) -> Place {
+        let function = if self.function.ends_with(name) { String::new() } else { self.function.clone() };
+        Place { function, ..self.clone() }
+    }
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        // Not `Path`: a report from Windows may be read anywhere.
+        let file = self.file.rsplit(['/', '\\']).next().unwrap_or_default();
+        match self.function.as_str() {
+            "" | "<module>" => write!(formatter, "{file}:{}", self.line),
+            function => write!(formatter, "{function}, {file}:{}", self.line),
+        }
+    }
+}
+
+/// An image that the built-in loader left out.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SkippedImage {
+    pub path: String,
+    pub reason: String,
+}
+
+/// Loader settings that `--tune` tries.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Settings {
+    pub workers: u32,
+    pub prefetch_factor: Option<u32>,
+    pub persistent_workers: bool,
+    pub pin_memory: bool,
+    /// Whether thread pools inside the workers (OpenCV, BLAS, OpenMP) are held to one thread.
+    pub cap_threads: bool,
+}
+
+impl LoaderFacts {
+    pub fn settings(&self) -> Settings {
+        Settings {
+            workers: self.workers.unwrap_or(0),
+            prefetch_factor: self.prefetch_factor,
+            persistent_workers: self.persistent_workers.unwrap_or(false),
+            pin_memory: self.pin_memory.unwrap_or(false),
+            cap_threads: false,
+        }
+    }
+
+    /// The width and height of the images in a batch, channels first or last.
+    pub fn image_size(&self) -> Option<(u64, u64)> {
+        match self.batch_shape[..] {
+            [.., 1..=4, height, width] | [.., height, width, 1..=4] if height.min(width) >= 16 => Some((width, height)),
+            _ => None,
+        }
+    }
+}
+
+impl ModelFacts {
+    pub fn is_on_gpu(&self) -> bool {
+        self.devices.iter().any(|device| device != "cpu" && device != "meta")
+    }
+
+    pub fn is_on_cpu(&self) -> bool {
+        !self.devices.is_empty() && !self.is_on_gpu()
+    }
+}

@@ -1,0 +1,122 @@
+//! Everything that a run measured, with no judgement in it. The diagnosis reads nothing else.
+
+pub mod ending;
+pub mod facts;
+pub mod machine;
+pub mod storage;
+pub mod timing;
+pub mod usage;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use ending::{Ending, GuardLog};
+use facts::{Facts, Settings, SkippedImage};
+use machine::{DataSet, Machine, Neighbour};
+use timing::{LoaderWork, Profile, Stage, Times};
+use usage::{Moment, Usage};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Recording {
+    pub engine: Engine,
+    pub command: Vec<String>,
+    pub machine: Machine,
+    /// One for each rank, in order. Empty if no training loader showed up, and for `watch`.
+    pub lanes: Vec<Lane>,
+    pub trials: Vec<Trial>,
+    /// The batch sizes and precisions that `--tune` tried on a built-in model.
+    pub sweep: Vec<SweepPoint>,
+    /// What `watch` saw, in consecutive spans.
+    pub observed: Vec<Usage>,
+    pub timeline: Vec<Moment>,
+    pub data: Option<DataSet>,
+    pub neighbours: Vec<Neighbour>,
+    pub skipped_images: Vec<SkippedImage>,
+    pub guard: Option<GuardLog>,
+    /// Whether `--cold` managed to drop the data from the cache.
+    pub cold: Option<Result<(), String>>,
+    pub ending: Ending,
+}
+
+/// What runs the training loop.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Engine {
+    /// The user's own script.
+    #[default]
+    Script,
+    /// The stock torchvision recipe.
+    Python,
+    /// stallcheck's own trainer and tuned loader.
+    Tch,
+    /// Nothing: a running job was watched from outside.
+    Observed,
+}
+
+/// What one training process measured.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Lane {
+    pub rank: u32,
+    /// How many ranks share this one's machine, itself included.
+    pub ranks_on_node: u32,
+    pub facts: Facts,
+    pub first_batch_seconds: f64,
+    pub windows: Vec<Window>,
+    pub profile: Profile,
+    /// In the full step, for a rank on another node, whose GPUs are not in the timeline.
+    pub gpu_utilization: Option<f64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Window {
+    pub stage: Stage,
+    pub role: Role,
+    /// Under the settings of this entry in `Recording::trials`.
+    pub trial: Option<usize>,
+    pub times: Times,
+    /// One entry for each worker that finished a batch.
+    pub work: Vec<LoaderWork>,
+    /// The counters of this lane's machine, and so of all its ranks together.
+    pub usage: Usage,
+    /// Taken just after it, in a run that measures to a fixed precision.
+    pub calibration: Option<usage::Calibration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    WarmUp,
+    /// The first steps after a change of stage, while the loader's queue finds its level.
+    LeadIn,
+    Measured,
+    /// Slowed by the profile of the step.
+    Profiled,
+    Soak,
+    /// With no exchange of gradients between ranks.
+    Alone,
+}
+
+/// One stretch of training under changed loader settings, or under the script's own for comparison.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trial {
+    pub settings: Settings,
+    /// Part of the last round, which measures the winner again so that luck cannot pass for a gain.
+    pub confirms: bool,
+    /// Why it was skipped or given up.
+    pub failure: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SweepPoint {
+    pub batch_size: u32,
+    pub amp: bool,
+    /// With free data.
+    pub samples_per_second: Option<f64>,
+    /// On the GPU, or of the process when it trains on the CPU.
+    pub peak_memory_bytes: Option<u64>,
+    pub failure: Option<String>,
+}

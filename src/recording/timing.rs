@@ -1,0 +1,141 @@
+//! What a workload times. All times are in seconds.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::facts::Place;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    FullStep,
+    CachedBatch,
+    LoaderOnly,
+}
+
+impl Stage {
+    pub fn label(self) -> &'static str {
+        match self {
+            Stage::FullStep => "full step",
+            Stage::CachedBatch => "cached batch",
+            Stage::LoaderOnly => "loader only",
+        }
+    }
+}
+
+/// A run of consecutive batches between two edges.
+///
+/// An edge lies just after a fetch, with every device synchronised. Put before the fetch, it would
+/// stop that fetch from overlapping the device's work and so invent a stall.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Times {
+    pub batches: u64,
+    pub samples: Option<u64>,
+    /// From edge to edge, without `epoch_end`, `restart` and `head_wait`.
+    pub seconds: f64,
+    /// The part of `seconds` spent waiting for a batch.
+    pub wait: f64,
+    /// Batches that came first from freshly started workers. Their wait is in `head_wait` alone.
+    pub head_batches: u64,
+    pub head_wait: f64,
+    /// For each epoch boundary passed: the time that the script spent between the two epochs.
+    pub epoch_end: Vec<f64>,
+    /// For each loader start that was seen whole: stopping and starting the workers, and the wait
+    /// for their first batches.
+    pub restart: Vec<f64>,
+    /// Batches whose shapes had not occurred before.
+    pub new_shapes: u64,
+    /// How many batches of its epoch the loop has had at the end.
+    pub position: Option<u64>,
+}
+
+/// Work done to make batches, in one worker or in the training thread, since its last such message.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoaderWork {
+    /// The worker's number. `None` for the training thread.
+    pub worker: Option<u32>,
+    pub batches: f64,
+    /// Time inside the fetches.
+    pub seconds: f64,
+    /// CPU time of the fetching thread.
+    pub cpu: f64,
+    /// CPU time of other threads and child processes during the fetches.
+    pub helper_cpu: f64,
+    /// CPU time between fetches, which goes to passing batches on.
+    pub handover_cpu: f64,
+    /// Time that the fetching thread was ready to run but had no core.
+    pub run_queue: Option<f64>,
+    /// Time in `time.sleep`.
+    pub slept: f64,
+    /// Time off the CPU inside file reads, where the loader does its own reading and so knows.
+    pub file_wait: Option<f64>,
+    pub uses_network: bool,
+    pub files_opened: u64,
+    /// Some of those files.
+    pub files: Vec<String>,
+}
+
+impl LoaderWork {
+    pub fn add(&mut self, other: &LoaderWork) {
+        let sum = |a: Option<f64>, b: Option<f64>| if a.is_some() { a.map(|a| a + b.unwrap_or(0.0)) } else { b };
+        self.batches += other.batches;
+        self.seconds += other.seconds;
+        self.cpu += other.cpu;
+        self.helper_cpu += other.helper_cpu;
+        self.handover_cpu += other.handover_cpu;
+        self.run_queue = sum(self.run_queue, other.run_queue);
+        self.slept += other.slept;
+        self.file_wait = sum(self.file_wait, other.file_wait);
+        self.uses_network |= other.uses_network;
+        self.files_opened += other.files_opened;
+    }
+}
+
+/// Where time went during a profiled window.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Profile {
+    /// Totals for `transfer`, `forward`, `backward`, `optimizer` and `rest`.
+    pub step_parts: Vec<(String, f64)>,
+    /// Totals for `read`, `decode`, each transform, `collate` and `hand-over`, from a loader that times itself.
+    pub loader_parts: Vec<(String, f64)>,
+    pub step_stacks: Vec<Stack>,
+    pub loader_stacks: Vec<Stack>,
+}
+
+impl Profile {
+    pub fn add(&mut self, other: Profile) {
+        self.step_parts.extend(other.step_parts);
+        self.loader_parts.extend(other.loader_parts);
+        for (ours, theirs) in
+            [(&mut self.step_stacks, other.step_stacks), (&mut self.loader_stacks, other.loader_stacks)]
+        {
+            for stack in theirs {
+                match ours.iter_mut().find(|known| known.frames == stack.frames) {
+                    Some(known) => known.seconds += stack.seconds,
+                    None => ours.push(stack),
+                }
+            }
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stack {
+    /// Outermost first.
+    pub frames: Vec<Frame>,
+    /// The source text of the innermost line, which names the C function that it calls.
+    pub source: String,
+    pub seconds: f64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Frame {
+    pub place: Place,
+    /// False in the standard library and installed packages.
+    pub own_code: bool,
+}
