@@ -1,0 +1,1 @@
+"""The probe that stallcheck loads into the processes of a training script."""

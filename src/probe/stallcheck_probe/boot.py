@@ -1,0 +1,41 @@
+"""Sets the probe up in a new Python process, before the script's first line."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+from . import link
+
+
+def start() -> None:
+    if link.ADDRESS_VARIABLE not in os.environ:
+        return
+    try:
+        link.connect()
+        _install()
+    except Exception as error:
+        # Python would print the error and run the script unguarded.
+        link.fail_in_probe(error)
+
+
+def _install() -> None:
+    from . import custom_loader, guard, imports, scout, torch_loaders, work
+
+    options = json.loads(os.environ["STALLCHECK_PROBE"])
+    link.folder = options["folder"]
+    imports.on_fault = link.fail_in_probe
+    guard.install(
+        options["scratch"],
+        options["allow_writes"],
+        options["scratch_bytes"],
+        lambda action, path: link.send("guard", action=action, path=path),
+    )
+    work.install()
+    imports.after_import("torch", lambda torch: torch_loaders.install(torch, conduct=not options["loader"]))
+    if options["loader"]:
+        custom_loader.install(options["loader"])
+    # Workers and fork servers are started with -c, and must not get a thread before they fork.
+    if getattr(sys, "argv", ["-c"])[0] != "-c":
+        scout.start()

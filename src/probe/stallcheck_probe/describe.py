@@ -1,0 +1,114 @@
+"""Gathers `Facts` (`src/recording/facts.rs`) about the script."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import sys
+from typing import Any
+
+from . import devices, scout
+from .selection import Selection
+from .source import Epoch, Source
+
+# A module of each framework that is on the stack when it fetches. The outermost one drives the loop.
+_FRAMEWORKS = {
+    "lightning": "lightning",
+    "pytorch_lightning": "lightning",
+    "transformers": "transformers",
+    "accelerate": "accelerate",
+    "fastai": "fastai",
+    "ultralytics": "ultralytics",
+    "timm": "timm",
+}
+
+# The dtype that a layer really produced, once the step has been profiled on a GPU.
+activation_dtype: str | None = None
+
+_parameters: list[Any] = []
+_optimizers_seen: set[int] = set()
+_placement: tuple[int, list[str], str | None] = (0, [], None)
+
+
+def note_optimizer(optimizer: Any) -> None:
+    if id(optimizer) not in _optimizers_seen and len(_optimizers_seen) < 8:
+        _optimizers_seen.add(id(optimizer))
+        _parameters.extend(p for group in optimizer.param_groups for p in group["params"])
+
+
+def facts(selection: Selection, epoch: Epoch) -> dict[str, Any]:
+    source = epoch.source
+    loader = {
+        **source.facts(),
+        "companions": [_label(other) for other in selection.companions],
+        "passed_over": [_label(other) for other in selection.passed_over()],
+        "batch_size": source.batch_size() or source.ring.kept[0][2],
+        "batches_per_epoch": source.length_seen or epoch.length or source.nominal_length(),
+        "queue_depth": max(each.queue_depth() for each in (source, *selection.companions)),
+        "batch_shape": source.ring.largest_shape,
+        "batch_bytes": source.ring.batch_bytes or None,
+    }
+    return {"software": _software(), "loader": loader, "model": _model(selection)}
+
+
+def _label(source: Source) -> str:
+    place = source.place
+    return f"{source.name} at {os.path.basename(place['file'])}:{place['line']}" if place else source.name
+
+
+def _software() -> dict[str, Any]:
+    torch = sys.modules.get("torch")
+    framework, frame = None, sys._getframe().f_back
+    while frame:
+        framework = _FRAMEWORKS.get(frame.f_globals.get("__name__", "").partition(".")[0], framework)
+        frame = frame.f_back
+    return {
+        "python": "{}.{}.{}".format(*sys.version_info),
+        "torch": torch and str(torch.__version__),
+        "cuda": torch and torch.version.cuda,
+        "framework": framework,
+    }
+
+
+def _model(selection: Selection) -> dict[str, Any]:
+    global _placement
+    torch, model = sys.modules.get("torch"), scout.model
+    if not torch:
+        return {}
+    parameters = _parameters or (list(itertools.islice(model.parameters(), 50)) if model is not None else [])
+    if len(parameters) != _placement[0]:
+        dtype = str(max(parameters, key=lambda p: p.numel()).dtype).replace("torch.", "")
+        _placement = (len(parameters), sorted({str(p.device) for p in parameters}), dtype)
+        kinds = {p.device.type for p in parameters} & {"mps", "xpu"}
+        devices.other_backend = kinds.pop() if kinds else None
+    _, placed_on, precision = _placement
+    if devices.cuda() and precision == "float32":
+        precision = activation_dtype and ("float32" if activation_dtype == "float32" else "mixed")
+    return {
+        "name": None if model is None else type(getattr(model, "module", model)).__name__,
+        "devices": placed_on,
+        "precision": precision,
+        "trains": selection.primary_trains,
+        "threads": torch.get_num_threads(),
+        "cudnn_benchmark": bool(torch.backends.cudnn.benchmark),
+        "compiled": is_compiled(),
+        **_gpu_facts(),
+    }
+
+
+def _gpu_facts() -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    if used := devices.cuda_in_use():
+        cuda = devices.cuda()
+        with contextlib.suppress(Exception):
+            found["peak_gpu_bytes"] = max(cuda.max_memory_reserved(index) for index in used)
+            # Older PyTorch has no `uuid`.
+            uuids = [str(cuda.get_device_properties(index).uuid) for index in used]
+            found["gpu_uuids"] = [uuid if uuid.startswith(("GPU-", "MIG-")) else f"GPU-{uuid}" for uuid in uuids]
+    return found
+
+
+def is_compiled() -> bool:
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return bool(counters.get("stats", {}).get("unique_graphs"))

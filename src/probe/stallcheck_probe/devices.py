@@ -1,0 +1,49 @@
+"""Waits for accelerators, without ever being the first to start one."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any
+
+# Set once the model's parameters are known to be on another kind of accelerator, such as `mps`.
+other_backend: str | None = None
+
+
+def cuda() -> Any:
+    """`torch.cuda` if the script has started it, else None."""
+    module = sys.modules.get("torch.cuda")
+    return module if module and module.is_initialized() else None
+
+
+def cuda_in_use() -> list[int]:
+    """Synchronising any other device would create a context on it, which takes memory."""
+    module = cuda()
+    if not module:
+        return []
+    with contextlib.suppress(Exception):
+        return [index for index in range(module.device_count()) if module.memory_reserved(index)]
+    return []
+
+
+def asynchronous() -> bool:
+    return bool(cuda() or other_backend or "jax" in sys.modules)
+
+
+def synchronize() -> None:
+    if module := cuda():
+        used = cuda_in_use()
+        # An error here is the script's own kernel failing, and its next CUDA call raises it again.
+        with contextlib.suppress(RuntimeError):
+            for index in used:
+                module.synchronize(index)
+            if not used:
+                module.synchronize()
+    if other_backend:
+        getattr(sys.modules["torch"], other_backend).synchronize()
+    if jax := sys.modules.get("jax"):
+        bridge = sys.modules.get("jax._src.xla_bridge")
+        if getattr(bridge, "_backends", None):
+            for array in jax.live_arrays():
+                with contextlib.suppress(RuntimeError):  # Donated to a later step.
+                    array.block_until_ready()

@@ -1,0 +1,61 @@
+"""Tells the supervisor when the script ends by itself."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import sys
+from typing import Callable, NoReturn
+
+from . import link
+
+_watched_pid = 0
+
+
+def watch() -> None:
+    global _watched_pid
+    if not _watched_pid:
+        atexit.register(_report_end)
+        sys.exit = _noting_status(sys.exit)
+    _watched_pid = os.getpid()
+
+
+_exit_status: object = None
+
+
+def _noting_status(real_exit: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
+    def exit(status: object = None) -> NoReturn:
+        global _exit_status
+        _exit_status = status
+        real_exit(status)
+
+    return exit
+
+
+def _report_end() -> None:
+    """Waits to be killed, so that a wrapper never goes on to its next line."""
+    if os.getpid() != _watched_pid:
+        return
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    error = getattr(sys, "last_value", None)
+    if error is not None:
+        out_of_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+        link.fail("out_of_memory" if out_of_memory else "script", last_line(error))
+    if _exit_status not in (None, 0):
+        link.fail("script", f"sys.exit({_exit_status!r})")
+    link.send("finished")
+    link.await_kill()
+
+
+def last_line(error: BaseException) -> str:
+    """An error from a worker carries the worker's traceback, which ends with the cause."""
+    lines = str(error).strip().splitlines() or [""]
+    return lines[-1][:300] if "Traceback" in str(error) else f"{type(error).__name__}: {lines[0][:300]}"
+
+
+def from_signal(error: BaseException) -> bool:
+    """PyTorch reports a dead worker from a signal handler, wherever the main thread happens to be."""
+    return str(error).startswith("DataLoader worker")

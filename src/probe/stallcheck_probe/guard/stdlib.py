@@ -1,0 +1,224 @@
+"""Puts the overlay behind the file functions of `os` and `io`, on which the rest of the standard library builds."""
+
+from __future__ import annotations
+
+import builtins
+import errno
+import functools
+import io
+import os
+import sys
+from stat import S_ISDIR, S_ISLNK, S_ISREG
+
+from . import changes, listing, opening, overlay, policy, real
+from .wrapping import Builtin
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# Each with whether it follows a link by default.
+_QUERIES = {
+    "stat": True,
+    "lstat": False,
+    "access": True,
+    "readlink": False,
+    "statvfs": True,
+    "getxattr": True,
+    "listxattr": True,
+}
+_METADATA_CHANGES = {
+    "chmod": True,
+    "fchmod": True,
+    "lchmod": False,
+    "chown": True,
+    "fchown": True,
+    "lchown": False,
+    "chflags": True,
+    "lchflags": False,
+    "utime": True,
+    "setxattr": True,
+    "removexattr": True,
+}
+# Modules that keep their own reference to a file function, and that a .pth file may have imported already.
+_EARLY_BINDERS = ("bz2", "glob", "pathlib", "tarfile", "tempfile", "tokenize")
+
+
+def install() -> None:
+    replacements: dict[str, Callable[..., Any]] = {
+        "open": opening.open_fd,
+        "listdir": listing.listdir,
+        "scandir": listing.scandir,
+        "mkdir": _mkdir,
+        "rmdir": _rmdir,
+        "remove": _unlink,
+        "unlink": _unlink,
+        "rename": _rename,
+        "replace": _rename,
+        "link": _link,
+        "symlink": _symlink,
+        "truncate": _truncate,
+        "chdir": _chdir,
+        "fchdir": _chdir,
+        "getcwd": _getcwd,
+        "getcwdb": lambda: os.fsencode(_getcwd()),
+    }
+    for names, guard in ((_QUERIES, _query), (_METADATA_CHANGES, _metadata_change)):
+        replacements.update({name: guard(getattr(os, name), names[name]) for name in names if hasattr(os, name)})
+    if hasattr(os, "mkfifo"):
+        replacements["mkfifo"] = _maker(os.mkfifo)
+
+    replaced = dict(_replace(os, name, function) for name, function in replacements.items() if hasattr(os, name))
+    replaced.update([_replace(io, "open", opening.open_file)])
+    builtins.open = io.open
+    io.FileIO = opening.FileIO  # type: ignore[misc]
+    for name in _EARLY_BINDERS:
+        if name in sys.modules:
+            _rebind(sys.modules[name], replaced)
+    if os.name == "nt":
+        _avoid_windows_shortcuts()
+
+
+def _replace(module: Any, name: str, function: Callable[..., Any]) -> tuple[int, Builtin]:
+    original = getattr(module, name)
+    replacement = Builtin(function)
+    functools.update_wrapper(replacement, original)
+    replacement.__module__ = module.__name__
+    setattr(module, name, replacement)
+    for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+        if original in supported:
+            supported.add(replacement)
+    return id(original), replacement
+
+
+def _rebind(module: Any, replaced: dict[int, Builtin]) -> None:
+    classes = [item for item in vars(module).values() if isinstance(item, type) and item.__module__ == module.__name__]
+    for owner in (module, *classes):
+        for name, value in list(vars(owner).items()):
+            function = value.__func__ if isinstance(value, staticmethod) else value
+            if id(function) in replaced:
+                setattr(owner, name, replaced[id(function)])
+
+
+def _avoid_windows_shortcuts() -> None:
+    """On Windows these go straight to the system, past `os.stat` and `open`."""
+
+    def check(name: str, follow: bool, test: Callable[[int], bool]) -> None:
+        original = getattr(os.path, name)
+
+        def replacement(path: Any) -> bool:
+            if not overlay.may_differ(path):
+                return bool(original(path))
+            status = overlay.find(path, follow).status
+            return status is not None and test(status.st_mode)
+
+        _replace(os.path, name, replacement)
+
+    check("exists", True, bool)
+    check("lexists", False, bool)
+    check("isdir", True, S_ISDIR)
+    check("isfile", True, S_ISREG)
+    check("islink", False, S_ISLNK)
+    vars(__import__("_winapi")).pop("CopyFile2", None)
+
+
+def _query(original: Callable[..., Any], follows: bool) -> Callable[..., Any]:
+    may_differ = overlay.may_differ
+
+    def query(path: Any, *args: Any, **kwargs: Any) -> Any:
+        if not may_differ(path):
+            return original(path, *args, **kwargs)
+        location = overlay.find(path, kwargs.get("follow_symlinks", follows), kwargs.pop("dir_fd", None)).location
+        try:
+            return original(os.fsencode(location) if isinstance(path, bytes) else location, *args, **kwargs)
+        except OSError as error:
+            error.filename = os.fspath(path)
+            raise
+
+    return query
+
+
+def _metadata_change(original: Callable[..., Any], follows: bool) -> Callable[..., Any]:
+    def change(path: Any, *args: Any, **kwargs: Any) -> None:
+        if not isinstance(path, int):
+            entry = changes.find_for_writing(path, kwargs.get("follow_symlinks", follows), kwargs.pop("dir_fd", None))
+            target = changes.metadata_target(entry)
+            if target is not None:
+                original(target, *args, **kwargs)
+        elif _may_change_descriptor(path):
+            original(path, *args, **kwargs)
+
+    return change
+
+
+def _may_change_descriptor(fd: int) -> bool:
+    """One opened only for reading is enough to change an older file's metadata."""
+    try:
+        entry = overlay.find(overlay.path_of(fd))
+    except OSError:
+        return True
+    if entry.source_status is None and entry.source:
+        return True  # Nothing real has this name.
+    in_mirror = entry.mirror_status is not None and os.path.samestat(entry.mirror_status, os.fstat(fd))
+    return in_mirror or policy.is_real(entry, policy.TEXT)
+
+
+def _maker(original: Callable[..., None]) -> Callable[..., None]:
+    def make(path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> None:
+        changes.create(overlay.find(path, False, dir_fd), lambda target: original(target, *args, **kwargs))
+
+    return make
+
+
+_mkdir = _maker(real.mkdir)
+
+
+def _rmdir(path: Any, *, dir_fd: int | None = None) -> None:
+    changes.remove(overlay.find(path, False, dir_fd), folder=True)
+
+
+def _unlink(path: Any, *, dir_fd: int | None = None) -> None:
+    changes.remove(overlay.find(path, False, dir_fd), folder=False)
+
+
+def _rename(src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> None:
+    changes.rename(overlay.find(src, False, src_dir_fd), overlay.find(dst, False, dst_dir_fd))
+
+
+def _link(
+    src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None, follow_symlinks: bool = True
+) -> None:
+    changes.hard_link(overlay.find(src, follow_symlinks, src_dir_fd), overlay.find(dst, False, dst_dir_fd))
+
+
+def _symlink(src: Any, dst: Any, target_is_directory: bool = False, *, dir_fd: int | None = None) -> None:
+    link = overlay.find(dst, False, dir_fd)
+    target = overlay.find(os.path.join(os.path.dirname(link.path), os.fsdecode(src)))
+    # A real link to a diverted file would be left dangling.
+    changes.create(link, lambda path: real.symlink(src, path, target_is_directory), may_be_real=target.is_plain)
+    if not (target.status and S_ISREG(target.status.st_mode)) and real.status(link.mirror):
+        overlay.mark_redirected_folder(link)
+
+
+def _truncate(path: Any, length: int) -> None:
+    if isinstance(path, int):
+        os.ftruncate(path, length)
+        return
+    fd = opening.open_fd(path, os.O_WRONLY)
+    try:
+        os.ftruncate(fd, length)
+    finally:
+        os.close(fd)
+
+
+def _chdir(path: Any) -> None:
+    entry = overlay.find(overlay.path_of(path) if isinstance(path, int) else path)
+    if entry.status is None:
+        raise real.error(errno.ENOENT, path)
+    real.chdir(entry.location)
+    overlay.working_folder = None if entry.is_plain else entry.path
+
+
+def _getcwd() -> str:
+    return overlay.working_folder or real.getcwd()

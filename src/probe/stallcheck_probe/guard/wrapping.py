@@ -1,0 +1,74 @@
+"""Ways to put a replacement in the place of a function or class."""
+
+from __future__ import annotations
+
+import functools
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+class Builtin(functools.partial):  # type: ignore[type-arg]
+    """Behaves as the C function that it replaces: it does not bind as a method, and pickles by name."""
+
+    __name__: str
+
+    def __get__(self, instance: object, owner: object = None) -> Builtin:
+        return self
+
+    def __reduce__(self) -> Any:
+        return self.__name__
+
+
+def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
+    """Send calls of `owner.name` to `around(original, ...)`, if this version of the library has that name."""
+    original = getattr(owner, name, None)
+    if original is None:
+        return
+    if isinstance(original, type):
+        setattr(owner, name, _stand_in(original, around))
+        return
+
+    @functools.wraps(original)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs)
+
+    setattr(owner, name, replacement)
+
+
+def _stand_in(original: type, around: Callable[..., Any]) -> type:
+    """For native classes, which cannot be subclassed but still appear in annotations and `isinstance`."""
+
+    class Forwarding(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return around(original, *args, **kwargs)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, original)
+
+        def __getattr__(cls, name: str) -> Any:
+            return getattr(original, name)
+
+    return Forwarding(original.__name__, (), {"__module__": original.__module__})
+
+
+class Call:
+    """The arguments of a call, for reading and changing one whether it came by position or by name."""
+
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.function, self.args, self.kwargs = function, list(args), kwargs
+
+    def get(self, position: int, name: str, default: Any = None) -> Any:
+        return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
+
+    def set(self, position: int, name: str, value: Any) -> Call:
+        if position < len(self.args):
+            self.args[position] = value
+        else:
+            self.kwargs[name] = value
+        return self
+
+    def run(self) -> Any:
+        return self.function(*self.args, **self.kwargs)

@@ -1,0 +1,128 @@
+"""This process's connection to the supervisor. The messages are those of `src/protocol`."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import os
+import sys
+import threading
+import time
+from typing import Any, NoReturn
+
+ADDRESS_VARIABLE = "STALLCHECK_CHANNEL"
+
+# The run's private folder, where flag files carry news to processes that take no orders.
+folder = ""
+
+# Taken before the guard replaces them.
+_open, _access = io.open, os.access
+
+_stream: Any = None
+_lock = threading.RLock()
+
+
+def connect() -> None:
+    global _stream
+    address = os.environ[ADDRESS_VARIABLE]
+    if sys.platform == "win32":
+        _stream = _open_pipe(address)
+    else:
+        import socket
+
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(None)
+        connection.connect(address)
+        _stream = connection.makefile("rwb", buffering=0)
+        connection.close()  # The stream keeps it open.
+    send("hello", pid=os.getpid())
+
+
+def _open_pipe(address: str) -> Any:
+    # A named pipe is busy for a moment after each client, and workers connect together.
+    for _ in range(500):
+        with contextlib.suppress(OSError):
+            return _open(address, "r+b", buffering=0)
+        time.sleep(0.01)
+    return _open(address, "r+b", buffering=0)
+
+
+def send(event: str, **fields: object) -> None:
+    # File names that are not Unicode hold lone surrogates, which JSON readers refuse.
+    line = json.dumps({"event": event, **fields}, ensure_ascii=False).encode("utf-8", "replace") + b"\n"
+    with _lock:
+        try:
+            if _stream is None:
+                connect()
+            while line:
+                line = line[_stream.write(line) :]
+        except OSError:
+            await_kill()
+
+
+def try_send(event: str, **fields: object) -> None:
+    """Sends nothing while another thread waits for an order."""
+    if _lock.acquire(blocking=False):
+        try:
+            send(event, **fields)
+        finally:
+            _lock.release()
+
+
+def ask(event: str, **fields: object) -> dict[str, Any]:
+    """Sends an event and returns the order that answers it."""
+    with _lock:
+        send(event, **fields)
+        line = b""
+        while not line.endswith(b"\n"):
+            try:
+                part = _stream.read(4096)
+            except OSError:
+                part = b""
+            if not part:
+                await_kill()
+            line += part
+    order: dict[str, Any] = json.loads(line)
+    return order
+
+
+def fail(fault: str, message: str) -> NoReturn:
+    send("failed", fault=fault, message=message)
+    await_kill()
+
+
+def fail_in_probe(error: BaseException) -> NoReturn:
+    import traceback
+
+    fail("probe", "".join(traceback.format_exception(type(error), error, error.__traceback__, limit=-6)))
+
+
+def await_kill() -> NoReturn:
+    """Never returns to the script. Exiting at once would let a wrapper run its next line before it is killed."""
+    try:
+        time.sleep(20)
+    finally:
+        os._exit(2)
+
+
+def flag_is_set(name: str) -> bool:
+    return _access(os.path.join(folder, name), os.F_OK)
+
+
+def set_flag(name: str, value: bool = True) -> None:
+    path = os.path.join(folder, name)
+    if value:
+        _open(path, "wb").close()
+    else:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+
+
+def _forget_parent() -> None:
+    global _stream, _lock
+    _stream, _lock = None, threading.RLock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_parent)

@@ -1,0 +1,62 @@
+"""Tells the supervisor once a second where the training thread is, so that a hang can be named."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import sys
+import threading
+import time
+from typing import Any
+
+from . import frames, link, ranks
+
+_EVERY = 1.0
+_COLLECTIVE_FILES = tuple(
+    os.path.join("torch", *parts) for parts in (("distributed", ""), ("autograd", ""), ("nn", "parallel", ""))
+)
+
+fetches = 0
+
+_started_in = 0
+
+
+def start() -> None:
+    global _started_in
+    if _started_in != os.getpid():
+        _started_in = os.getpid()
+        threading.Thread(target=_run, args=(threading.get_ident(),), name="stallcheck-pulse", daemon=True).start()
+
+
+def _run(thread_id: int) -> None:
+    last_fetches = -1
+    for beat in itertools.count():
+        pulse = {"rank": ranks.rank, "beat": beat, "fetches": fetches, **_whereabouts(thread_id)}
+        link.try_send("pulse", **pulse)
+        if ranks.supervisors > 1:
+            # The store goes with the node that hosts it.
+            with contextlib.suppress(RuntimeError):
+                ranks.store.set(f"pulse/{ranks.rank}", json.dumps(pulse))
+                if ranks.rank == 0 and fetches == last_fetches:
+                    _pass_on_others()
+        last_fetches = fetches
+        time.sleep(_EVERY)
+
+
+def _whereabouts(thread_id: int) -> dict[str, Any]:
+    stack = frames.outwards(sys._current_frames().get(thread_id))
+    own = (frames.place(frame) for frame in stack if frames.is_own_file(frame.f_code.co_filename))
+    waits = bool(stack) and (
+        stack[0].f_code.co_filename == ranks.__file__
+        or any(frame.f_code.co_filename == link.__file__ for frame in stack[:3])
+        or any(part in stack[0].f_code.co_filename for part in _COLLECTIVE_FILES)
+    )
+    return {"place": next(own, None), "waits_for_others": waits}
+
+
+def _pass_on_others() -> None:
+    for key in (f"pulse/{rank}" for rank in range(1, ranks.world_size)):
+        if ranks.store.check([key]):
+            link.try_send("pulse", **json.loads(ranks.store.get(key)))

@@ -1,0 +1,100 @@
+"""What several ranks need: to count each other, and to pass messages through torch.distributed's store."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import time
+import weakref
+from typing import Any
+
+from . import link
+
+_POLL_EVERY = 0.002
+# Short, so that the supervisor soon gets to look at its own clock again.
+_COLLECT_FOR = 0.5
+
+# Set by `meet`.
+store: Any = None
+rank = 0
+world_size = 1
+supervisors = 1
+
+_meetings = 0
+_parallel_models: weakref.WeakSet[Any] = weakref.WeakSet()
+_exchanging = True
+
+
+def install(torch: Any) -> None:
+    kind = torch.nn.parallel.DistributedDataParallel
+    real_init = kind.__init__
+
+    @functools.wraps(real_init)
+    def init(self: Any, *arguments: Any, **keywords: Any) -> None:
+        real_init(self, *arguments, **keywords)
+        _parallel_models.add(self)
+
+    kind.__init__ = init
+
+
+def meet(epoch_length: int | None, patience: float) -> tuple[dict[str, Any] | None, int | None]:
+    """Returns `Rank` of `src/protocol`, and the shortest epoch of any rank.
+
+    Ranks that have no loader, because rank 0 sends them their batches, never come.
+    """
+    global store, rank, world_size, supervisors, _meetings
+    distributed = sys.modules.get("torch.distributed")
+    if not (distributed and distributed.is_available() and distributed.is_initialized()):
+        return None, None
+    import socket
+
+    _meetings += 1
+    store = distributed.PrefixStore(f"stallcheck/{_meetings}", distributed.distributed_c10d._get_default_store())
+    rank, world_size = distributed.get_rank(), distributed.get_world_size()
+    node = f"node/{socket.gethostname()}"
+    here = f"{node}/{link.folder}"
+    ticket = store.add("supervisors", 1) if store.add(here, 1) == 1 else None
+    store.add(node, 1)
+    shortest = ""
+    while epoch_length and (not shortest or int(shortest) > epoch_length):
+        shortest = store.compare_set("shortest", shortest, str(epoch_length)).decode()
+    store.add("arrived", 1)
+    deadline = time.monotonic() + patience
+    while store.add("arrived", 0) < world_size and time.monotonic() < deadline:
+        time.sleep(10 * _POLL_EVERY)
+    supervisors = store.add("supervisors", 0)
+    told = {
+        "rank": rank,
+        "ranks_here": store.add(here, 0),
+        "ranks_on_node": store.add(node, 0),
+        "supervisors": supervisors,
+        "ticket": ticket,
+        "exchanges_gradients": world_size > 1 and any(not model.static_graph for model in _parallel_models),
+    }
+    return told, int(store.get("shortest")) if epoch_length and world_size > 1 else None
+
+
+def relay(order: dict[str, Any]) -> dict[str, str]:
+    """A blocking `get` would hold the store's lock, which the script and the pulse need too."""
+    key = order["key"]
+    try:
+        if order["order"] == "publish":
+            store.set(key, order["value"])
+            return {}
+        deadline = time.monotonic() + _COLLECT_FOR
+        while not store.check([key]):
+            if time.monotonic() > deadline:
+                return {}
+            time.sleep(_POLL_EVERY)
+        return {"value": store.get(key).decode()}
+    except RuntimeError as error:
+        return {"error": str(error).partition("\n")[0]}
+
+
+def exchange_gradients(wanted: bool) -> None:
+    """What `no_sync` does. Every rank gets the order at the same step, so no collective is left waiting."""
+    global _exchanging
+    if wanted != _exchanging:
+        _exchanging = wanted
+        for model in _parallel_models:
+            model.require_backward_grad_sync = wanted

@@ -1,0 +1,144 @@
+"""PyTorch's DataLoader as a source of batches."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import sys
+from typing import Any, Callable
+
+from . import hazards, link, thread_caps
+from .source import Epoch, Source
+
+_SETTINGS = ("num_workers", "prefetch_factor", "persistent_workers", "pin_memory", "timeout")
+# A worker that cannot get shared memory never answers, and a trial must not hang the run.
+_TRIAL_TIMEOUT = 30.0
+
+# `_BaseDataLoaderIter.__next__` as PyTorch wrote it.
+real_next: Callable[[Any], Any] = next
+
+
+def _dataloader() -> Any:
+    return sys.modules["torch.utils.data.dataloader"]
+
+
+class TorchSource(Source):
+    def __init__(self, loader: Any, place: dict[str, Any] | None) -> None:
+        # fastai hands PyTorch a stand-in, which keeps the real loader in `d`.
+        fastai = getattr(loader, "d", None) if type(loader).__name__ == "_FakeLoader" else None
+        shown = loader if fastai is None else fastai
+        super().__init__(f"{type(shown).__name__}({type(shown.dataset).__name__})", place)
+        self.loader, self.fastai = loader, fastai
+        self.iterable = fastai is None and loader._dataset_kind == _dataloader()._DatasetKind.Iterable
+        self.own_settings = {name: getattr(loader, name, None) for name in _SETTINGS}
+        self.stock_iterator = False
+        checks = {
+            "open_hdf5_handle": hazards.holds_hdf5_handle(shown.dataset),
+            "no_main_guard": self._start_method() != "fork" and hazards.lacks_main_guard(),
+            "set_epoch": hazards.follows_epochs(shown.dataset),
+        }
+        self.hazards = [name for name, found in checks.items() if found]
+
+    def _start_method(self) -> str:
+        context = self.loader.multiprocessing_context
+        if context is not None:
+            return str(context.get_start_method())
+        return multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+
+    def workers(self) -> int:
+        return int(self.loader.num_workers)
+
+    def batch_size(self) -> int | None:
+        if self.fastai is not None:
+            return self.fastai.bs or None
+        size = self.loader.batch_size or getattr(self.loader.batch_sampler, "batch_size", None)
+        return size if isinstance(size, int) else None
+
+    def queue_depth(self) -> int:
+        return self.workers() * int(self.loader.prefetch_factor or 2)
+
+    def epoch_length(self, iterator: Any) -> int | None:
+        """None for endless iterators too, whose owners turn a StopIteration into an error."""
+        with contextlib.suppress(Exception):
+            return len(self.fastai if self.fastai is not None else self.loader if self.iterable else iterator)
+        return None
+
+    def facts(self) -> dict[str, Any]:
+        loader = self.loader
+        unsharded = self.iterable and hazards.stream_is_unsharded(loader)
+        return {
+            **super().facts(),
+            "kind": "iterable" if self.iterable else "map_style",
+            "workers": self.workers(),
+            "prefetch_factor": loader.prefetch_factor if self.workers() else None,
+            "persistent_workers": bool(loader.persistent_workers),
+            "pin_memory": bool(loader.pin_memory),
+            "start_method": self._start_method(),
+            "tunable": self.stock_iterator,
+            "hazards": self.hazards + ["unsharded_stream"] * unsharded,
+        }
+
+    def nominal_length(self) -> int | None:
+        with contextlib.suppress(Exception):
+            return len(self.loader)
+        return None
+
+
+class TorchEpoch(Epoch):
+    source: TorchSource
+
+    def fetch(self, iterator: Any) -> Any:
+        return real_next(iterator)
+
+    def again(self, iterator: Any) -> Any:
+        loader = self.source.loader
+        if loader.persistent_workers and loader.num_workers:
+            iterator._reset(loader)
+            return iterator
+        return loader._get_iterator() if hasattr(loader, "_get_iterator") else type(iterator)(loader)
+
+    def run_out(self, iterator: Any) -> bool:
+        if not (self.source.workers() and hasattr(iterator, "_send_idx")):
+            return False
+        iterator._sampler_iter = iter(())
+        with contextlib.suppress(StopIteration):
+            while iterator._rcvd_idx < iterator._send_idx:
+                real_next(iterator)
+        return True
+
+    def worker_pids(self, iterator: Any) -> list[int]:
+        return [worker.pid for worker in getattr(iterator, "_workers", ())]
+
+    def stop(self, iterator: Any) -> None:
+        if hasattr(iterator, "_shutdown_workers"):
+            with contextlib.suppress(Exception):
+                iterator._shutdown_workers()
+
+    def configure(self, iterator: Any, settings: dict[str, Any] | None) -> None:
+        """Rebuilds the iterator in place, since the script holds it. Later epochs get the settings from the loader."""
+        loader, module = self.source.loader, _dataloader()
+        values = self.source.own_settings
+        if settings is not None:
+            workers = settings["workers"]
+            if workers and hazards.holds_hdf5_handle(loader.dataset) and not values["num_workers"]:
+                raise RuntimeError("the data set has opened an HDF5 file by now, which workers would share")
+            values = {
+                "num_workers": workers,
+                "prefetch_factor": (settings["prefetch_factor"] or 2) if workers else None,
+                "persistent_workers": bool(workers and settings["persistent_workers"]),
+                "pin_memory": settings["pin_memory"],
+                "timeout": (values["timeout"] or _TRIAL_TIMEOUT + 10 * self.source.first_batch_seconds) * bool(workers),
+            }
+        link.set_flag(thread_caps.FLAG, bool(settings and settings["cap_threads"]))
+        vars(loader).update(values)
+        vars(iterator).clear()
+        iterator._shutdown = True  # For `__del__`, should the start fail.
+        many = bool(values["num_workers"])
+        iterator.__class__ = module._MultiProcessingDataLoaderIter if many else module._SingleProcessDataLoaderIter
+        iterator.__init__(loader)
+        iterator._stallcheck = self
+        vars(loader)["_iterator"] = iterator if values["persistent_workers"] else None
+        if settings is not None and getattr(iterator, "_worker_pids_set", False):
+            # A worker that dies must fail the fetch, where the trial can be given up, and not the step.
+            module._utils.signal_handling._remove_worker_pids(id(iterator))
+            iterator._worker_pids_set = False

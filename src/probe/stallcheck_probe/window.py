@@ -1,0 +1,58 @@
+"""The books of one timed window: `Times` in `src/recording/timing.rs`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class Window:
+    def __init__(self, order: dict[str, Any], began: float) -> None:
+        self.stage: str = order["stage"]
+        self.target: int = order["batches"]
+        self.began = began
+        self.excluded = 0.0
+        self.batches = 0
+        self.samples: int | None = 0
+        self.wait = 0.0
+        self.head_batches = 0
+        self.head_wait = 0.0
+        self.epoch_end: list[float] = []
+        self.restart: list[float] = []
+        self.new_shapes = 0
+
+    def count(self, samples: int | None) -> None:
+        self.batches += 1
+        self.samples = None if samples is None or self.samples is None else self.samples + samples
+
+    def times(self, ended: float) -> dict[str, Any]:
+        names = ("batches", "samples", "wait", "head_batches", "head_wait", "epoch_end", "restart", "new_shapes")
+        seconds = max(ended - self.began - self.excluded, self.wait)
+        return {"seconds": seconds, **{name: getattr(self, name) for name in names}}
+
+
+class Restart:
+    """A loader's start: the time to stop and start the workers, and the wait for the first batch of each."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.batches_left = 0
+
+    def begin(self, seconds: float, workers: int, length: int | None) -> None:
+        self.seconds = seconds
+        self.batches_left = min(max(workers, 1), length or workers or 1)
+
+    def book_wait(self, window: Window, waited: float) -> None:
+        if not self.batches_left:
+            window.wait += waited
+            return
+        window.head_batches += 1
+        window.head_wait += waited
+        window.excluded += waited
+        self.seconds += waited
+        self.batches_left -= 1
+        if not self.batches_left:
+            self.finish(window)
+
+    def finish(self, window: Window) -> None:
+        window.restart.append(self.seconds)
+        self.batches_left = 0
