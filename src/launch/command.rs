@@ -1,0 +1,53 @@
+//! Turns what the user typed into a command that can be started.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::probe::Probe;
+use super::unprobed;
+
+/// The active environment's Python, else the first on the PATH.
+pub fn python() -> Result<PathBuf> {
+    let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
+    let folders = active.flat_map(|root| [root.join("bin"), root.join("Scripts"), root]);
+    let in_environment = folders.filter_map(|folder| which::which(folder.join("python")).ok());
+    let on_path = ["python", "python3", "py"].into_iter().filter_map(|name| which::which(name).ok());
+    let mut found = in_environment.chain(on_path);
+    found
+        .next()
+        .context("no Python was found; install Python, then PyTorch with: python -m pip install torch torchvision")
+}
+
+/// Expands `train.py` and `notebook.ipynb`, and refuses what cannot work.
+pub fn resolve(typed: &[OsString], probe: &Probe) -> Result<Vec<OsString>> {
+    let (first, rest) = typed.split_first().context("no command was given")?;
+    let path = Path::new(first);
+    let extension = path.extension().map(OsStr::to_ascii_lowercase).unwrap_or_default();
+    let start: Vec<OsString> = if extension == "py" || extension == "ipynb" {
+        if !path.is_file() {
+            bail!("there is no file {}; check the name and the current folder", path.display());
+        }
+        let runner = (extension == "ipynb").then(|| probe.script("notebook.py").into());
+        [python()?.into()].into_iter().chain(runner).chain([first.clone()]).collect()
+    } else if extension == "sh"
+        && path.is_file()
+        && (path.parent() == Some(Path::new("")) || which::which(path).is_err())
+    {
+        vec!["bash".into(), first.clone()]
+    } else if path.is_dir() && which::which(path).is_err() {
+        bail!("{0} is a folder; for a folder of images use: stallcheck run --data {0}", path.display());
+    } else {
+        let found = which::which(path).ok().with_context(|| {
+            format!("cannot run {}: no such program was found; is its environment active?", path.display())
+        })?;
+        vec![found.into()]
+    };
+    let command = [&start, rest].concat();
+    let words: Vec<String> = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    if let Some(flag) = unprobed::isolating_flag(&words) {
+        bail!("python {flag} keeps stallcheck's probe out, so nothing would be measured or guarded; leave {flag} out");
+    }
+    Ok(command)
+}

@@ -1,0 +1,103 @@
+use std::fs::Permissions;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process};
+use tempfile::TempDir;
+
+use crate::samplers::processes::Processes;
+
+/// A process that is stuck in the kernel, as on a dead network share, dies only when it comes out.
+const PATIENCE: Duration = Duration::from_secs(10);
+const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "ksh", "fish", "ash", "make"];
+
+pub fn private_folder_in(place: &Path) -> io::Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(super::FOLDER_PREFIX).permissions(Permissions::from_mode(0o700)).tempdir_in(place.canonicalize()?)
+}
+
+/// In a session of its own, Ctrl-C does not reach the script, whose handler might save a checkpoint.
+pub fn detach(command: &mut Command) {
+    // SAFETY: setsid is async-signal-safe and touches no memory.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+}
+
+fn signal(pid: u32, signal: Signal) {
+    if let Some(pid) = Pid::from_raw(pid as i32) {
+        let _ = kill_process(pid, signal);
+    }
+}
+
+/// Stops the shells above a trainer, so that their next line cannot run however the trainer ends.
+pub fn freeze_wrappers(root: u32, trainer: u32) {
+    let processes = Processes::with_commands();
+    let parent_of = |pid: &u32| Some(processes.living(*pid)?.parent()?.as_u32());
+    let above: Vec<u32> = std::iter::successors(parent_of(&trainer), parent_of).take(64).collect();
+    let Some(depth) = above.iter().position(|&pid| pid == root) else { return };
+    for &pid in &above[..depth] {
+        let program = processes.living(pid).and_then(|process| Path::new(process.cmd().first()?).file_name());
+        if program.is_some_and(|program| SHELLS.iter().any(|shell| program == *shell)) {
+            signal(pid, Signal::STOP);
+        }
+    }
+}
+
+/// The keeper's hold on everything that it starts.
+pub struct Custody;
+
+impl Custody {
+    pub fn take() -> anyhow::Result<Custody> {
+        // Orphans then come here and not to init, ranks in their own sessions too.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+        // `pkill stallcheck` reaches the keeper too, which must last until the workload is dead.
+        ctrlc::set_handler(|| {})?;
+        Ok(Custody)
+    }
+
+    /// Stops all, wrappers first, and only then kills, so that none gets to react to another's death.
+    pub fn kill_all(self) {
+        let (began, mut stopped) = (Instant::now(), Vec::new());
+        loop {
+            let living = living_descendants();
+            if living.is_empty() || began.elapsed() > PATIENCE {
+                return;
+            }
+            let running: Vec<u32> = living.iter().copied().filter(|pid| !stopped.contains(pid)).collect();
+            running.iter().for_each(|&pid| signal(pid, Signal::STOP));
+            if running.is_empty() {
+                living.iter().for_each(|&pid| signal(pid, Signal::KILL));
+                std::thread::sleep(Duration::from_millis(15));
+            }
+            stopped.extend(running);
+        }
+    }
+}
+
+fn living_descendants() -> Vec<u32> {
+    let (processes, keeper) = (Processes::with_commands(), std::process::id());
+    let mut pids: Vec<u32> = processes.tree(keeper).iter().map(|process| process.pid().as_u32()).collect();
+    // Without a subreaper, orphans are known only by their session.
+    let orphans = processes.all().filter(|process| process.session_id().is_some_and(|id| id.as_u32() == keeper));
+    pids.extend(orphans.map(|process| process.pid().as_u32()));
+    pids.retain(|&pid| pid != keeper && processes.living(pid).is_some());
+    pids
+}
+
+/// Reports how `child` ends, and reaps orphans too, which keeps their CPU time in the tree's total.
+pub fn reap_all(child: Child, on_exit: impl Fn(Option<i32>, Option<i32>)) {
+    loop {
+        match rustix::process::wait(WaitOptions::empty()) {
+            Ok(Some((pid, status))) if pid == Pid::from_child(&child) => {
+                on_exit(status.exit_status(), status.terminating_signal());
+            }
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(_) => return,
+        }
+    }
+}

@@ -1,0 +1,56 @@
+use std::io;
+use std::os::windows::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use tempfile::TempDir;
+use win32job::{ExtendedLimitInfo, Job};
+
+use crate::samplers::processes::Processes;
+
+const CREATE_NO_WINDOW: u32 = 0x0800_0000;
+
+/// The user's temporary folder is private already, and a new folder inherits that.
+pub fn private_folder_in(place: &Path) -> io::Result<TempDir> {
+    tempfile::Builder::new().prefix(super::FOLDER_PREFIX).tempdir_in(place)
+}
+
+/// With a console of its own, Ctrl-C does not reach the script, whose handler might save a checkpoint.
+pub fn detach(command: &mut Command) {
+    command.creation_flags(CREATE_NO_WINDOW);
+}
+
+/// Windows has no signal that stops a process. The probe holds a trainer that ends by itself instead.
+pub fn freeze_wrappers(_root: u32, _trainer: u32) {}
+
+/// A job object with the keeper in it: whenever the keeper ends, the system kills the rest.
+pub struct Custody(Job);
+
+impl Custody {
+    pub fn take() -> anyhow::Result<Custody> {
+        let job = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())?;
+        job.assign_current_process()?;
+        Ok(Custody(job))
+    }
+
+    /// Wrappers first. Closing the job would kill the keeper too, so it stays open until the keeper exits.
+    pub fn kill_all(self) {
+        let members = || self.0.query_process_id_list().unwrap_or_default();
+        let (processes, in_job) = (Processes::with_commands(), members());
+        for process in processes.tree(std::process::id()).iter().skip(1) {
+            if in_job.contains(&(process.pid().as_u32() as usize)) {
+                process.kill();
+            }
+        }
+        // Their files cannot be deleted until they have gone.
+        for _ in (0..100).take_while(|_| members().len() > 2) {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        self.0.into_handle();
+    }
+}
+
+pub fn reap_all(mut child: Child, on_exit: impl Fn(Option<i32>, Option<i32>)) {
+    on_exit(child.wait().ok().and_then(|status| status.code()), None);
+}

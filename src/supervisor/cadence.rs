@@ -1,0 +1,182 @@
+//! Sizes windows from what has been seen so far, and runs blocks of them.
+
+use super::session::{Command, Session};
+use super::stop::Stop;
+use crate::diagnosis::estimate::{mean, ratio};
+use crate::protocol::Run;
+use crate::recording::timing::Stage;
+use crate::recording::{Lane, Role, Window};
+use crate::units::{count, duration};
+
+/// The first windows may have been flattered by a full queue, so the next is never much longer.
+const MAX_GROWTH: u64 = 4;
+/// A loader that needs more than this share of the step for a batch gains from a head start.
+const NEAR_THE_LIMIT: f64 = 0.6;
+/// Of a window. With more waiting than this the workers are the limit, and work on between windows.
+const WAITS: f64 = 0.1;
+
+/// A run of windows that belong together.
+#[derive(Debug, Clone, Copy)]
+pub struct Block<'a> {
+    pub label: &'a str,
+    pub stage: Stage,
+    pub role: Role,
+    pub trial: Option<usize>,
+    /// Of each window, roughly.
+    pub seconds: f64,
+}
+
+impl<'a> Block<'a> {
+    pub fn of(stage: Stage, role: Role, seconds: f64) -> Block<'a> {
+        Block { label: stage.label(), stage, role, trial: None, seconds }
+    }
+}
+
+impl Session<'_> {
+    /// The largest over the ranks, since all wait for the slowest.
+    fn slowest(&self, figure: impl Fn(&Lane) -> Option<f64>) -> Option<f64> {
+        self.recording.lanes.iter().filter_map(figure).reduce(f64::max)
+    }
+
+    pub fn lane(&self) -> &Lane {
+        &self.recording.lanes[0]
+    }
+
+    pub fn workers(&self, trial: Option<usize>) -> u32 {
+        trial.map_or(self.lane().facts.loader.workers.unwrap_or(0), |index| {
+            self.recording.trials[index].settings.workers
+        })
+    }
+
+    /// How long one worker takes for a batch.
+    fn fetch_seconds(&self) -> f64 {
+        let of_lane = |lane: &Lane| {
+            let work = lane.windows.iter().rev().take(24).flat_map(|window| &window.work);
+            ratio(work.clone().map(|work| work.seconds).sum(), work.map(|work| work.batches).sum())
+        };
+        self.slowest(of_lane).unwrap_or(self.lane().first_batch_seconds)
+    }
+
+    fn recent(&self, stage: Stage, trial: Option<usize>, seconds: fn(&Window) -> f64) -> Option<f64> {
+        self.slowest(|lane| {
+            let recent =
+                lane.windows.iter().rev().filter(|window| window.stage == stage && window.trial == trial).take(3);
+            ratio(recent.clone().map(seconds).sum(), recent.map(|window| window.times.batches as f64).sum())
+        })
+    }
+
+    /// With no wait for data.
+    pub fn step_seconds(&self) -> f64 {
+        let cached = self.recent(Stage::CachedBatch, None, |window| window.times.seconds);
+        cached.or(self.recent(Stage::FullStep, None, |window| window.times.seconds - window.times.wait)).unwrap_or(0.0)
+    }
+
+    /// How long a batch will take on the clock, with its share of the epoch's boundary.
+    pub fn seconds_per_batch(&self, stage: Stage, trial: Option<usize>) -> f64 {
+        let (lane, workers) = (self.lane(), self.workers(trial));
+        let supply = self.fetch_seconds() / f64::from(workers.max(1));
+        let seen = self.recent(stage, trial, |window| window.times.seconds);
+        let steady = match stage {
+            Stage::FullStep => seen.unwrap_or(self.step_seconds()).max(supply),
+            Stage::CachedBatch => seen.unwrap_or(self.step_seconds()),
+            Stage::LoaderOnly => seen.unwrap_or(0.0).max(supply),
+        };
+        let usual = |list: fn(&Window) -> &[f64]| mean(lane.windows.iter().rev().take(24).flat_map(list).copied());
+        let restarts = workers > 0 && lane.facts.loader.persistent_workers == Some(false);
+        let restart =
+            usual(|window| &window.times.restart).unwrap_or(if restarts { lane.first_batch_seconds } else { 0.0 });
+        let between =
+            if stage == Stage::LoaderOnly { 0.0 } else { usual(|window| &window.times.epoch_end).unwrap_or(0.0) };
+        (steady + ratio(restart + between, lane.facts.loader.batches_per_epoch.unwrap_or(0) as f64).unwrap_or(0.0))
+            .max(1e-6)
+    }
+
+    /// Workers that start together finish together, so batches come in bursts of this many.
+    pub fn burst(&self, stage: Stage, trial: Option<usize>) -> u64 {
+        let workers = u64::from(self.workers(trial).max(1));
+        match stage {
+            _ if self.lane().facts.loader.kind == crate::recording::facts::LoaderKind::BuiltIn => 1,
+            Stage::CachedBatch => 1,
+            Stage::LoaderOnly => workers,
+            Stage::FullStep if self.loader_is_near_its_limit(trial) => workers,
+            Stage::FullStep => 1,
+        }
+    }
+
+    pub fn loader_is_near_its_limit(&self, trial: Option<usize>) -> bool {
+        self.fetch_seconds() / f64::from(self.workers(trial).max(1)) > NEAR_THE_LIMIT * self.step_seconds()
+    }
+
+    pub fn batches_for(&self, block: &Block) -> u64 {
+        let earlier = self
+            .lane()
+            .windows
+            .iter()
+            .filter(|window| window.stage == block.stage || block.stage == Stage::CachedBatch);
+        let most = MAX_GROWTH * earlier.map(|window| window.times.batches).max().unwrap_or(1).max(1);
+        let wanted = (block.seconds / self.seconds_per_batch(block.stage, block.trial)).ceil() as u64;
+        wanted.clamp(1, most).next_multiple_of(self.burst(block.stage, block.trial))
+    }
+
+    /// Times one window. Returns why its trial failed, if it did.
+    pub fn window(&mut self, block: &Block, batches: u64, discard: u32) -> Result<Option<String>, Stop> {
+        let waited = |lane: &Lane| {
+            let last = lane.windows.last().filter(|last| last.stage == block.stage && last.trial == block.trial)?;
+            ratio(last.times.wait, last.times.seconds)
+        };
+        let run = Run {
+            stage: block.stage,
+            batches,
+            discard,
+            profile: block.role == Role::Profiled || block.stage == Stage::LoaderOnly,
+            continues: discard == 0 && self.workers(block.trial) > 0 && self.slowest(waited) > Some(WAITS),
+            alone: block.role == Role::Alone,
+        };
+        block.label.clone_into(&mut self.stage);
+        self.progress.begin(block.label);
+        let error = self.command(Command::Time { run, role: block.role, trial: block.trial })?;
+        let times = self.lane().windows.last().map(|window| window.times.clone()).unwrap_or_default();
+        if let Some(seconds) =
+            ratio(times.seconds, times.batches as f64).filter(|&seconds| seconds > 0.0 && error.is_none())
+        {
+            self.crew.slowest_step = self.crew.slowest_step.max(std::time::Duration::from_secs_f64(seconds));
+            let rate =
+                times.samples.map(|samples| format!(", {} samples/s", count((samples as f64 / times.seconds) as u64)));
+            if block.role != Role::LeadIn {
+                self.progress.show(block.label, &format!("{} a batch{}", duration(seconds), rate.unwrap_or_default()));
+            }
+        }
+        Ok(error)
+    }
+
+    pub fn block(&mut self, block: &Block, windows: usize) -> Result<Option<String>, Stop> {
+        for _ in 0..windows {
+            if let Some(error) = self.window(block, self.batches_for(block), 0)? {
+                return Ok(Some(error));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Throws away the batches that queued up meanwhile, and lets the queue find its level.
+    pub fn lead_in(&mut self, block: &Block, always_discard: bool) -> Result<(), Stop> {
+        let queued = self.lane().facts.loader.queue_depth;
+        let flatters = always_discard || block.stage == Stage::LoaderOnly || self.loader_is_near_its_limit(None);
+        // A hand-written loader may have a queue that it does not tell of.
+        if flatters || self.step_seconds() < block.seconds {
+            let discard = if flatters { queued } else { 0 };
+            self.window(&Block { role: Role::LeadIn, ..*block }, self.burst(block.stage, None), discard)?;
+        }
+        Ok(())
+    }
+
+    /// Lets the workers fill their queue, so that they take nothing from what comes next.
+    pub fn let_workers_rest(&mut self) -> Result<(), Stop> {
+        let queued = f64::from(self.lane().facts.loader.queue_depth);
+        if queued > 0.0 {
+            let filling = queued * self.fetch_seconds() / f64::from(self.workers(None).max(1));
+            self.command(Command::Rest { seconds: 1.5 * filling + 0.1 })?;
+        }
+        Ok(())
+    }
+}

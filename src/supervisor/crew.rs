@@ -1,0 +1,265 @@
+//! The training processes under this supervisor: gives them orders in lock-step and waits for their answers.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::inbox::{Inbox, Mail};
+use super::ledger::Ledger;
+use super::pulses::Pulses;
+use super::stop::Stop;
+use crate::launch::{Launch, Workload};
+use crate::protocol::channel::Sender;
+use crate::protocol::{Candidate, Event, Fault, Order, Rank};
+use crate::recording::facts::{Facts, LoaderKind};
+use crate::recording::usage::Usage;
+use crate::samplers::gpu::Gpus;
+use crate::samplers::{Sampler, Seen, Sighting};
+
+pub const TICK: Duration = Duration::from_millis(50);
+/// Of one core, in a tick. CPU time is counted in hundredths of a second, so this means none.
+const AT_REST: f64 = 0.15;
+const LONGEST_REST: f64 = 5.0;
+/// The keeper's word on how a process ended comes just after its connection closes.
+const TIME_FOR_EXIT_STATUS: Duration = Duration::from_millis(500);
+/// With no batch for this long, a run that reaches its deadline was hung and not just slow.
+const HUNG_AFTER: Duration = Duration::from_secs(4);
+
+pub struct Member {
+    pub pid: u32,
+    pub rank: Rank,
+    pub facts: Facts,
+    pub first_batch_seconds: f64,
+    answer: Option<Event>,
+}
+
+pub struct Crew<'a> {
+    pub workload: Workload,
+    pub sampler: Sampler,
+    pub ledger: Ledger,
+    pub pulses: Pulses,
+    /// In the order of their ranks.
+    pub members: Vec<Member>,
+    pub connections: HashMap<u32, Sender>,
+    /// The last that the scout reported, and its count of steps with no fetch.
+    pub candidates: Vec<Candidate>,
+    pub steps_without_loader: Vec<u64>,
+    /// The command itself has ended well, though what it started may run on.
+    pub command_ended: bool,
+    pub deadline: Instant,
+    /// The longest that a step is known to take.
+    pub slowest_step: Duration,
+    /// What was used during each `Hold`, which is no part of the window around it.
+    pub held: Vec<Usage>,
+    inbox: Inbox,
+    interrupted: &'a AtomicBool,
+}
+
+impl<'a> Crew<'a> {
+    pub fn start(launch: &Launch, private_folder: &Path, gpus: Gpus, interrupted: &'a AtomicBool) -> Result<Crew<'a>> {
+        let (workload, listener) = Workload::start(launch, private_folder)?;
+        Ok(Crew {
+            sampler: Sampler::start(workload.root(), gpus),
+            inbox: Inbox::open(listener),
+            workload,
+            ledger: Ledger::default(),
+            pulses: Pulses::default(),
+            members: Vec::new(),
+            connections: HashMap::new(),
+            candidates: Vec::new(),
+            steps_without_loader: Vec::new(),
+            command_ended: false,
+            deadline: Instant::now(),
+            slowest_step: Duration::ZERO,
+            held: Vec::new(),
+            interrupted,
+        })
+    }
+
+    pub fn is_complete(&self) -> bool {
+        let expected = self.members.first().map(|member| member.rank.ranks_here.max(1) as usize);
+        expected.is_some_and(|expected| self.members.len() >= expected)
+    }
+
+    /// Gives the order to the first `count` members, and returns their answers.
+    pub fn ask(&mut self, order: &Order, count: usize) -> Result<Vec<Event>, Stop> {
+        let count = count.min(self.members.len());
+        (0..count).for_each(|index| self.tell(index, order));
+        loop {
+            let was_quiet = !self.handle_next(TICK)?;
+            let answers = || self.members[..count].iter().map(|member| &member.answer);
+            let holding: Vec<usize> =
+                (0..count).filter(|&index| self.members[index].answer == Some(Event::Hold)).collect();
+            let all_answered = answers().all(Option::is_some);
+            if all_answered && holding.is_empty() {
+                break;
+            }
+            if !holding.is_empty() && (all_answered || was_quiet) {
+                let before = self.sampler.totals();
+                self.rest(1.0 + 2.0 * self.members[0].first_batch_seconds)?;
+                self.held.push(self.sampler.totals().since(&before));
+                holding.into_iter().for_each(|index| self.tell(index, &Order::Resume));
+            }
+            self.check_deadline()?;
+        }
+        let answers: Vec<Event> = self.members[..count].iter_mut().filter_map(|member| member.answer.take()).collect();
+        if answers.iter().any(|answer| matches!(answer, Event::Ready { .. })) {
+            Err(Stop::Reselected)
+        } else {
+            Ok(answers)
+        }
+    }
+
+    fn tell(&mut self, index: usize, order: &Order) {
+        let member = &mut self.members[index];
+        member.answer = None;
+        // A member that has gone is noticed by its connection closing.
+        let _ = self.connections.get(&member.pid).map(|connection| connection.send(order));
+    }
+
+    pub fn check_deadline(&self) -> Result<(), Stop> {
+        if Instant::now() < self.deadline {
+            return Ok(());
+        }
+        let stuck = self.pulses.stuck(HUNG_AFTER.max(3 * self.slowest_step));
+        Err(stuck.map_or_else(|| Stop::OutOfTime(self.pulses.place()), Stop::Hung))
+    }
+
+    /// Waits until the workers have filled their queue and stopped, or for this long at most.
+    pub fn rest(&mut self, seconds: f64) -> Result<(), Stop> {
+        let mut last = self.sampler.totals();
+        let until = last.at + seconds.min(LONGEST_REST);
+        while last.at < until {
+            self.listen_for(TICK)?;
+            let now = self.sampler.totals();
+            let span = now.since(&std::mem::replace(&mut last, now.clone()));
+            if span.cpu.is_none_or(|cpu| cpu < AT_REST * span.seconds) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn listen_for(&mut self, span: Duration) -> Result<(), Stop> {
+        let until = Instant::now() + span;
+        while let Some(left) = until.checked_duration_since(Instant::now()) {
+            self.handle_next(left.min(TICK))?;
+        }
+        Ok(())
+    }
+
+    /// False if nothing came.
+    pub fn handle_next(&mut self, patience: Duration) -> Result<bool, Stop> {
+        if self.interrupted.load(Ordering::Relaxed) {
+            return Err(Stop::Interrupted);
+        }
+        let Some((pid, mail)) = self.inbox.next(patience) else { return Ok(false) };
+        match mail {
+            Mail::Opened(sender) => drop(self.connections.insert(pid, sender)),
+            Mail::Event(event) => self.handle(pid, *event)?,
+            Mail::Garbled(message) => return Err(Stop::Failed { who: self.name(pid), fault: Fault::Probe, message }),
+            Mail::Closed if self.members.iter().any(|member| member.pid == pid) => return Err(self.how_it_ended(pid)),
+            Mail::Closed => drop(self.connections.remove(&pid)),
+        }
+        Ok(true)
+    }
+
+    fn how_it_ended(&mut self, pid: u32) -> Stop {
+        let (who, until) = (self.name(pid), Instant::now() + TIME_FOR_EXIT_STATUS);
+        while let Some((_, mail)) = until.checked_duration_since(Instant::now()).and_then(|left| self.inbox.next(left))
+        {
+            if let Mail::Event(event) = mail
+                && let Event::Exited { code, signal } = *event
+            {
+                return if code == Some(0) { Stop::Finished } else { Stop::Exited { who, code, signal } };
+            }
+        }
+        if self.command_ended { Stop::Finished } else { Stop::Exited { who, code: None, signal: None } }
+    }
+
+    fn name(&self, pid: u32) -> String {
+        match self.members.iter().find(|member| member.pid == pid) {
+            Some(member) if member.rank.ranks_here > 1 || member.rank.supervisors > 1 => {
+                format!("rank {}", member.rank.rank)
+            }
+            Some(member) if member.facts.loader.kind == LoaderKind::BuiltIn => "the trainer".into(),
+            _ => "the script".into(),
+        }
+    }
+
+    fn handle(&mut self, pid: u32, event: Event) -> Result<(), Stop> {
+        match event {
+            Event::Hello { .. } => {}
+            Event::Ready { ref facts, first_batch_seconds, rank } => {
+                let (facts, rank) = ((**facts).clone(), rank.unwrap_or_default());
+                self.enrol(Member { pid, rank, facts, first_batch_seconds, answer: Some(event) });
+            }
+            Event::Window { .. } | Event::Hold | Event::Configured { .. } | Event::Relayed { .. } => {
+                self.members
+                    .iter_mut()
+                    .filter(|member| member.pid == pid)
+                    .for_each(|member| member.answer = Some(event.clone()));
+            }
+            Event::Pulse(pulse) => self.pulses.note(pulse),
+            Event::Workers { pids } => self.add_workers(pid, &pids),
+            Event::Work(work) => {
+                let owner = self
+                    .members
+                    .iter()
+                    .find(|member| member.facts.loader.kind == LoaderKind::Custom)
+                    .map(|member| member.pid);
+                // A hand-written loader does not know of the DataLoaders inside it.
+                if let Some(owner) = owner.filter(|_| work.worker.is_some()) {
+                    self.add_workers(owner, &[pid]);
+                }
+                if self.members.iter().any(|member| member.pid == pid) || self.ledger.all_workers().contains(&pid) {
+                    work.files
+                        .iter()
+                        .for_each(|path| self.sampler.note(Sighting { how: Seen::OpenedInFetch, path: path.into() }));
+                }
+                self.ledger.add_work(pid, &work);
+            }
+            Event::Profile(profile) => self.ledger.add_profile(pid, profile),
+            Event::SkippedImage(image) => self.ledger.add_skipped(image),
+            Event::Guard { action, path } => self.ledger.add_guarded(action, path),
+            Event::Candidates { candidates, steps } if self.members.is_empty() => {
+                if !candidates.is_empty() {
+                    self.candidates = candidates;
+                }
+                self.steps_without_loader.extend((steps > 0).then_some(steps));
+            }
+            Event::Candidates { .. } => {}
+            Event::Failed { fault, message } => return Err(Stop::Failed { who: self.name(pid), fault, message }),
+            Event::Finished => return Err(Stop::Finished),
+            Event::NotStarted { reason } => return Err(Stop::usage(format!("cannot start the command: {reason}"))),
+            Event::Exited { code: Some(0), .. } => self.command_ended = true,
+            Event::Exited { code, signal } => {
+                return Err(Stop::Exited { who: self.name(self.sole_member()), code, signal });
+            }
+        }
+        Ok(())
+    }
+
+    fn sole_member(&self) -> u32 {
+        if let [member] = &self.members[..] { member.pid } else { 0 }
+    }
+
+    /// A further, unrelated training in the same tree gets no order, and so stays out of the way.
+    fn enrol(&mut self, member: Member) {
+        self.members.retain(|known| known.pid != member.pid);
+        if !self.is_complete() {
+            self.members.push(member);
+            self.members.sort_by_key(|member| member.rank.rank);
+            self.sampler.retarget(|targets| targets.trainers = self.members.iter().map(|member| member.pid).collect());
+        }
+    }
+
+    fn add_workers(&mut self, trainer: u32, pids: &[u32]) {
+        if self.ledger.add_workers(trainer, pids) {
+            self.sampler.retarget(|targets| targets.workers = self.ledger.all_workers());
+        }
+    }
+}

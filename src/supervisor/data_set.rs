@@ -1,0 +1,115 @@
+//! Works out the data set from the few files that the loader was seen to read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use crate::images::{cost, decode, folder};
+use crate::recording::machine::{DataSet, Images};
+use crate::recording::storage::Mount;
+use crate::samplers::{Seen, Sighting, mount, page_cache};
+
+/// Looking at files takes a round trip each on a network share.
+const TIME_FOR_SIZES: Duration = Duration::from_millis(200);
+const TIME_FOR_COUNTING: Duration = Duration::from_millis(400);
+const TIME_FOR_DECODING: Duration = Duration::from_millis(250);
+const IMAGES_LOOKED_AT: usize = 12;
+
+/// The files of the kind that makes up most of what was seen.
+pub struct DataFiles {
+    files: Vec<PathBuf>,
+    mean_bytes: f64,
+    root: PathBuf,
+    pub mount: Option<Mount>,
+}
+
+impl DataFiles {
+    pub fn find(sightings: &[Sighting], private_folder: &Path) -> Option<DataFiles> {
+        let seen: Vec<&Sighting> = sightings.iter().filter(|s| !s.path.starts_with(private_folder)).collect();
+        // Files that are merely held include fonts and locks, so they count only where nothing better does.
+        let best = seen.iter().any(|sighting| sighting.how != Seen::Held);
+        let mut kinds: BTreeMap<OsString, BTreeSet<&PathBuf>> = BTreeMap::new();
+        for sighting in seen.into_iter().filter(|sighting| !best || sighting.how != Seen::Held) {
+            kinds.entry(extension(&sighting.path)).or_default().insert(&sighting.path);
+        }
+        let deadline = Instant::now() + TIME_FOR_SIZES;
+        let sized = kinds.into_values().filter_map(|files| {
+            let in_time = files.iter().enumerate().take_while(|(n, _)| *n < 3 || Instant::now() < deadline);
+            let found = in_time.filter_map(|(_, path)| path.metadata().ok().filter(|found| found.is_file()));
+            let sizes: Vec<f64> = found.map(|found| found.len() as f64).collect();
+            (!sizes.is_empty()).then(|| (sizes.iter().sum::<f64>() / sizes.len() as f64, files))
+        });
+        let (mean_bytes, files) = sized.max_by(|a, b| (a.0 * a.1.len() as f64).total_cmp(&(b.0 * b.1.len() as f64)))?;
+        let files: Vec<PathBuf> = files.into_iter().cloned().collect();
+        let root = files[0].ancestors().skip(1).find(|folder| files.iter().all(|file| file.starts_with(folder)))?;
+        Some(DataFiles { root: root.to_owned(), mount: mount::of(&files[0]), mean_bytes, files })
+    }
+
+    fn walk(&self, folder: &Path) -> impl Iterator<Item = Option<PathBuf>> {
+        let kind = extension(&self.files[0]);
+        let entries = walkdir::WalkDir::new(folder).follow_links(true).into_iter().flatten();
+        entries.map(move |e| (e.file_type().is_file() && extension(e.path()) == kind).then(|| e.into_path()))
+    }
+
+    /// How many files like these lie under the folder, and whether there was time to see them all.
+    fn count_under(&self, folder: &Path) -> (f64, bool) {
+        let deadline = Instant::now() + TIME_FOR_COUNTING;
+        let count = self.walk(folder).take_while(|_| Instant::now() < deadline).flatten().count();
+        (count as f64, Instant::now() < deadline)
+    }
+
+    /// `opens_per_epoch` bounds the count where the folder holds more than is used, or too much to count.
+    /// `image_side` is the size that images have in the batch.
+    pub fn describe(&self, opens_per_epoch: Option<f64>, image_side: Option<u32>) -> DataSet {
+        let seen = self.files.len() as f64;
+        let in_one_folder = self.files.iter().all(|file| file.parent() == Some(&self.root));
+        let files = match (self.count_under(&self.root), opens_per_epoch) {
+            // One file that is kept open, such as an HDF5 file, has nothing to do with those beside it.
+            _ if self.files.len() == 1 => 1.0,
+            ((counted, false), opens) => opens.unwrap_or(counted).max(counted.min(seen)),
+            // A loader that does not shuffle has shown only its first folder.
+            ((counted, true), Some(opens)) if in_one_folder && opens > 1.5 * counted => {
+                match self.count_under(self.root.parent().unwrap_or(&self.root)) {
+                    (wider, true) => wider.min(opens),
+                    (_, false) => opens,
+                }
+            }
+            ((counted, true), opens) => counted.min(opens.unwrap_or(counted)),
+        };
+        let files = files.max(seen).round();
+        DataSet {
+            root: self.root.to_string_lossy().into_owned(),
+            mount: self.mount.clone(),
+            files: files as u64,
+            bytes: (files * self.mean_bytes) as u64,
+            images: self.images(image_side),
+        }
+    }
+
+    fn images(&self, side: Option<u32>) -> Option<Images> {
+        let spread = self.files.iter().step_by(self.files.len().div_ceil(IMAGES_LOOKED_AT));
+        let paths: Vec<PathBuf> = spread.filter(|path| folder::has_image_extension(path)).cloned().collect();
+        let mut sizes: Vec<_> = paths.iter().filter_map(|path| decode::header(path).ok()).collect();
+        sizes.sort_by_key(|size| u64::from(size.width) * u64::from(size.height));
+        let median = sizes.get(sizes.len() / 2)?;
+        let tuned = side.and_then(|side| cost::cpu_seconds_per_image(&paths, side, TIME_FOR_DECODING));
+        Some(Images { width: median.width, height: median.height, tuned_seconds_per_image: tuned.map(|c| c.as_stored) })
+    }
+
+    /// Drops the data's own files from the page cache, and nothing else.
+    pub fn evict(&self, deadline: Instant) -> Result<(), String> {
+        if self.files.len() == 1 {
+            return page_cache::evict(&self.files);
+        }
+        let mut paths = self.walk(&self.root).take_while(|_| Instant::now() < deadline).flatten().peekable();
+        while paths.peek().is_some() {
+            page_cache::evict(&paths.by_ref().take(2000).collect::<Vec<_>>())?;
+        }
+        if Instant::now() < deadline { Ok(()) } else { Err("there are too many files for the --budget".into()) }
+    }
+}
+
+fn extension(path: &Path) -> OsString {
+    path.extension().unwrap_or_default().to_ascii_lowercase()
+}

@@ -1,0 +1,95 @@
+//! What to measure, and how to start it.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use crate::images::{decode, folder};
+use crate::launch::probe::{Probe, ProbeOptions};
+use crate::launch::{Launch, command};
+use crate::recording::Engine;
+use crate::trainer;
+
+/// With no `--budget`. Most runs end in a tenth of it, but steps of several seconds need it all.
+const DEFAULT_BUDGET: Duration = Duration::from_secs(120);
+/// Imports, downloads and compilation come before the first batch, and are not part of the budget.
+const DEFAULT_START: Duration = Duration::from_secs(240);
+const SHORTEST_START: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone)]
+pub enum Training {
+    Script { command: Vec<OsString>, loader: Option<String>, allow_writes: Vec<PathBuf> },
+    Images { options: trainer::Options, engine: Engine },
+}
+
+#[derive(Debug, Clone)]
+pub struct Job {
+    pub training: Training,
+    pub budget: Option<Duration>,
+    pub soak: Option<Duration>,
+    pub tune: bool,
+    pub cold: bool,
+    /// Measure to a fixed precision, for a gate, and not just until the verdict is clear.
+    pub precise: bool,
+    /// Measure for longer still, since its error will be in every comparison with it.
+    pub makes_baseline: bool,
+    pub share_gpu: bool,
+    pub show_output: bool,
+}
+
+impl Job {
+    pub fn budget(&self) -> Duration {
+        self.budget.unwrap_or(DEFAULT_BUDGET)
+    }
+
+    pub fn time_to_start(&self) -> Duration {
+        self.budget.map_or(DEFAULT_START, |budget| budget.max(SHORTEST_START))
+    }
+
+    pub fn engine(&self) -> Engine {
+        match self.training {
+            Training::Script { .. } => Engine::Script,
+            Training::Images { engine, .. } => engine,
+        }
+    }
+
+    pub fn launch(&self, private_folder: &Path) -> Result<Launch> {
+        let (command, environment) = match &self.training {
+            Training::Script { command, loader, allow_writes } => {
+                let options = ProbeOptions { loader: loader.clone(), allow_writes: allow_writes.clone() };
+                let probe = Probe::unpack(private_folder, &options)?;
+                (command::resolve(command, &probe)?, probe.environment)
+            }
+            Training::Images { options, engine: Engine::Tch } => {
+                let options = serde_json::to_string(options).context("the path of --data must be valid Unicode")?;
+                (vec![std::env::current_exe()?.into(), trainer::COMMAND.into(), options.into()], Vec::new())
+            }
+            Training::Images { options, .. } => {
+                let list = list_images(options, private_folder)?;
+                let probe = Probe::unpack(private_folder, &ProbeOptions::default())?;
+                (
+                    vec![command::python()?.into(), probe.script("image_folder.py").into(), list.into()],
+                    probe.environment,
+                )
+            }
+        };
+        Ok(Launch { command, environment, show_output: self.show_output })
+    }
+}
+
+/// Both engines take the same images from a folder, because both go by this one scan.
+fn list_images(options: &trainer::Options, private_folder: &Path) -> Result<PathBuf> {
+    let found = folder::scan(&options.data)?;
+    let spelled = |path: &Path| path.to_str().map_or_else(|| json!(path.as_os_str().as_encoded_bytes()), Value::from);
+    let images: Vec<(Value, u32)> = found.images.iter().map(|(path, class)| (spelled(path), *class)).collect();
+    let options = trainer::Options { data: PathBuf::new(), ..options.clone() };
+    let job =
+        json!({ "options": options, "images": images, "classes": found.classes, "max_pixels": decode::MAX_PIXELS });
+    let list = private_folder.join("images.json");
+    std::fs::write(&list, job.to_string())
+        .with_context(|| format!("cannot write {}; free some space", list.display()))?;
+    Ok(list)
+}

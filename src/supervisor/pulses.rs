@@ -1,0 +1,70 @@
+//! Follows the ranks' signs of life, to say which one is dead or stuck.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use crate::protocol::Pulse;
+use crate::units::duration;
+
+/// Three missed pulses.
+pub const SILENT: Duration = Duration::from_millis(3500);
+const RANKS_NAMED: usize = 8;
+
+struct Seen {
+    pulse: Pulse,
+    beat_at: Instant,
+    fetched_at: Instant,
+}
+
+#[derive(Default)]
+pub struct Pulses(BTreeMap<u32, Seen>);
+
+impl Pulses {
+    pub fn note(&mut self, pulse: Pulse) {
+        let (now, last) = (Instant::now(), self.0.get(&pulse.rank));
+        let beat_at = last.filter(|last| last.pulse.beat == pulse.beat).map_or(now, |last| last.beat_at);
+        let fetched_at = last.filter(|last| last.pulse.fetches == pulse.fetches).map_or(now, |last| last.fetched_at);
+        self.0.insert(pulse.rank, Seen { pulse, beat_at, fetched_at });
+    }
+
+    /// Of the ranks that are not in `here`: those whose pulse has stopped for this long while rank 0 was listening.
+    pub fn silent(&self, here: &[u32], span: Duration) -> Option<String> {
+        let listening = self.0.get(&0).is_some_and(|leader| leader.fetched_at.elapsed() > span);
+        let silent =
+            self.0.iter().filter(|(rank, seen)| listening && !here.contains(rank) && seen.beat_at.elapsed() > span);
+        name(&silent.map(|(&rank, _)| rank).collect::<Vec<_>>())
+    }
+
+    /// Who has taken no batch for this long, and where.
+    pub fn stuck(&self, span: Duration) -> Option<String> {
+        let idle = self.0.values().map(|seen| seen.fetched_at.elapsed()).min().filter(|&idle| idle > span)?;
+        let holds_up = |seen: &&Seen| !seen.pulse.waits_for_others || seen.beat_at.elapsed() > SILENT;
+        let frozen = self.0.values().filter(|seen| !seen.pulse.waits_for_others && seen.beat_at.elapsed() > SILENT);
+        let suspects = [
+            frozen.collect::<Vec<_>>(),
+            self.0.values().filter(|seen| !seen.pulse.waits_for_others).collect(),
+            self.0.values().filter(holds_up).collect(),
+        ];
+        let suspects =
+            suspects.into_iter().find(|found| !found.is_empty()).unwrap_or_else(|| self.0.values().collect());
+        let ranks: Vec<u32> = suspects.iter().map(|seen| seen.pulse.rank).collect();
+        let who = if self.0.len() > 1 { name(&ranks)? } else { "the script".into() };
+        let place = suspects[0].pulse.place.as_ref().map(|place| format!(", at {place}")).unwrap_or_default();
+        Some(format!("{who} took no batch for {}{place}", duration(idle.as_secs_f64())))
+    }
+
+    /// The line that the first rank is on.
+    pub fn place(&self) -> Option<String> {
+        Some(self.0.values().next()?.pulse.place.as_ref()?.to_string())
+    }
+}
+
+fn name(ranks: &[u32]) -> Option<String> {
+    let shown: Vec<String> = ranks.iter().take(RANKS_NAMED).map(u32::to_string).collect();
+    match ranks.len() {
+        0 => None,
+        1 => Some(format!("rank {}", shown[0])),
+        2..=RANKS_NAMED => Some(format!("ranks {}", shown.join(", "))),
+        all => Some(format!("ranks {} and {} more", shown.join(", "), all - RANKS_NAMED)),
+    }
+}

@@ -1,0 +1,261 @@
+//! Decides which stage runs when, and for how long. `docs/method.md` gives the reasons.
+
+use std::time::{Duration, Instant};
+
+use super::cadence::Block;
+use super::job::Job;
+use super::session::{Command, Session};
+use super::stop::Stop;
+use super::tuning;
+use crate::diagnosis::estimate::ratio;
+use crate::diagnosis::evidence::Evidence;
+use crate::diagnosis::verdict::{Doubt, Judgement, Ruling, judge};
+use crate::recording::facts::LoaderKind;
+use crate::recording::timing::Stage::{CachedBatch, FullStep, LoaderOnly};
+use crate::recording::{Role, Window};
+
+const WINDOW: f64 = 0.2;
+/// NVML needs a second to forget the stage before, so blocks are longer with a GPU.
+const WINDOW_WITH_GPU: f64 = 0.7;
+const WINDOWS_IN_BLOCK: usize = 3;
+/// The step has settled once it is no more than this much faster than in the window before.
+const STILL_FALLING: f64 = 0.8;
+/// Two rounds guard against drift, but where one alone takes this long it has to do.
+const LONG_ROUND: f64 = 8.0;
+/// Stalls come in bursts, so a clean bill needs the first of these, and one of the others: seconds, batches, seconds.
+const CLEAN_BILL: (f64, u64, f64) = (1.5, 40, 3.5);
+/// For a gate: the full step's relative margin, and the least and the most seconds to spend on it.
+const GATE_PRECISION: (f64, f64, f64) = (0.02, 4.0, 15.0);
+/// For a gate on a noisy machine, where that precision is out of reach: enough windows for the calibration to follow.
+const GATE_WINDOWS: usize = 42;
+/// How many times as long a baseline is measured.
+const BASELINE_EFFORT: usize = 3;
+/// A gap that no loader explains will not be explained by more of the same.
+const ROUNDS_FOR_THE_UNEXPLAINED: u32 = 5;
+/// The most to spend on reaching the end of the epoch.
+const TIME_TO_REACH_EPOCH_END: f64 = 6.0;
+/// However long a soak is, it has about this many windows.
+const SOAK_WINDOWS: f64 = 120.0;
+
+pub fn measure(session: &mut Session, job: &Job) -> Result<(), Stop> {
+    session.command(Command::Introduce)?;
+    let mut schedule = Schedule { session, job, began: Instant::now(), rounds: 0, evicts_again: job.cold };
+    schedule.warm_up()?;
+    schedule.alternate()?;
+    if schedule.reach_epoch_end()? {
+        schedule.alternate()?;
+    }
+    if let Some(length) = job.soak {
+        schedule.soak(length)?;
+    }
+    schedule.look_into_the_step()?;
+    if job.tune {
+        tuning::tune(schedule.session, job)?;
+    }
+    schedule.drain_the_loader()?;
+    schedule.session.command(Command::Finish).map(drop)
+}
+
+struct Schedule<'a, 'b> {
+    session: &'a mut Session<'b>,
+    job: &'a Job,
+    began: Instant,
+    rounds: u32,
+    evicts_again: bool,
+}
+
+impl Schedule<'_, '_> {
+    fn window_seconds(&self) -> f64 {
+        let has_gpu = !self.session.recording.machine.gpus.is_empty() && !self.session.lane().facts.model.is_on_cpu();
+        let usual = match has_gpu {
+            true => WINDOW_WITH_GPU,
+            // The calibration runs between windows.
+            false if self.job.precise && self.session.workers(None) == 0 => WINDOW / 2.0,
+            false => WINDOW,
+        };
+        // Short rounds cancel drift best, but with workers each change of stage takes time.
+        let longest = if self.session.workers(None) > 0 { 4 } else { 1 };
+        (usual * f64::from(self.rounds.clamp(1, longest))).min(self.job.budget().as_secs_f64() / 24.0)
+    }
+
+    fn effort(&self) -> usize {
+        if self.job.makes_baseline { BASELINE_EFFORT } else { 1 }
+    }
+
+    fn judgement(&self) -> Option<Judgement> {
+        Evidence::of_job(&self.session.recording).map(|evidence| judge(&evidence))
+    }
+
+    fn cost(&self, block: &Block, windows: usize) -> f64 {
+        let batches = self.session.batches_for(block) as f64;
+        windows as f64 * block.seconds.max(batches * self.session.seconds_per_batch(block.stage, None))
+    }
+
+    fn warm_up(&mut self) -> Result<(), Stop> {
+        let block = Block { label: "warm-up", ..Block::of(FullStep, Role::WarmUp, WINDOW / 2.0) };
+        let step = |window: &Window| ratio(window.times.seconds - window.times.wait, window.times.batches as f64);
+        self.session.window(&block, 1, 0)?;
+        loop {
+            let windows = &self.session.lane().windows;
+            let elapsed = self.began.elapsed().as_secs_f64();
+            let is_level = match &windows[..] {
+                [.., earlier, later] => step(later) >= step(earlier).map(|seconds| STILL_FALLING * seconds),
+                _ => false,
+            };
+            if (is_level && elapsed > 1.5 * WINDOW) || elapsed > self.job.budget().as_secs_f64() / 8.0 {
+                break;
+            }
+            self.session.block(&block, 1)?;
+        }
+        self.session.command(Command::Locate { evict: false }).map(drop)
+    }
+
+    fn alternate(&mut self) -> Result<(), Stop> {
+        while !self.has_enough() {
+            let seconds = self.window_seconds();
+            let (full, cached) =
+                (Block::of(FullStep, Role::Measured, seconds), Block::of(CachedBatch, Role::Measured, seconds));
+            let affordable = 0.75 * self.session.time_left() / (self.cost(&full, 1) + self.cost(&cached, 1));
+            let windows = match self.rounds {
+                0 => (affordable as usize).clamp(2, WINDOWS_IN_BLOCK),
+                _ if affordable < (WINDOWS_IN_BLOCK + 1) as f64 => break,
+                _ => WINDOWS_IN_BLOCK,
+            };
+            self.rounds += 1;
+            let evicted = self.evict()?;
+            self.session.lead_in(&full, evicted)?;
+            self.session.block(&full, windows)?;
+            self.cached_block(&cached, windows)?;
+        }
+        Ok(())
+    }
+
+    fn cached_block(&mut self, block: &Block, windows: usize) -> Result<(), Stop> {
+        self.session.let_workers_rest()?;
+        self.session.block(block, windows).map(drop)
+    }
+
+    fn evict(&mut self) -> Result<bool, Stop> {
+        if !self.evicts_again {
+            return Ok(false);
+        }
+        // Workers that are reading would put pages back before the eviction is confirmed.
+        self.session.let_workers_rest()?;
+        let began = Instant::now();
+        let error = self.session.command(Command::Locate { evict: true })?;
+        // A small data set would be cached again by the next round. A large one is slow to evict, and will not be.
+        self.evicts_again = error.is_none() && began.elapsed().as_secs_f64() < 1.0;
+        self.session.recording.cold.get_or_insert(error.map_or(Ok(()), Err));
+        Ok(true)
+    }
+
+    fn has_enough(&self) -> bool {
+        let Some(evidence) = Evidence::of_job(&self.session.recording) else { return false };
+        let (judgement, full) = (judge(&evidence), &evidence.full);
+        if judgement.ruling == Ruling::Unsure(Doubt::Unexplained) {
+            return self.rounds >= ROUNDS_FOR_THE_UNEXPLAINED;
+        }
+        let saw_bursts =
+            full.seconds() >= CLEAN_BILL.0 && (full.batches() >= CLEAN_BILL.1 || full.seconds() >= CLEAN_BILL.2);
+        let (margin, least, most) = GATE_PRECISION;
+        let (least, most) = (least * self.effort() as f64, most * self.effort() as f64);
+        let enough_windows = GATE_WINDOWS * self.effort();
+        let is_precise = full.seconds() >= least
+            && (full.total.relative_margin().is_some_and(|found| found <= margin)
+                || full.windows.len() >= enough_windows);
+        !judgement.open
+            && (self.rounds >= 2 || self.began.elapsed().as_secs_f64() > LONG_ROUND)
+            && (judgement.ruling.is_data_side() || saw_bursts)
+            && (!self.job.precise || is_precise || full.seconds() >= most)
+    }
+
+    /// Replays up to the epoch's end and crosses it for real, if it is near. False if it did not.
+    fn reach_epoch_end(&mut self) -> Result<bool, Stop> {
+        let lane = self.session.lane();
+        let crossed = lane.windows.iter().any(|window| window.stage == FullStep && !window.times.restart.is_empty());
+        let position = lane.windows.last().and_then(|window| window.times.position);
+        let Some(left) = lane.facts.loader.batches_per_epoch.zip(position).map(|(all, done)| all.saturating_sub(done))
+        else {
+            return Ok(false);
+        };
+        let crossing = 2 + u64::from(self.session.workers(None));
+        let cost = left as f64 * self.session.step_seconds()
+            + crossing as f64 * self.session.seconds_per_batch(FullStep, None);
+        // A second epoch would find samples in the cache, and hide a slow disk from the last stage.
+        let on_storage = self.judgement().is_some_and(|judgement| judgement.ruling == Ruling::Storage);
+        if crossed || on_storage || cost > TIME_TO_REACH_EPOCH_END.min(self.session.time_left() / 3.0) {
+            return Ok(false);
+        }
+        let block = |stage| Block { label: "epoch end", ..Block::of(stage, Role::LeadIn, 0.0) };
+        self.session.progress.show("epoch end", "");
+        if left > 1 {
+            self.session.window(&block(CachedBatch), left - 1, 0)?;
+        }
+        self.session.window(&block(FullStep), crossing, 0)?;
+        Ok(true)
+    }
+
+    fn soak(&mut self, length: Duration) -> Result<(), Stop> {
+        self.session.crew.deadline += length;
+        let seconds = (length.as_secs_f64() / SOAK_WINDOWS).max(0.5);
+        let (block, began) = (Block { label: "soak", ..Block::of(FullStep, Role::Soak, seconds) }, Instant::now());
+        self.session.lead_in(&block, false)?;
+        while began.elapsed() < length {
+            self.session.block(&block, 1)?;
+        }
+        // Whatever changed meanwhile may have changed the step itself.
+        self.cached_block(&Block::of(CachedBatch, Role::Measured, self.window_seconds()), 2 * WINDOWS_IN_BLOCK)
+    }
+
+    fn look_into_the_step(&mut self) -> Result<(), Stop> {
+        let profiled =
+            Block { label: "inside the cached step", ..Block::of(CachedBatch, Role::Profiled, 2.0 * WINDOW) };
+        if self.cost(&profiled, 2) > self.session.time_left() / 2.0 {
+            return Ok(());
+        }
+        self.session.let_workers_rest()?;
+        let least = if self.session.lane().facts.model.is_on_gpu() { 4 } else { 1 };
+        self.session.window(&profiled, self.session.batches_for(&profiled).max(least), 0)?;
+        let alone = Block { label: "cached batch, ranks alone", ..Block::of(CachedBatch, Role::Alone, WINDOW) };
+        let exchanges = self.session.crew.members.iter().all(|member| member.rank.exchanges_gradients);
+        if exchanges && self.cost(&alone, WINDOWS_IN_BLOCK) < self.session.time_left() / 2.0 {
+            self.session.block(&alone, WINDOWS_IN_BLOCK)?;
+        }
+        Ok(())
+    }
+
+    fn drain_the_loader(&mut self) -> Result<(), Stop> {
+        let is_data_side = self.judgement().is_some_and(|judgement| judgement.ruling.is_data_side());
+        let has_gpu = self.session.lane().facts.model.is_on_gpu();
+        // Where the loader is the bottleneck, its breakdown needs more samples.
+        let seconds = if self.job.precise {
+            self.window_seconds()
+        } else if has_gpu {
+            0.6
+        } else if is_data_side {
+            0.4
+        } else {
+            WINDOW / 2.0
+        };
+        let block = Block::of(LoaderOnly, Role::Measured, seconds.min(self.job.budget().as_secs_f64() / 24.0));
+        self.session.lead_in(&block, true)?;
+        let is_custom = self.session.lane().facts.loader.kind == LoaderKind::Custom;
+        let (least, most) = match self.job.precise {
+            true => (GATE_PRECISION.1 / 2.0 * self.effort() as f64, GATE_WINDOWS * self.effort()),
+            false => (seconds * if is_custom { 3.0 } else { 2.0 }, 3 * WINDOWS_IN_BLOCK),
+        };
+        for done in 0..most {
+            let conflicts =
+                || self.judgement().is_some_and(|judgement| judgement.ruling == Ruling::Unsure(Doubt::Conflict));
+            let drained: f64 =
+                self.session.lane().windows.iter().rev().take(done).map(|window| window.usage.seconds).sum();
+            if (done >= WINDOWS_IN_BLOCK && drained >= least && !conflicts())
+                || (done > 0 && self.cost(&block, 2) > self.session.time_left())
+            {
+                break;
+            }
+            self.session.block(&block, 1)?;
+        }
+        Ok(())
+    }
+}

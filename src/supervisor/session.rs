@@ -1,0 +1,248 @@
+//! One launch of the workload: carries out commands on every node, and records what comes back.
+
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use super::crew::Crew;
+use super::data_set::DataFiles;
+use super::job::Job;
+use super::nodes::Nodes;
+use super::progress::Progress;
+use super::stop::{START_UP, Stop};
+use crate::diagnosis::change::timed_full_steps;
+use crate::diagnosis::gpu_load::GpuLoad;
+use crate::launch;
+use crate::protocol::{Event, Order, Run};
+use crate::recording::facts::LoaderKind;
+use crate::recording::facts::Settings;
+use crate::recording::timing::Stage;
+use crate::recording::usage::{Calibration, Usage};
+use crate::recording::{Lane, Recording, Role, Window};
+use crate::samplers::calibration;
+use crate::samplers::gpu::Gpus;
+use crate::samplers::machine;
+
+/// A reading of the counters that is this fresh also serves as the start of the next window.
+const FRESH: Duration = Duration::from_millis(3);
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    Introduce,
+    Time {
+        run: Run,
+        role: Role,
+        trial: Option<usize>,
+    },
+    Configure(Settings),
+    Rest {
+        seconds: f64,
+    },
+    /// Find the data's files and device, and perhaps drop them from the cache.
+    Locate {
+        evict: bool,
+    },
+    Finish,
+}
+
+/// Each lane holds only what is new.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Reply {
+    lanes: Vec<Lane>,
+    error: Option<String>,
+}
+
+pub struct Session<'a> {
+    pub crew: Crew<'a>,
+    pub recording: Recording,
+    pub nodes: Option<Nodes>,
+    pub progress: &'a Progress,
+    /// For messages.
+    pub stage: String,
+    last_totals: Option<(Instant, Usage)>,
+    calibrates: bool,
+    /// Last, so that it is deleted after the workload is dead.
+    private_folder: TempDir,
+}
+
+impl<'a> Session<'a> {
+    pub fn start(job: &Job, gpus: Gpus, progress: &'a Progress, interrupted: &'a AtomicBool) -> Result<Session<'a>> {
+        let private_folder = launch::private_folder()?;
+        let crew = Crew::start(&job.launch(private_folder.path())?, private_folder.path(), gpus, interrupted)?;
+        let recording = Recording { engine: job.engine(), machine: machine::describe(), ..Recording::default() };
+        Ok(Session {
+            crew,
+            recording,
+            nodes: None,
+            progress,
+            stage: START_UP.into(),
+            last_totals: None,
+            calibrates: job.precise,
+            private_folder,
+        })
+    }
+
+    /// Forgets what was measured of any earlier loader.
+    pub fn begin(&mut self) {
+        self.nodes = Nodes::of(&self.crew);
+        self.recording = Recording {
+            engine: self.recording.engine,
+            machine: self.recording.machine.clone(),
+            ..Recording::default()
+        };
+        self.crew.sampler.update(&mut self.recording.machine);
+    }
+
+    pub fn follows(&self) -> bool {
+        self.nodes.as_ref().is_some_and(|nodes| !nodes.leads)
+    }
+
+    pub fn time_left(&self) -> f64 {
+        self.crew.deadline.saturating_duration_since(Instant::now()).as_secs_f64()
+    }
+
+    /// Returns why a trial or an eviction failed, if one did.
+    pub fn command(&mut self, command: Command) -> Result<Option<String>, Stop> {
+        if let Some(nodes) = &mut self.nodes {
+            nodes.announce(&mut self.crew, &command)?;
+        }
+        let mut replies = vec![self.carry_out(command)?];
+        if let Some(nodes) = &self.nodes {
+            replies.extend(nodes.await_replies::<Reply>(&mut self.crew)?);
+        }
+        let error = replies.iter().find_map(|reply| reply.error.clone());
+        replies.into_iter().flat_map(|reply| reply.lanes).for_each(|lane| self.record(lane));
+        Ok(error)
+    }
+
+    /// Does as the leading node says, until it says to finish.
+    pub fn follow(&mut self) -> Result<(), Stop> {
+        while let Some(nodes) = &mut self.nodes {
+            let command: Command = nodes.await_command(&mut self.crew)?;
+            if let Command::Time { run, .. } = command {
+                self.stage = run.stage.label().into();
+                self.progress.show(&self.stage, "");
+            }
+            let reply = self.carry_out(command)?;
+            let sent = self.nodes.as_ref().map_or(Ok(()), |nodes| nodes.reply(&mut self.crew, &reply));
+            // The leader ends as soon as it has this reply, and the store with it.
+            if command == Command::Finish {
+                break;
+            }
+            sent?;
+            reply.lanes.into_iter().for_each(|lane| self.record(lane));
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, news: Lane) {
+        let lanes = &mut self.recording.lanes;
+        match lanes.binary_search_by_key(&news.rank, |lane| lane.rank) {
+            Err(index) => lanes.insert(index, news),
+            Ok(index) => {
+                let lane = &mut lanes[index];
+                lane.windows.extend(news.windows);
+                lane.profile.add(news.profile);
+                (lane.facts, lane.gpu_utilization) = (news.facts, news.gpu_utilization);
+            }
+        }
+    }
+
+    fn carry_out(&mut self, command: Command) -> Result<Reply, Stop> {
+        let mut error = None;
+        match command {
+            Command::Time { run, role, trial } => return self.time(run, role, trial),
+            Command::Introduce => {}
+            Command::Rest { seconds } => self.crew.rest(seconds)?,
+            Command::Configure(settings) => {
+                let answers = self.crew.ask(&Order::Configure(settings), usize::MAX)?;
+                error = answers
+                    .into_iter()
+                    .find_map(|answer| if let Event::Configured { error } = answer { error } else { None });
+            }
+            Command::Locate { evict } => {
+                let files = self.data_files();
+                let device = files.as_ref().and_then(|files| files.mount.as_ref()?.device.clone());
+                self.crew.sampler.retarget(|targets| targets.device = device);
+                let until = Instant::now() + Duration::from_secs_f64(self.time_left() / 3.0);
+                let evicted = || files.ok_or("the loader was not seen to read any file".to_owned())?.evict(until);
+                error = evict.then(evicted).and_then(Result::err);
+            }
+            Command::Finish => self.recording.timeline = self.crew.sampler.timeline(),
+        }
+        self.crew.sampler.update(&mut self.recording.machine);
+        let mut lanes = self.lanes();
+        for (lane, known) in lanes.iter_mut().zip(&self.recording.lanes).filter(|_| self.follows()) {
+            let load = GpuLoad::busiest(&self.recording, &known.facts.model, &timed_full_steps(known));
+            lane.gpu_utilization = load.filter(|_| known.facts.model.is_on_gpu()).and_then(|load| load.utilization());
+        }
+        Ok(Reply { lanes, error })
+    }
+
+    fn lanes(&self) -> Vec<Lane> {
+        let lane = |member: &super::crew::Member| Lane {
+            rank: member.rank.rank,
+            ranks_on_node: member.rank.ranks_on_node.max(1),
+            facts: member.facts.clone(),
+            first_batch_seconds: member.first_batch_seconds,
+            ..Lane::default()
+        };
+        self.crew.members.iter().map(lane).collect()
+    }
+
+    fn time(&mut self, run: Run, role: Role, trial: Option<usize>) -> Result<Reply, Stop> {
+        let fresh = self.last_totals.take().filter(|(at, _)| run.continues || at.elapsed() < FRESH);
+        let before = fresh.map_or_else(|| self.crew.sampler.totals(), |(_, totals)| totals);
+        let answers = self.crew.ask(&Order::Run(run), usize::MAX)?;
+        let after = self.crew.sampler.totals();
+        let whole = after.since(&before);
+        let usage = self
+            .crew
+            .held
+            .drain(..)
+            .fold(whole.clone(), |usage, held| Usage { memory: whole.memory, ..usage.since(&held) });
+        self.last_totals = Some((Instant::now(), after));
+        let calibration = (role == Role::Measured && trial.is_none()).then(|| self.calibrate(run.stage)).flatten();
+        let mut reply = Reply { lanes: self.lanes(), error: None };
+        for ((member, lane), answer) in self.crew.members.iter_mut().zip(&mut reply.lanes).zip(answers) {
+            let (work, profile) = self.crew.ledger.take(member.pid);
+            match answer {
+                Event::Window { times, facts } => {
+                    if let Some(facts) = facts.filter(|_| trial.is_none()) {
+                        (member.facts, lane.facts) = (*facts.clone(), *facts);
+                    }
+                    lane.windows.push(Window {
+                        stage: run.stage,
+                        role,
+                        trial,
+                        times,
+                        work,
+                        usage: usage.clone(),
+                        calibration,
+                    });
+                    lane.profile = profile;
+                }
+                Event::Configured { error } => reply.error = error,
+                _ => {}
+            }
+        }
+        self.crew.ledger.clear();
+        Ok(reply)
+    }
+
+    /// Only with the loader at rest, or it would slow the calibration and gain a head start from it.
+    fn calibrate(&self, stage: Stage) -> Option<Calibration> {
+        let trainer = self.crew.members.first().filter(|_| self.calibrates)?;
+        let loader = &trainer.facts.loader;
+        let is_at_rest =
+            stage == Stage::CachedBatch || (loader.workers == Some(0) && loader.kind != LoaderKind::Custom);
+        is_at_rest.then(|| calibration::time_fixed_work(trainer.pid, self.recording.machine.usable_cores()))?
+    }
+
+    pub fn data_files(&self) -> Option<DataFiles> {
+        DataFiles::find(&self.crew.sampler.sightings(), self.private_folder.path())
+    }
+}

@@ -1,0 +1,91 @@
+//! From the launch to the first batch.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+use super::crew::{Crew, TICK};
+use super::job::{Job, Training};
+use super::progress::Progress;
+use super::stop::{NoLoader, Stop};
+use crate::launch::{freeze_wrappers, unprobed::Lookout};
+use crate::recording::Engine;
+use crate::recording::machine::Gpu;
+use crate::units::percent;
+
+const LOOK_EVERY: Duration = Duration::from_millis(300);
+const HINT_AFTER: Duration = Duration::from_secs(20);
+/// More than a warm-up on dummy data takes, in each of this many of the scout's reports.
+const STEPS_WITHOUT_LOADER: (u64, usize) = (10, 3);
+/// GPU utilisation with a compute process on it, and with none visible, as in a container.
+const GPU_IS_TAKEN: (f64, f64) = (0.1, 0.5);
+
+pub fn refuse_busy_gpu(job: &Job, gpus: &[Gpu]) -> Result<()> {
+    let device = if let Training::Images { options, .. } = &job.training { options.device.as_str() } else { "" };
+    let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+    let names = |gpu: &Gpu, name: &str| {
+        name == gpu.index.to_string()
+            || (name.len() > 4 && gpu.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(name)))
+    };
+    let mut usable: Vec<&Gpu> = match &visible {
+        Some(list) => list.split(',').filter_map(|name| gpus.iter().find(|gpu| names(gpu, name.trim()))).collect(),
+        None => gpus.iter().collect(),
+    };
+    match device {
+        "" => {}
+        "cpu" | "mps" => usable.clear(),
+        _ => {
+            let index = device.strip_prefix("cuda:").and_then(|index| index.parse().ok()).unwrap_or(0);
+            usable = usable.get(index).copied().into_iter().collect();
+        }
+    }
+    for gpu in usable.into_iter().filter(|_| !job.share_gpu) {
+        let limit = if gpu.processes_before > Some(0) { GPU_IS_TAKEN.0 } else { GPU_IS_TAKEN.1 };
+        if let Some(busy) = gpu.utilization_before.filter(|&busy| busy >= limit) {
+            bail!(
+                "another job is working on GPU {} ({} busy). A run could take its memory and would measure nonsense: \
+                 stop it, choose another GPU with CUDA_VISIBLE_DEVICES, or give --share-gpu",
+                gpu.index,
+                percent(busy)
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Returns once every rank here has a batch in hand.
+pub fn await_ready(crew: &mut Crew, job: &Job, progress: &Progress) -> Result<(), Stop> {
+    let (began, keeper) = (Instant::now(), crew.workload.root());
+    let (mut lookout, mut probed, mut looked_at, mut hinted) = (Lookout::default(), HashSet::new(), began, false);
+    while !crew.is_complete() {
+        let is_quiet = !crew.handle_next(TICK)?;
+        probed.extend(crew.connections.keys().copied().filter(|&pid| pid != keeper));
+        let no_loader = |why| Err(Stop::NoLoader { why, candidates: crew.candidates.clone() });
+        let steps = &crew.steps_without_loader;
+        if steps.iter().filter(|&&steps| steps >= STEPS_WITHOUT_LOADER.0).count() >= STEPS_WITHOUT_LOADER.1 {
+            return no_loader(NoLoader::TrainsWithout);
+        }
+        if is_quiet && crew.command_ended && crew.connections.keys().all(|&pid| pid == keeper) {
+            return no_loader(if steps.is_empty() { NoLoader::Ended } else { NoLoader::TrainsWithout });
+        }
+        if began.elapsed() > job.time_to_start() {
+            return no_loader(NoLoader::TimedOut);
+        }
+        if job.engine() == Engine::Script && looked_at.elapsed() > LOOK_EVERY {
+            looked_at = Instant::now();
+            if let Some(command) = lookout.find(keeper, &probed) {
+                return Err(Stop::Unprobed(command));
+            }
+            if probed.is_empty() && began.elapsed() > (job.time_to_start() / 16).max(Duration::from_secs(10)) {
+                return Err(Stop::Unprobed("the command".into()));
+            }
+        }
+        if let Some(likely) = crew.candidates.first().filter(|_| !hinted && began.elapsed() > HINT_AFTER) {
+            progress.say(&format!("No loader yet. If {0} makes the batches, stop and add: --loader {0}", likely.name));
+            hinted = true;
+        }
+    }
+    crew.members.iter().for_each(|member| freeze_wrappers(keeper, member.pid));
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! The ways in which a run can end early, and what to tell the user about each.
+
+use crate::launch::signal_name;
+use crate::protocol::{Candidate, Fault};
+use crate::recording::ending::{Ending, Status};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Stop {
+    Interrupted,
+    /// The budget is spent. With the line that the script was on.
+    OutOfTime(Option<String>),
+    /// The same, with nothing happening: who is stuck, and where.
+    Hung(String),
+    Finished,
+    Failed {
+        who: String,
+        fault: Fault,
+        message: String,
+    },
+    Exited {
+        who: String,
+        code: Option<i32>,
+        signal: Option<i32>,
+    },
+    /// These ranks, on another node, no longer answer.
+    NodeLost(String),
+    NoLoader {
+        why: NoLoader,
+        candidates: Vec<Candidate>,
+    },
+    /// This command trains, or may, without the probe.
+    Unprobed(String),
+    /// Another loader has turned out to be the training loader.
+    Reselected,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum NoLoader {
+    TrainsWithout,
+    Ended,
+    TimedOut,
+}
+
+impl Stop {
+    pub fn usage(message: String) -> Stop {
+        Stop::Failed { who: String::new(), fault: Fault::Usage, message }
+    }
+
+    /// `stage` is what was running, and `output` the end of what the workload printed.
+    pub fn ending(&self, stage: &str, output: Vec<String>) -> Ending {
+        let hint = |message: &str| hint(&format!("{}\n{message}", output.join("\n")), stage);
+        let (status, message, shows_output) = match self {
+            Stop::Interrupted => (Status::Interrupted, format!("interrupted during {stage}"), false),
+            Stop::OutOfTime(place) => {
+                let place = place.as_ref().map(|place| format!(", at {place}")).unwrap_or_default();
+                (
+                    Status::OutOfTime,
+                    format!("the budget ran out during {stage}{place}. A longer --budget gets the rest."),
+                    false,
+                )
+            }
+            Stop::Finished => {
+                let remedy = "To get the rest, give it more epochs or steps.";
+                (Status::ScriptEnded, format!("the script ended during {stage}. {remedy}"), false)
+            }
+            Stop::Failed { fault: Fault::Usage, message, .. } => (Status::BrokeOff, message.clone(), false),
+            Stop::Failed { fault: Fault::Probe, message, .. } => {
+                let apology = "This is a fault in stallcheck, not in your script. Please report it";
+                (
+                    Status::BrokeOff,
+                    format!("the probe failed during {stage}. {apology}:\n{}", message.trim_end()),
+                    false,
+                )
+            }
+            Stop::Failed { who, fault, message } => {
+                let what = if *fault == Fault::OutOfMemory { "ran out of memory" } else { "failed" };
+                (Status::BrokeOff, format!("{who} {what} during {stage}: {message}{}", hint(message)), true)
+            }
+            Stop::Exited { who, code, signal } => {
+                let how = match (code, signal) {
+                    // A shell reports its child's signal as 128 and its number.
+                    (_, Some(9)) | (Some(137), _) => "was killed (SIGKILL), most likely for lack of memory,".into(),
+                    (_, Some(signal)) => format!("was ended by {}", signal_name(*signal)),
+                    (Some(code), _) => format!("exited with status {code}"),
+                    (None, None) => "was killed or crashed, perhaps for lack of memory,".into(),
+                };
+                (Status::BrokeOff, format!("{who} {how} during {stage}.{}", hint("")), true)
+            }
+            Stop::Hung(stuck) => (
+                Status::BrokeOff,
+                format!("the run hung during {stage}: {stuck}. If it is only slow, give a longer --budget."),
+                true,
+            ),
+            Stop::NodeLost(who) => (
+                Status::BrokeOff,
+                format!("{who}, on another node, stopped answering during {stage}. See that node's output."),
+                false,
+            ),
+            Stop::NoLoader { why, candidates } => {
+                (Status::BrokeOff, no_loader(*why, candidates), *why != NoLoader::TrainsWithout)
+            }
+            Stop::Unprobed(command) => {
+                let message = format!(
+                    "{command} was stopped during {stage}, because it did not load stallcheck's probe and so had no write \
+                     guard. Start Python without -I, -E or -S, keep PYTHONPATH, and run stallcheck inside any container."
+                );
+                (Status::BrokeOff, message, true)
+            }
+            Stop::Reselected => (
+                Status::BrokeOff,
+                "the script keeps changing its training loader. Name one with --loader.".into(),
+                false,
+            ),
+        };
+        Ending { status, message: Some(message), output: if shows_output { output } else { Vec::new() }, seconds: None }
+    }
+}
+
+fn hint(text: &str, stage: &str) -> String {
+    let text = text.to_lowercase();
+    let has = |signs: &[&str]| signs.iter().any(|sign| text.contains(sign));
+    let hint = if has(&["eoferror: eof when reading"]) {
+        "It asked for input on stdin, which stallcheck does not give: pass the answer as an argument."
+    } else if has(&["bus error", "shared memory (shm)", "unable to write to file </torch_", "allocate shared memory"]) {
+        "/dev/shm is too small for the workers' batches: enlarge it (docker run --shm-size), or use fewer workers."
+    } else if has(&["out of memory", "memoryerror", "killed by signal: killed"]) && !has(&["--batch-size"]) {
+        "Memory ran out: lower the batch size or the number of workers."
+    } else if has(&["permissionerror", "permission denied"]) && stage != START_UP {
+        "If the write guard refused this, see --allow-writes."
+    } else if has(&["no module named 'torch"]) {
+        "Activate the environment that has PyTorch, then run stallcheck again."
+    } else if stage.contains("cached") {
+        "That stage repeats one batch, which may be what the script objects to."
+    } else {
+        return String::new();
+    };
+    format!("\n{hint}")
+}
+
+pub const START_UP: &str = "start-up";
+
+fn no_loader(why: NoLoader, candidates: &[Candidate]) -> String {
+    let what = match why {
+        NoLoader::TrainsWithout => "the script trains, but takes no batches from a DataLoader.",
+        NoLoader::Ended => "the script ended during start-up, before it had trained on a few batches of a loader.",
+        NoLoader::TimedOut => {
+            "no training loader showed up during start-up. If the script is only slow to start, give a longer --budget."
+        }
+    };
+    let lines: String =
+        candidates.iter().map(|one| format!("\n    --loader {}    ({})", one.name, one.place)).collect();
+    match lines.is_empty() {
+        true => format!("{what}\nIf a function of yours makes the batches, name it with --loader NAME."),
+        false => format!("{what}\nName the function that makes the batches. The likeliest first:{lines}"),
+    }
+}

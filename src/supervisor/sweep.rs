@@ -1,0 +1,99 @@
+//! `--tune` on a built-in model: other batch sizes and mixed precision.
+//!
+//! Each gets a launch of its own, since a process that ran out of memory is in no state to be timed.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use super::cadence::Block;
+use super::job::{Job, Training};
+use super::progress::Progress;
+use super::session::{Command, Session};
+use super::startup;
+use super::stop::Stop;
+use crate::diagnosis::estimate::ratio;
+use crate::protocol::Fault;
+use crate::recording::timing::Stage;
+use crate::recording::{Recording, Role, SweepPoint};
+use crate::samplers::gpu::Gpus;
+use crate::trainer::Options;
+
+const WINDOW: f64 = 0.5;
+
+/// The run's own settings come first.
+pub fn run(job: &Job, recording: &Recording, progress: &Progress, interrupted: &AtomicBool) -> Vec<SweepPoint> {
+    let (Training::Images { options, engine }, Some(lane)) = (&job.training, recording.lanes.first()) else {
+        return Vec::new();
+    };
+    let (own, model) = (options.batch_size, &lane.facts.model);
+    let mut wanted = vec![(own, options.amp)];
+    wanted
+        .extend((!options.amp && model.devices.iter().any(|device| device.starts_with("cuda"))).then_some((own, true)));
+    wanted.extend([own / 2, 2 * own, 4 * own].into_iter().filter(|&size| size > 1).map(|size| (size, options.amp)));
+    let (deadline, mut points) = (Instant::now() + job.budget(), Vec::<SweepPoint>::new());
+    for (batch_size, amp) in wanted.into_iter().take_while(|_| !interrupted.load(Ordering::Relaxed)) {
+        let mut point = SweepPoint { batch_size, amp, ..SweepPoint::default() };
+        // A GPU refuses memory that it lacks. The system would swap, or kill some other program.
+        let needed = points
+            .first()
+            .and_then(|first| first.peak_memory_bytes)
+            .map(|bytes| bytes * u64::from(batch_size) / u64::from(own));
+        point.failure = if points
+            .iter()
+            .any(|other| other.failure.is_some() && other.amp == amp && other.batch_size < batch_size)
+        {
+            Some("skipped: a smaller batch did not work".into())
+        } else if !model.is_on_gpu() && needed > Some(recording.machine.usable_memory_bytes) {
+            Some("skipped: it would not fit in memory".into())
+        } else {
+            let training =
+                Training::Images { options: Options { batch_size, amp, ..options.clone() }, engine: *engine };
+            measure(&Job { training, ..job.clone() }, &mut point, deadline, progress, interrupted).err()
+        };
+        points.push(point);
+    }
+    points
+}
+
+fn measure(
+    job: &Job,
+    point: &mut SweepPoint,
+    deadline: Instant,
+    progress: &Progress,
+    interrupted: &AtomicBool,
+) -> Result<(), String> {
+    if Instant::now() > deadline {
+        return Err("skipped: the budget ran out".into());
+    }
+    let label = format!("batch size {}{}", point.batch_size, if point.amp { " with --amp" } else { "" });
+    progress.begin(&label);
+    let mut session = Session::start(job, Gpus::open(), progress, interrupted).map_err(|error| error.to_string())?;
+    session.crew.deadline = deadline;
+    let block = |role| Block { label: &label, ..Block::of(Stage::CachedBatch, role, WINDOW) };
+    let mut time = || {
+        startup::await_ready(&mut session.crew, job, progress)?;
+        session.begin();
+        session.command(Command::Introduce)?;
+        session.window(&block(Role::LeadIn), 2, 0)?;
+        session.let_workers_rest()?;
+        session.block(&block(Role::Measured), 3)
+    };
+    time().map_err(|stop| match stop {
+        Stop::Failed { fault: Fault::OutOfMemory, .. } | Stop::Exited { signal: Some(9), .. } => "out of memory".into(),
+        Stop::OutOfTime(_) | Stop::Hung(_) => "skipped: the budget ran out".into(),
+        other => other.ending(&label, Vec::new()).message.unwrap_or_default(),
+    })?;
+    let (lane, timeline) = (session.lane(), session.crew.sampler.timeline());
+    let timed = || lane.windows.iter().filter(|window| window.role == Role::Measured);
+    let batches: u64 = timed().map(|window| window.times.batches).sum();
+    point.samples_per_second =
+        ratio((batches * u64::from(point.batch_size)) as f64, timed().map(|window| window.times.seconds).sum());
+    let ours =
+        session.recording.machine.gpus.iter().position(|gpu| gpu.uuid.as_ref() == lane.facts.model.gpu_uuids.first());
+    let on_gpu = || timeline.iter().filter_map(|moment| moment.gpus.get(ours?)?.memory_used_bytes).max();
+    point.peak_memory_bytes = match lane.facts.model.is_on_gpu() {
+        true => on_gpu().or(lane.facts.model.peak_gpu_bytes),
+        false => crate::samplers::processes::peak_memory_bytes(session.crew.members[0].pid),
+    };
+    Ok(())
+}
