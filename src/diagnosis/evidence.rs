@@ -1,0 +1,180 @@
+//! The figures that the verdict and every cause are read from.
+
+use super::change::{self, Change};
+use super::estimate::ratio;
+use super::gpu_load::GpuLoad;
+use super::loading::Loading;
+use super::pace::{Boundary, Pace, mean_of, work_by_worker};
+use super::thresholds::{CORES_BUSY, LARGE_PART, SWAPPING};
+use crate::recording::facts::{Facts, LoaderKind};
+use crate::recording::timing::Stage;
+use crate::recording::usage::Usage;
+use crate::recording::{Lane, Recording, Role, Window};
+
+/// Of one rank.
+pub struct Evidence<'a> {
+    pub recording: &'a Recording,
+    pub lane: &'a Lane,
+    pub facts: &'a Facts,
+    pub boundary: Boundary,
+    /// Where the run changed its pace for good, only what came after is used.
+    pub change: Option<Change<'a>>,
+    pub full: Pace<'a>,
+    pub cached: Option<Pace<'a>>,
+    pub loader_only: Option<Pace<'a>>,
+    /// The cached step with no exchange of gradients.
+    pub alone: Option<Pace<'a>>,
+    pub loading: Loading,
+}
+
+impl<'a> Evidence<'a> {
+    /// Of the rank that waits longest for data. In a job, the others wait for that one.
+    pub fn of_job(recording: &'a Recording) -> Option<Evidence<'a>> {
+        let waited = |lane: &Lane| -> f64 {
+            change::timed_full_steps(lane).iter().map(|window| window.times.wait + window.times.head_wait).sum()
+        };
+        let lanes = recording.lanes.iter().rev().map(|lane| (waited(lane), lane));
+        Evidence::of(recording, lanes.max_by(|a, b| a.0.total_cmp(&b.0))?.1)
+    }
+
+    /// `None` until a full step has been timed.
+    pub fn of(recording: &'a Recording, lane: &'a Lane) -> Option<Evidence<'a>> {
+        let (facts, boundary) = (&lane.facts, boundary(lane));
+        let timed = change::timed_full_steps(lane);
+        let change = change::find(&timed).filter(|change| is_lasting(change, recording));
+        let since = change.as_ref().map_or(0.0, Change::at);
+        let windows = |stage: Stage, role: Role| -> Vec<&Window> {
+            let all = lane.windows.iter().filter(|w| w.stage == stage && w.role == role && w.trial.is_none());
+            let late: Vec<&Window> = all.clone().filter(|window| window.usage.at >= since).collect();
+            if late.len() > 1 { late } else { all.collect() }
+        };
+        let full = Pace::of(change.as_ref().map_or(timed, |change| change.after.clone()), boundary)?;
+        let (replaying, draining) = (Boundary { restart: None, ..boundary }, Boundary { epoch_end: None, ..boundary });
+        let mut evidence = Evidence {
+            cached: Pace::of(windows(Stage::CachedBatch, Role::Measured), replaying),
+            alone: Pace::of(windows(Stage::CachedBatch, Role::Alone), replaying),
+            loader_only: Pace::of(windows(Stage::LoaderOnly, Role::Measured), draining),
+            loading: Loading::default(),
+            recording,
+            lane,
+            facts,
+            boundary,
+            change,
+            full,
+        };
+        let loading = |pace: &Pace| Loading::of(pace, &facts.loader, evidence.cores_are_full(pace));
+        let found = loading(&evidence.full).or_else(|| loading(evidence.loader_only.as_ref()?));
+        evidence.loading = found.unwrap_or_default();
+        Some(evidence)
+    }
+
+    pub fn ranks_on_node(&self) -> f64 {
+        f64::from(self.lane.ranks_on_node.max(1))
+    }
+
+    /// This rank's share of the cores.
+    pub fn cores(&self) -> f64 {
+        self.recording.machine.usable_cores() / self.ranks_on_node()
+    }
+
+    /// Cores that other processes keep busy, of those that the workload could have had.
+    pub fn cores_taken(&self, pace: &Pace) -> f64 {
+        let machine = &self.recording.machine;
+        let others = pace.rate(|usage| Some(usage.machine_cpu? - usage.cpu?)).unwrap_or(0.0);
+        let spare = f64::from(machine.affinity_cores.unwrap_or(machine.logical_cores)) - machine.usable_cores();
+        (others - spare.max(0.0)).max(0.0)
+    }
+
+    pub fn cores_are_full(&self, pace: &Pace) -> bool {
+        let used = pace.rate(|usage| usage.cpu).unwrap_or(0.0) + self.cores_taken(pace);
+        used >= CORES_BUSY * self.recording.machine.usable_cores()
+    }
+
+    pub fn workers(&self) -> u32 {
+        self.facts.loader.workers.unwrap_or_else(|| self.workers_seen())
+    }
+
+    fn workers_seen(&self) -> u32 {
+        let windows = self.lane.windows.iter().filter(|window| window.trial.is_none());
+        work_by_worker(windows).keys().flatten().count() as u32
+    }
+
+    /// Workers that make batches. Only a stream can leave some without work, and only a long look shows it.
+    pub fn active_workers(&self) -> u32 {
+        let seen_enough = self.full.batches() >= 2 * u64::from(self.workers());
+        match self.workers_seen() {
+            seen @ 1.. if seen_enough && self.facts.loader.kind == LoaderKind::Iterable => seen.min(self.workers()),
+            _ => self.workers(),
+        }
+    }
+
+    pub fn batch_size(&self) -> Option<f64> {
+        self.full.samples_per_batch().filter(|&samples| samples > 0.0)
+    }
+
+    /// What the step would take with free data, or the best that is known of it.
+    pub fn free_step(&self) -> f64 {
+        self.cached.as_ref().map_or(self.full.step + self.full.epoch_end, |cached| cached.total.mean)
+    }
+
+    /// How much longer the step itself takes while the loader runs beside it.
+    pub fn step_slowed_by(&self) -> f64 {
+        self.cached.as_ref().map_or(0.0, |cached| (self.full.step - cached.step).max(0.0))
+    }
+
+    /// This rank's share of the bytes that a batch takes from storage.
+    pub fn bytes_per_batch(&self) -> Option<f64> {
+        let counted = |field: fn(&Usage) -> Option<f64>| self.full.per_batch(field).filter(|&bytes| bytes > 0.0);
+        let (stored, requested) = (counted(|usage| usage.storage_bytes), counted(|usage| usage.requested_bytes));
+        let bytes = if self.is_remote() { requested.or(stored) } else { stored.or(requested) };
+        Some(bytes? / self.ranks_on_node())
+    }
+
+    pub fn is_remote(&self) -> bool {
+        let mount = self.recording.data.as_ref().and_then(|data| data.mount.as_ref());
+        self.loading.uses_network || mount.is_some_and(|mount| mount.is_remote())
+    }
+
+    pub fn is_swapping(&self) -> bool {
+        let blocked = ratio(self.loading.storage + self.loading.idle, self.loading.wall).unwrap_or(0.0);
+        self.full.rate(|usage| usage.swapped_in_bytes) >= Some(SWAPPING) && blocked >= LARGE_PART
+    }
+
+    /// The share of the data that cannot stay cached from one epoch to the next.
+    pub fn share_beyond_memory(&self) -> Option<f64> {
+        let (data, usable) = (self.recording.data.as_ref()?, self.recording.machine.usable_memory_bytes);
+        (usable > 0).then_some((1.0 - ratio(usable as f64, data.bytes as f64)?).max(0.0))
+    }
+
+    pub fn gpu(&self, pace: &Pace) -> Option<GpuLoad<'a>> {
+        GpuLoad::busiest(self.recording, &self.facts.model, &pace.windows)
+    }
+
+    pub fn gpu_with_free_data(&self) -> Option<GpuLoad<'a>> {
+        self.gpu(self.cached.as_ref()?)
+    }
+}
+
+/// A soak is run to find changes. In a short run only the cache filling up is one, and the rest is noise.
+fn is_lasting(change: &Change, recording: &Recording) -> bool {
+    let read = |windows: &[&Window]| Usage::rate(windows.iter().map(|window| &window.usage), |usage| usage.file_wait);
+    let cache_filled = read(&change.before) > Some(LARGE_PART) && read(&change.after) < Some(LARGE_PART / 3.0);
+    change.after.iter().any(|window| window.role == Role::Soak) || (cache_filled && recording.cold.is_none())
+}
+
+fn boundary(lane: &Lane) -> Boundary {
+    let loader = &lane.facts.loader;
+    let own = || lane.windows.iter().filter(|window| window.trial.is_none() && window.role != Role::Profiled);
+    let restart_in = |stage| mean_of(own().filter(|window| window.stage == stage), |window| &window.times.restart);
+    let workers = loader.workers.unwrap_or(0);
+    // Workers that are not kept start at every epoch as they did at the first.
+    let starts_again = workers > 0 && loader.tunable && loader.persistent_workers == Some(false);
+    let inferred = starts_again.then_some(lane.first_batch_seconds);
+    let gaps: Vec<f64> = own().flat_map(|window| window.times.epoch_end.iter().copied()).collect();
+    Boundary {
+        batches_per_epoch: loader.batches_per_epoch.map(|batches| batches as f64),
+        workers,
+        restart: restart_in(Stage::FullStep).or_else(|| restart_in(Stage::LoaderOnly)).or(inferred),
+        epoch_end: super::estimate::mean(gaps),
+    }
+}

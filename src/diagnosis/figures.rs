@@ -1,0 +1,82 @@
+//! The plain figures of each stage.
+
+use super::estimate::{mean, ratio};
+use super::evidence::Evidence;
+use super::findings::{Load, Part, StageFigures, Stages};
+use super::gpu_load::GpuLoad;
+use super::pace::{Pace, work_by_worker};
+use crate::recording::machine::Machine;
+use crate::recording::usage::Usage;
+
+pub fn load(spans: &[&Usage], machine: &Machine, gpu: Option<&GpuLoad>) -> Load {
+    let rate = |field: fn(&Usage) -> Option<f64>| Usage::rate(spans.iter().copied(), field);
+    let cpu_cores = rate(|usage| usage.cpu);
+    Load {
+        cpu_cores,
+        cpu_share: cpu_cores.and_then(|cores| ratio(cores, machine.usable_cores())).map(|share| share.min(1.0)),
+        worker_cpu_cores: Vec::new(),
+        run_queue_share: rate(|usage| usage.trainer_run_queue),
+        memory_bytes: spans.iter().filter_map(|usage| usage.memory.tree_bytes).reduce(f64::max),
+        requested_bytes_per_second: rate(|usage| usage.requested_bytes),
+        disk_bytes_per_second: rate(|usage| usage.storage_bytes),
+        disk_busy_share: rate(|usage| usage.device_busy).map(|share| share.min(1.0)),
+        gpu_utilization: gpu.and_then(GpuLoad::utilization),
+        gpu_memory_bytes: gpu.and_then(GpuLoad::peak_memory_bytes),
+    }
+}
+
+/// From the stage's own windows and cores where it has any, since a shared host changes from second to second.
+fn calibration(evidence: &Evidence, pace: &Pace) -> Option<f64> {
+    let is_one_thread = pace.rate(|usage| usage.cpu).is_some_and(|cores| cores < 1.5);
+    let beside = pace.windows.iter().filter_map(|window| window.calibration);
+    mean(beside.map(|found| if is_one_thread { found.own_core } else { found.all_cores }))
+        .or_else(|| mean(evidence.lane.windows.iter().filter_map(|window| Some(window.calibration?.all_cores))))
+}
+
+pub fn stages(evidence: &Evidence) -> Stages {
+    let figures = |pace: &Pace| {
+        let spans: Vec<&Usage> = pace.windows.iter().map(|window| &window.usage).collect();
+        let workers = work_by_worker(pace.windows.iter().copied()).into_iter().filter(|(worker, _)| worker.is_some());
+        let cores =
+            workers.filter_map(|(_, work)| ratio(work.cpu + work.helper_cpu + work.handover_cpu, pace.seconds()));
+        let ranks = evidence.recording.lanes.len() as f64;
+        StageFigures {
+            seconds_per_batch: Some(pace.total.mean),
+            margin_seconds: pace.total.margin,
+            samples_per_second: pace.samples_per_batch().and_then(|samples| ratio(samples * ranks, pace.total.mean)),
+            batches: pace.batches(),
+            calibration_seconds: calibration(evidence, pace),
+            load: Load {
+                worker_cpu_cores: cores.collect(),
+                ..load(&spans, &evidence.recording.machine, evidence.gpu(pace).as_ref())
+            },
+        }
+    };
+    Stages {
+        full_step: figures(&evidence.full),
+        loader_only: evidence.loader_only.as_ref().map(figures).unwrap_or_default(),
+        cached_batch: evidence.cached.as_ref().map(figures).unwrap_or_default(),
+    }
+}
+
+/// Splits the full step by what the stall costs. The wait alone would mislead: a GPU may be working meanwhile.
+pub fn full_step_parts(evidence: &Evidence, stall_share: f64) -> Vec<Part> {
+    let (full, total) = (&evidence.full, evidence.full.total.mean);
+    let stall = (stall_share * total).min(total - full.epoch_end);
+    let restart = if evidence.workers() > 0 { full.restart.min(stall) } else { 0.0 };
+    let wait = (full.wait + full.restart - restart).min(stall - restart);
+    let parts = [
+        ("the step itself", total - stall - full.epoch_end),
+        ("waiting for data", wait),
+        ("slowed by the loader", stall - restart - wait),
+        ("loader restarts", restart),
+        ("between epochs", full.epoch_end),
+    ];
+    let part = |(name, seconds): (&str, f64)| Part {
+        name: name.into(),
+        share: seconds / total,
+        seconds_per_batch: seconds,
+        place: None,
+    };
+    parts.into_iter().map(part).filter(|part| part.share > 1e-9).collect()
+}

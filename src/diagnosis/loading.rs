@@ -1,0 +1,76 @@
+//! What making one batch costs the loader.
+
+use super::estimate::ratio;
+use super::pace::{Pace, work_by_worker};
+use crate::recording::facts::{LoaderFacts, LoaderKind};
+use crate::recording::timing::LoaderWork;
+
+/// In seconds for one batch, in whichever worker makes it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Loading {
+    /// From the start of a fetch to its end.
+    pub wall: f64,
+    /// Of the fetching thread.
+    pub cpu: f64,
+    /// Of thread pools and programs that the fetch set to work.
+    pub helper_cpu: f64,
+    pub handover_cpu: f64,
+    pub run_queue: Option<f64>,
+    /// Blocked on files or on the network.
+    pub storage: f64,
+    /// Off the CPU for any other reason, such as a lock or a sleep.
+    pub idle: f64,
+    pub uses_network: bool,
+    pub files: f64,
+    /// Whether other processes or threads make the batches, beside the step.
+    pub in_workers: bool,
+}
+
+impl Loading {
+    pub fn of(pace: &Pace, loader: &LoaderFacts, cores_are_full: bool) -> Option<Loading> {
+        let mut by_worker = work_by_worker(pace.windows.iter().copied());
+        let in_workers = by_worker.keys().any(Option::is_some);
+        if in_workers && loader.kind == LoaderKind::Custom {
+            // The named function only waits for the workers of a DataLoader inside it.
+            by_worker.remove(&None);
+        }
+        let mut work = LoaderWork::default();
+        by_worker.values().for_each(|one| work.add(one));
+        // A step that takes a batch from each of several loaders has the work of all.
+        let each = ratio(1.0 + loader.companions.len() as f64, work.batches)?;
+        let off_cpu = (work.seconds - work.cpu - work.run_queue.unwrap_or(0.0)).max(0.0) * each;
+        // Where the system does not count the wait for a core, full cores explain any time off the CPU.
+        let blocked = if work.run_queue.is_none() && cores_are_full { 0.0 } else { off_cpu };
+        let (helper_cpu, slept) = (work.helper_cpu * each, work.slept * each);
+        let unexplained = (blocked - slept - helper_cpu).max(0.0);
+        let reads = work.files_opened > 0 || pace.rate(|u| u.storage_bytes.or(u.requested_bytes)) > Some(0.0);
+        let on_files = match (work.file_wait, pace.per_batch(|usage| usage.file_wait)) {
+            (Some(timed), _) => blocked.min(timed * each),
+            // The fetch may be waiting for a pool of threads, which share their time between files and the CPU.
+            (None, Some(sampled)) => sampled.min(blocked * ratio(sampled, sampled + helper_cpu).unwrap_or(0.0)),
+            (None, None) if reads => unexplained,
+            (None, None) => 0.0,
+        };
+        let storage = if work.uses_network { on_files.max(unexplained) } else { on_files };
+        Some(Loading {
+            wall: work.seconds * each,
+            cpu: work.cpu * each,
+            helper_cpu,
+            handover_cpu: work.handover_cpu * each,
+            run_queue: work.run_queue.map(|seconds| seconds * each),
+            storage,
+            idle: (blocked - storage).max(0.0),
+            uses_network: work.uses_network,
+            files: work.files_opened as f64 * each,
+            in_workers,
+        })
+    }
+
+    pub fn total_cpu(&self) -> f64 {
+        self.cpu + self.helper_cpu + self.handover_cpu
+    }
+
+    pub fn storage_share(&self) -> f64 {
+        ratio(self.storage, self.wall).unwrap_or(0.0).min(1.0)
+    }
+}

@@ -1,0 +1,91 @@
+//! Sets the ranks of a job beside each other.
+
+use super::case::Case;
+use super::estimate::{median, ratio};
+use super::evidence::Evidence;
+use super::findings::{Bottleneck, RankRow};
+use super::gpu_load::{GpuLoad, settled_spans};
+use super::thresholds::{RANK_LAG, STALL};
+
+/// One rank that holds the others up.
+pub struct Lag {
+    pub rank: u32,
+    /// Its wait for data, or else its own step.
+    pub own: f64,
+    pub typical: f64,
+    pub on_data: bool,
+}
+
+fn each<'a>(case: &Case<'a>) -> Vec<Evidence<'a>> {
+    let recording = case.evidence.recording;
+    recording.lanes.iter().filter_map(|lane| Evidence::of(recording, lane)).collect()
+}
+
+fn data_wait(evidence: &Evidence) -> f64 {
+    evidence.full.wait + evidence.full.restart
+}
+
+fn own_step(evidence: &Evidence) -> Option<f64> {
+    evidence.alone.as_ref().map(|alone| alone.step)
+}
+
+pub fn lag(case: &Case) -> Option<Lag> {
+    let (ranks, on_data) = (each(case), case.ruling().is_data_side());
+    let time = |evidence: &Evidence| if on_data { Some(data_wait(evidence)) } else { own_step(evidence) };
+    let times: Vec<(u32, f64)> =
+        ranks.iter().filter_map(|evidence| Some((evidence.lane.rank, time(evidence)?))).collect();
+    let (rank, own) = times.iter().copied().max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let typical = median(times.iter().map(|time| time.1))?;
+    // Ranks that are all short of data differ by chance, and the slowest hides the others' waits.
+    let others_keep_up = || {
+        let loaders = ranks.iter().map(|rank| rank.loading.wall / f64::from(rank.active_workers().max(1)));
+        let slowest = case.evidence.loading.wall / f64::from(case.evidence.active_workers().max(1));
+        median(loaders).is_some_and(|typical| typical <= (1.0 - 2.0 * RANK_LAG) * slowest)
+    };
+    let lags = own - typical >= RANK_LAG * case.evidence.full.total.mean && (!on_data || others_keep_up());
+    lags.then_some(Lag { rank, own, typical, on_data })
+}
+
+/// The time that exchanging gradients adds to the slowest rank's own step, and its share of the step.
+pub fn exchange(case: &Case) -> Option<(f64, f64)> {
+    let together = case.evidence.cached.as_ref()?.step;
+    let seconds = (together - each(case).iter().filter_map(own_step).reduce(f64::max)?).max(0.0);
+    Some((seconds, ratio(seconds, together)?))
+}
+
+pub fn rows(case: &Case) -> Vec<RankRow> {
+    let (ranks, slowest) = (each(case), lag(case).map(|lag| lag.rank));
+    let job = match case.ruling().bottleneck() {
+        Bottleneck::DataLoading => "data_loading",
+        Bottleneck::DiskIo => "disk_io",
+        Bottleneck::Compute => "compute",
+        Bottleneck::Inconclusive => "inconclusive",
+    };
+    let mut rows = Vec::new();
+    for evidence in &ranks {
+        let (rank, model) = (evidence.lane.rank, &evidence.facts.model);
+        let is_fed = case.ruling().is_data_side() && data_wait(evidence) < STALL * evidence.full.total.mean;
+        let waits = slowest.map_or(is_fed && rank != case.evidence.lane.rank, |slowest| rank != slowest);
+        let row = RankRow {
+            rank,
+            state: if waits { "waiting" } else { job }.into(),
+            seconds_per_batch: Some(evidence.full.total.mean),
+            data_wait_seconds: Some(data_wait(evidence)),
+            own_step_seconds: own_step(evidence),
+            device: model.devices.first().cloned(),
+            gpu_utilization: evidence.lane.gpu_utilization,
+        };
+        let loads = GpuLoad::of_each(evidence.recording, model, &settled_spans(&evidence.full.windows));
+        if model.gpu_uuids.is_empty() || loads.is_empty() {
+            rows.push(row);
+            continue;
+        }
+        let with_gpu = |load: &GpuLoad| RankRow {
+            device: Some(format!("GPU {}", load.gpu.index)),
+            gpu_utilization: load.utilization(),
+            ..row.clone()
+        };
+        rows.extend(loads.iter().map(with_gpu));
+    }
+    if rows.len() > 1 { rows } else { Vec::new() }
+}

@@ -1,0 +1,59 @@
+//! Every number that a judgement turns on. Shares are of the full step unless they say otherwise.
+
+/// From here the data side is worth fixing before anything else: it would gain 1.2x.
+pub const STALL: f64 = 0.15;
+/// An interval this narrow around `STALL` is a borderline run and not a noisy one, so the estimate decides.
+pub const BORDERLINE_MARGIN: f64 = 0.03;
+/// Where all that the loader does comes to less than this, no noise in the step can make it the bottleneck.
+pub const HARMLESS_LOADER: f64 = 0.10;
+/// A second of a worker's CPU can cost the step up to two, since its threads wait for the slowest.
+pub const CONTENTION_FACTOR: f64 = 2.0;
+/// Of the gap between the full and the cached step: waiting or contention must explain this much of it.
+pub const EXPLAINED: f64 = 0.4;
+/// A loader that is this much slower alone than inside the full step has changed between the two.
+pub const LOADER_CONFLICT: f64 = 1.4;
+/// Of the stall: "the larger part".
+pub const STORAGE: f64 = 0.5;
+/// Of the usable cores. Hand-overs leave gaps, so a CPU-bound loader never reaches 100%.
+pub const CORES_BUSY: f64 = 0.8;
+/// Of the batches: with fewer new shapes, re-tuning is a warm-up cost that will pass.
+pub const NEW_SHAPES: f64 = 0.3;
+/// Times the data's size. So much read from storage in one run means that it does not stay in the cache.
+pub const READ_AGAIN: f64 = 2.0;
+/// Bytes a second. Idle pages come back from swap at a trickle on any desktop.
+pub const SWAPPING: f64 = 2e6;
+
+/// A smaller gain is within the noise between two runs, and not worth a reader's time.
+pub const WORTH_FIXING: f64 = 1.08;
+/// Settings within this factor of the best count as equal, and the cheapest wins.
+pub const AS_GOOD: f64 = 1.05;
+/// Pixels on disk for each pixel in the batch. Random crops need about 1.7.
+pub const OVERSIZED: f64 = 2.5;
+/// Of the loader, or of a worker's CPU: one part that is large enough to name.
+pub const LARGE_PART: f64 = 0.3;
+/// Of the cores or of the disk's traffic, taken by other processes.
+pub const NEIGHBOURS: f64 = 0.25;
+/// Of the cached step. Frameworks spend up to a fifth of a short step on their own bookkeeping.
+pub const HOST_OVERHEAD: f64 = 0.25;
+/// Of the cached step. A pinned copy of an image batch takes a few percent.
+pub const SLOW_TRANSFER: f64 = 0.15;
+/// Validation and checkpoints usually take under a tenth of an epoch.
+pub const EPOCH_END: f64 = 0.15;
+/// GPU utilisation from which a faster GPU would be felt almost in full.
+pub const GPU_BUSY: f64 = 0.8;
+/// GPU utilisation below which the GPU mostly waits for the CPU to send it work.
+pub const GPU_STARVED: f64 = 0.6;
+/// GPU utilisation that is someone else's, where ours should be none. A desktop draws less.
+pub const GPU_IN_USE: f64 = 0.2;
+/// Of the readings. The hardware flag also blips whenever clocks change.
+pub const GPU_THROTTLED: f64 = 0.3;
+/// Of GPU memory. From here Windows spills into system memory instead of failing.
+pub const GPU_MEMORY_FULL: f64 = 0.96;
+/// Bytes. Allocators and caches grow by less than this before they level off.
+pub const MEMORY_GROWTH: f64 = 200e6;
+/// A step time that rises by this factor, and stays there, is a change and not drift.
+pub const SLOWDOWN: f64 = 1.2;
+/// Of the full step: how far one rank must lag the typical one, or gradient exchange must weigh.
+pub const RANK_LAG: f64 = 0.15;
+/// Threads blocked on files, on average, from which a watched job is waiting for storage.
+pub const WATCHED_FILE_WAIT: f64 = 0.5;
