@@ -1,0 +1,218 @@
+//! The command line. Doc comments here are the text of `--help` and of the man page.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, value_parser};
+
+use super::values;
+
+const EXAMPLES: &str = "\
+Examples:
+  stallcheck run -- python train.py --epochs 10   your own script, unedited
+  stallcheck run --tune train.py                  and try other loader settings
+  stallcheck run --data ./imgs --model resnet50   a folder of images
+  stallcheck run --synthetic --model resnet18     a smoke benchmark
+  stallcheck run --markdown - train.py            a report to paste into a forum
+  stallcheck data ./imgs                          is this data, on this disk, fast enough?
+  stallcheck watch 4242                           a job that is already running
+
+Exit status: 0 a report, 1 a gate failed or was undecided, 2 bad usage or a run
+that broke off, 130 interrupted.";
+
+/// Tells you why your GPU training is slow, and what to do: data loading, disk I/O or compute
+#[derive(Debug, Parser)]
+#[command(name = "stallcheck", version, after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Run a training loop in stages, and name its bottleneck
+    #[command(after_help = EXAMPLES)]
+    Run(Box<Run>),
+    /// Measure how fast a data set can be read and decoded
+    Data(Data),
+    /// Observe a job that is already running, without touching it
+    Watch {
+        /// The job's process id. Its children are watched too
+        pid: u32,
+        /// How long to watch
+        #[arg(long, value_name = "TIME", default_value = "15s", value_parser = values::duration)]
+        budget: Duration,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Render a saved report again, or hold it against gates
+    Report {
+        /// A file that --json wrote
+        file: PathBuf,
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        gates: Gates,
+    },
+    /// Show what changed between two saved reports
+    Compare {
+        before: PathBuf,
+        after: PathBuf,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Print the JSON Schema of a report
+    Schema {
+        /// That of `stallcheck data` instead
+        #[arg(long)]
+        data: bool,
+    },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page, in roff
+    Man,
+}
+
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("what").required(true).args(["command", "data", "synthetic"]))]
+pub struct Run {
+    /// Your training command, or just a .py or .ipynb file. All that follows it is its own
+    #[arg(trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+    /// The most time to measure for, from the first batch. --tune gets as much again [default: 2m]
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    pub budget: Option<Duration>,
+    /// Try other loader settings, and report measured speed-ups
+    #[arg(long)]
+    pub tune: bool,
+    /// Also keep training for this long, and report what changes over time
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    pub soak: Option<Duration>,
+    /// Drop the data's files from the page cache first
+    #[arg(long)]
+    pub cold: bool,
+    /// Measure for longer and to a fixed precision. Use it for a baseline
+    #[arg(long)]
+    pub precise: bool,
+    /// Run even though another job is working on the GPU
+    #[arg(long)]
+    pub share_gpu: bool,
+    /// Show the script's output on stderr as it comes
+    #[arg(long)]
+    pub show_output: bool,
+    /// What makes the batches where no DataLoader does, such as load_batch or data:Feeder.next
+    #[arg(long, value_name = "NAME", value_parser = values::loader, conflicts_with_all = ["data", "synthetic"], help_heading = "Your script")]
+    pub loader: Option<String>,
+    /// Let the script really write here. Weights are still diverted
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["data", "synthetic"], help_heading = "Your script")]
+    pub allow_writes: Vec<PathBuf>,
+    #[command(flatten)]
+    pub images: Images,
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub gates: Gates,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "An image folder")]
+#[group(conflicts_with = "command")]
+pub struct Images {
+    /// Train on the images under this folder
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// Train on generated sample images
+    #[arg(long)]
+    pub synthetic: bool,
+    /// A torchvision name, or a TorchScript file
+    #[arg(long, default_value = "resnet18")]
+    pub model: String,
+    /// Images in a batch
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u32).range(1..=65_536))]
+    pub batch_size: u32,
+    /// Loader workers [default: the usable cores, up to 8]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=256))]
+    pub workers: Option<u32>,
+    /// The side of the square that the model takes
+    #[arg(long, value_name = "N", default_value_t = 224, value_parser = value_parser!(u32).range(1..=8192))]
+    pub image_size: u32,
+    /// auto, cpu, cuda, cuda:N or mps
+    #[arg(long, default_value = "auto", value_parser = values::device)]
+    pub device: String,
+    /// Mixed precision
+    #[arg(long)]
+    pub amp: bool,
+    /// A tuned loader, or the stock torchvision recipe [default: tch where it is built in]
+    #[arg(long)]
+    pub engine: Option<EngineName>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+pub enum EngineName {
+    Tch,
+    Python,
+}
+
+#[derive(Debug, Args)]
+pub struct Data {
+    #[arg(value_name = "DIR")]
+    pub folder: PathBuf,
+    /// Compare the files with fresh copies written here. Without it nothing is written
+    #[arg(long, value_name = "DIR")]
+    pub scratch: Option<PathBuf>,
+    /// The side of the square that the model takes
+    #[arg(long, value_name = "N", default_value_t = 224, value_parser = value_parser!(u32).range(1..=8192))]
+    pub image_size: u32,
+    /// Roughly the most time to spend
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::duration)]
+    pub budget: Duration,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Output (- for stdout, in place of the text)")]
+pub struct Output {
+    /// For programs, and for report, compare and --baseline
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// For a forum post or a CI summary
+    #[arg(long, value_name = "FILE")]
+    pub markdown: Option<PathBuf>,
+    /// One page with charts
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    /// Keep paths and names. Secrets are still removed
+    #[arg(long)]
+    pub no_redact: bool,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Gates (exit 1 unless all pass)")]
+pub struct Gates {
+    /// Fail on these verdicts
+    #[arg(long, value_name = "VERDICTS", value_delimiter = ',')]
+    pub fail_on: Vec<VerdictName>,
+    /// Fail if data costs more than this share of a step, such as 20%
+    #[arg(long, value_name = "SHARE", value_parser = values::share)]
+    pub max_stall: Option<f64>,
+    /// Fail below this rate
+    #[arg(long, value_name = "N", value_parser = values::rate)]
+    pub min_samples_per_second: Option<f64>,
+    /// Fail if a stage is slower than in this saved report
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
+    /// By how much it may be slower
+    #[arg(long, value_name = "SHARE", default_value = "10%", value_parser = values::share, requires = "baseline")]
+    pub max_regression: f64,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum VerdictName {
+    #[value(alias = "data_loading")]
+    DataLoading,
+    #[value(alias = "disk_io")]
+    DiskIo,
+    Compute,
+}

@@ -1,0 +1,104 @@
+//! `stallcheck run`.
+
+use std::io::Write;
+use std::sync::atomic::AtomicBool;
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use super::arguments::{EngineName, Images, Run};
+use super::{Exit, complain, present};
+use crate::images::synthetic;
+use crate::recording::ending::Status;
+use crate::recording::{Engine, Recording};
+use crate::samplers::machine;
+use crate::supervisor::job::{Job, Training};
+use crate::supervisor::progress::Progress;
+use crate::{launch, supervisor, trainer};
+
+/// Names a file that gets the raw recording, unredacted, for a bug report or a test fixture.
+const RECORDING_VARIABLE: &str = "STALLCHECK_RECORDING";
+const MOST_WORKERS_BY_DEFAULT: u32 = 8;
+
+pub fn run(arguments: Run, interrupted: &AtomicBool) -> Result<Exit> {
+    arguments.output.check(&Vec::from_iter(arguments.gates.baseline.as_deref()))?;
+    let gates = arguments.gates.load()?;
+    let (training, _samples) = match arguments.command.is_empty() {
+        true => image_training(&arguments.images)?,
+        false => {
+            let Run { command, loader, allow_writes, .. } = &arguments;
+            (
+                Training::Script {
+                    command: command.clone(),
+                    loader: loader.clone(),
+                    allow_writes: allow_writes.clone(),
+                },
+                None,
+            )
+        }
+    };
+    let Run { budget, soak, tune, cold, share_gpu, show_output, .. } = arguments;
+    let job = Job {
+        training,
+        budget,
+        soak,
+        tune,
+        cold,
+        precise: arguments.precise || gates.any(),
+        makes_baseline: arguments.precise,
+        share_gpu,
+        show_output,
+    };
+    gates.check_engine(job.engine())?;
+
+    let outcome = supervisor::run(&job, &Progress::new(!show_output), interrupted)?;
+    let Some(mut recording) = outcome else {
+        let _ = writeln!(std::io::stderr(), "This node is done. The one with rank 0 prints the report.");
+        return Ok(Exit::Report);
+    };
+    let typed = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    recording.command = ["stallcheck".to_owned()].into_iter().chain(typed).collect();
+    save_raw(&recording);
+    if recording.lanes.is_empty() {
+        // With nothing measured there is no report, and an older one stays as it is.
+        let ending = recording.ending;
+        complain(&ending.output, ending.message.as_deref().unwrap_or("nothing was measured"));
+        return Ok(if ending.status == Status::Interrupted { Exit::Interrupted } else { Exit::BrokeOff });
+    }
+    present::recording(recording, &gates, &arguments.output)
+}
+
+fn save_raw(recording: &Recording) {
+    let Some(path) = std::env::var_os(RECORDING_VARIABLE) else { return };
+    if let Err(error) =
+        serde_json::to_vec(recording).map_err(std::io::Error::from).and_then(|json| std::fs::write(path, json))
+    {
+        complain(&[], &format!("cannot write to ${RECORDING_VARIABLE}: {error}"));
+    }
+}
+
+/// With the folder of sample images, which is deleted when it is dropped.
+fn image_training(images: &Images) -> Result<(Training, Option<TempDir>)> {
+    let has_tch = cfg!(feature = "tch");
+    ensure!(
+        has_tch || images.engine != Some(EngineName::Tch),
+        "this build has no tch engine: use --engine python, or build with --features tch"
+    );
+    trainer::check_model(&images.model)?;
+    let samples = images.synthetic.then(launch::private_folder).transpose()?;
+    samples.iter().try_for_each(|folder| synthetic::write(folder.path()))?;
+    let data = images.data.as_deref().or(samples.as_ref().map(TempDir::path)).context("give --data or --synthetic")?;
+    let options = trainer::Options {
+        data: data.into(),
+        model: images.model.clone(),
+        batch_size: images.batch_size,
+        workers: images
+            .workers
+            .unwrap_or_else(|| (machine::describe().usable_cores().ceil() as u32).min(MOST_WORKERS_BY_DEFAULT)),
+        image_size: images.image_size,
+        device: images.device.clone(),
+        amp: images.amp,
+    };
+    let engine = if has_tch && images.engine != Some(EngineName::Python) { Engine::Tch } else { Engine::Python };
+    Ok((Training::Images { options, engine }, samples))
+}

@@ -1,0 +1,51 @@
+//! What a report says, apart from how each form draws it. Every string here is plain text.
+
+#[derive(Debug, Clone, Default)]
+pub struct Document {
+    pub title: String,
+    /// What must be seen first.
+    pub top: Vec<Block>,
+    /// What those who answer a forum post always ask for.
+    pub setup: Vec<Block>,
+    pub details: Vec<Block>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Block {
+    /// Words that stand out, and the rest of their paragraph.
+    Lead(String, String),
+    Heading(String),
+    Paragraph(String),
+    Numbered(Vec<String>),
+    /// The first row is the header. The first column is words, and the others are figures.
+    Table(Vec<Vec<String>>),
+    Facts(Vec<(String, String)>),
+    Bars(Vec<Bar>),
+    Code(Vec<String>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Bar {
+    pub label: String,
+    pub share: f64,
+    pub note: String,
+}
+
+/// A heading and its blocks, or nothing if there are none.
+pub fn section(heading: &str, blocks: impl IntoIterator<Item = Block>) -> Vec<Block> {
+    let blocks: Vec<Block> = blocks.into_iter().filter(|block| !block.is_empty()).collect();
+    if blocks.is_empty() { blocks } else { [Block::Heading(heading.into())].into_iter().chain(blocks).collect() }
+}
+
+impl Block {
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Block::Lead(..) | Block::Heading(_) => false,
+            Block::Paragraph(text) => text.is_empty(),
+            Block::Numbered(lines) | Block::Code(lines) => lines.is_empty(),
+            Block::Table(rows) => rows.len() < 2,
+            Block::Facts(facts) => facts.is_empty(),
+            Block::Bars(bars) => bars.is_empty(),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The page's charts. Their labels are HTML around a stretched drawing, so that they stay readable on a phone.
+
+use super::{bar, escape};
+use crate::diagnosis::findings::Tuning;
+use crate::recording::timing::Stage;
+use crate::recording::usage::Moment;
+use crate::report::{Report, Span, layout};
+use crate::units::{bytes_per_second, counted, duration, percent};
+
+const WIDTH: f64 = 1000.0;
+const HEIGHT: f64 = 100.0;
+
+pub fn of(report: &Report) -> String {
+    let soak = report.findings.soak.as_ref().map(|soak| {
+        let end = ["0 s".into(), duration(soak.seconds)];
+        Plot { title: "Time for a batch", lines: vec![soak.series.clone()], floor: 0.0, top: duration, ends: end }
+            .draw(&[])
+    });
+    let sections = [
+        ("Stages, with 95% intervals", stages(report)),
+        ("Over time", timelines(report)),
+        ("The soak", soak.unwrap_or_default()),
+        ("Tuning", report.findings.tuning.as_ref().map(tuning).unwrap_or_default()),
+    ];
+    sections
+        .into_iter()
+        .filter(|section| !section.1.is_empty())
+        .map(|(title, body)| format!("<h2>{title}</h2>\n{body}\n"))
+        .collect()
+}
+
+fn class(stage: Stage) -> &'static str {
+    match stage {
+        Stage::FullStep => "full",
+        Stage::LoaderOnly => "loader",
+        Stage::CachedBatch => "cached",
+    }
+}
+
+fn stages(report: &Report) -> String {
+    let each = report.findings.stages.each();
+    let upper =
+        each.iter().filter_map(|(_, figures)| Some(figures.seconds_per_batch? + figures.margin_seconds.unwrap_or(0.0)));
+    let longest = upper.fold(f64::MIN_POSITIVE, f64::max);
+    let draw = each.iter().filter_map(|(stage, figures)| {
+        let mean = figures.seconds_per_batch? / longest;
+        let interval = figures.margin_seconds.map(|margin| (mean - margin / longest, mean + margin / longest));
+        Some(bar(stage.label(), &format!("{} ms", layout::milliseconds(figures)), class(*stage), mean, interval))
+    });
+    draw.collect()
+}
+
+fn timelines(report: &Report) -> String {
+    let (moments, spans) = (&report.timeline.moments, &report.timeline.stages);
+    let line = |value: &dyn Fn(&Moment) -> Option<f64>| {
+        moments.iter().filter_map(|m| Some((m.at, value(m)?))).collect::<Vec<_>>()
+    };
+    let gpus =
+        (0..report.machine.gpus.len()).map(|index| line(&|moment| moment.gpus.get(index)?.utilization)).collect();
+    let ends = [moments.first(), moments.last()].map(|moment| duration(moment.map_or(0.0, |moment| moment.at)));
+    let plot = |title, lines, floor, top| Plot { title, lines, floor, top, ends: ends.clone() }.draw(spans);
+    let plots = [
+        plot("CPU", vec![line(&|moment| moment.cpu_cores)], report.machine.usable_cores(), |cores| {
+            counted(cores, "core")
+        }),
+        plot("Disk", vec![line(&|moment| moment.disk_bytes_per_second)], 1e6, bytes_per_second),
+        plot("GPU", gpus, 1.0, percent),
+    ];
+    let keys = report
+        .findings
+        .stages
+        .each()
+        .map(|(stage, _)| format!("<span><b class=\"{}\"></b>{}</span>", class(stage), stage.label()));
+    let plots = plots.concat();
+    if plots.is_empty() || spans.is_empty() {
+        plots
+    } else {
+        format!("<p class=\"legend\">{}</p>{plots}", keys.concat())
+    }
+}
+
+fn tuning(tuning: &Tuning) -> String {
+    let best = tuning.trials.iter().filter_map(|trial| trial.speedup).fold(1.0, f64::max);
+    let tried = tuning.trials.iter().filter_map(|trial| Some((trial.change.as_str(), trial.speedup?)));
+    let bars = [("as written", 1.0)]
+        .into_iter()
+        .chain(tried)
+        .map(|(change, gain)| bar(change, &format!("{gain:.2}x"), "", gain / best, None));
+    let own_precision = tuning.sweep.iter().filter(|point| point.amp == tuning.sweep[0].amp);
+    let mut rates: Vec<(f64, f64)> =
+        own_precision.filter_map(|p| Some((p.batch_size.into(), p.samples_per_second?))).collect();
+    rates.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let ends = [rates.first(), rates.last()].map(|point| format!("batch size {}", point.map_or(0.0, |point| point.0)));
+    let curve = Plot { title: "Samples/s with free data", lines: vec![rates], floor: 0.0, top: layout::rate, ends };
+    bars.collect::<String>() + &curve.draw(&[])
+}
+
+struct Plot {
+    title: &'static str,
+    lines: Vec<Vec<(f64, f64)>>,
+    /// The scale reaches at least this.
+    floor: f64,
+    top: fn(f64) -> String,
+    ends: [String; 2],
+}
+
+impl Plot {
+    fn draw(&self, spans: &[Span]) -> String {
+        let points = || self.lines.iter().flatten();
+        let (left, right) =
+            points().fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), p| (low.min(p.0), high.max(p.0)));
+        let top = points().fold(self.floor, |top, point| top.max(point.1));
+        if right <= left || top <= 0.0 {
+            return String::new();
+        }
+        let x = |at: f64| WIDTH * ((at - left) / (right - left)).clamp(0.0, 1.0);
+        let band = |span: &Span| {
+            let (from, width) = (x(span.from), (x(span.to) - x(span.from)).max(0.0));
+            format!("<rect class=\"{}\" x=\"{from:.1}\" width=\"{width:.1}\" height=\"{HEIGHT}\"/>", class(span.stage))
+        };
+        let line = |line: &Vec<(f64, f64)>| {
+            let points = line
+                .iter()
+                .map(|&(at, value)| format!("{:.1},{:.1}", x(at), HEIGHT - 2.0 - (HEIGHT - 4.0) * value / top));
+            format!("<polyline points=\"{}\"/>", points.collect::<Vec<_>>().join(" "))
+        };
+        format!(
+            "<figure><figcaption><span>{title}</span><small>0 to {}</small></figcaption>\
+             <svg viewBox=\"0 0 {WIDTH} {HEIGHT}\" preserveAspectRatio=\"none\" role=\"img\" aria-label=\"{title}\">{}{}</svg>\
+             <div><small>{}</small><small>{}</small></div></figure>",
+            escape(&(self.top)(top)),
+            spans.iter().map(band).collect::<String>(),
+            self.lines.iter().map(line).collect::<String>(),
+            escape(&self.ends[0]),
+            escape(&self.ends[1]),
+            title = self.title,
+        )
+    }
+}

@@ -1,0 +1,209 @@
+//! Takes out what must not be pasted into a forum: names, home paths, GPU ids, secrets and terminal escapes.
+
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use regex_lite::Regex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::recording::Recording;
+
+const HIDDEN: &str = "***";
+/// Shorter ones would match inside ordinary words and numbers.
+const SHORTEST_NAME: usize = 3;
+const SHORTEST_SECRET: usize = 4;
+/// Fields that hold the user's own text. Names go only from these: a user called `data` must not garble the verdict.
+const USER_TEXT: [&str; 19] = [
+    "command",
+    "file",
+    "function",
+    "loader_parts",
+    "path",
+    "root",
+    "folder",
+    "mount_point",
+    "name",
+    "message",
+    "output",
+    "reason",
+    "failure",
+    "diverted",
+    "kept",
+    "created",
+    "uploads_suppressed",
+    "passed_over",
+    "companions",
+];
+const SECRET_WORDS: &str = "token|secret|password|passwd|passphrase|pwd|pass|key|credentials?|auth|authorization";
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the patterns in this file are valid")
+}
+
+static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| regex(&format!(r"(?i)^[\w.+-]*(?:{SECRET_WORDS})$")));
+static SECRETS: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
+    let value = r#"(?:"[^"]*"|'[^']*'|[^\s'"]+)"#;
+    [
+        (regex(r"(://)[^/\s]*@"), "${1}***@"),
+        (regex(r"(://[^\s?]*\?)[^\s'\x22]+"), "${1}***"),
+        (regex(r"(?i)(\bbearer\s+)\S+"), "${1}***"),
+        (regex(&format!(r"(?i)((?:{SECRET_WORDS})=){value}")), "${1}***"),
+        (regex(&format!(r"(?i)((?:^|\s)--?[\w.-]*(?:{SECRET_WORDS})\s+){value}")), "${1}***"),
+        (regex(r"\b(?:hf_|gh[pous]_|github_pat_|sk-|AKIA)[\w-]{16,}"), HIDDEN),
+    ]
+});
+static HOMES: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r#"(?i)(?:\b[a-z]:)?\\+users\\+[^\\/'"\n]+|(?:\b[a-z]:|/mnt/[a-z])?/(?:home|users)/[^\\/'"\s]+|^/root\b"#)
+});
+static GPU_IDS: LazyLock<Regex> = LazyLock::new(|| regex(r"(?i)\b(?:GPU|MIG)-[0-9a-f]{8}[0-9a-f-]*"));
+
+#[derive(Debug, Clone, Default)]
+pub struct Redactor {
+    /// Values that go wherever they turn up, even with `--no-redact`.
+    secrets: Vec<String>,
+    /// `None` keeps paths and names.
+    identity: Option<Identity>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Identity {
+    pub home: Option<String>,
+    pub names: Vec<String>,
+}
+
+impl Redactor {
+    pub fn new(
+        identity: Option<Identity>,
+        command: &[String],
+        environment: impl Iterator<Item = (String, String)>,
+    ) -> Redactor {
+        // The second pass looks inside words such as the script of `sh -c`.
+        let inner: Vec<String> = command.iter().flat_map(|word| word.split_whitespace()).map(String::from).collect();
+        let given = [command, &inner].into_iter().flat_map(secrets_in);
+        let is_secret =
+            |(name, value): &(String, String)| SECRET_NAME.is_match(name) && value.len() >= 8 && !name.ends_with("PWD");
+        let mut secrets: Vec<String> = given.chain(environment.filter(is_secret).map(|variable| variable.1)).collect();
+        secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        let identity = identity.map(|mut identity| {
+            let short_hosts: Vec<String> =
+                identity.names.iter().filter_map(|name| Some(name.split_once('.')?.0.into())).collect();
+            identity.names.extend(short_hosts);
+            identity.names.retain(|name| name.chars().count() >= SHORTEST_NAME);
+            identity.names.sort_by_key(|name| std::cmp::Reverse(name.len()));
+            identity
+        });
+        Redactor { secrets, identity }
+    }
+
+    /// Before the diagnosis, which quotes from it.
+    pub fn clean_recording(&self, recording: &mut Recording) -> Result<()> {
+        // Windows and readings hold no text, and a large job has many.
+        let windows: Vec<_> = recording.lanes.iter_mut().map(|lane| std::mem::take(&mut lane.windows)).collect();
+        let lanes = std::mem::take(&mut recording.lanes);
+        let uuids: Vec<Option<String>> = recording.machine.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
+        *recording = self.clean(recording)?;
+        for (lane, windows) in lanes.into_iter().zip(windows) {
+            let mut cleaned = self.clean(&lane)?;
+            // The diagnosis matches GPUs by these. They go when the report is cleaned.
+            (cleaned.windows, cleaned.facts.model.gpu_uuids) = (windows, lane.facts.model.gpu_uuids);
+            recording.lanes.push(cleaned);
+        }
+        recording.machine.gpus.iter_mut().zip(uuids).for_each(|(gpu, uuid)| gpu.uuid = uuid);
+        Ok(())
+    }
+
+    pub fn clean<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<T> {
+        let mut value = serde_json::to_value(value)?;
+        self.clean_value("", &mut value);
+        Ok(serde_json::from_value(value)?)
+    }
+
+    fn clean_value(&self, key: &str, value: &mut Value) {
+        match value {
+            _ if key == "uuid" && self.identity.is_some() => *value = Value::Null,
+            Value::Array(items) if key == "gpu_uuids" && self.identity.is_some() => items.clear(),
+            Value::Array(items) => {
+                for index in (0..items.len()).rev() {
+                    let follows_flag = index > 0 && items[index - 1].as_str().is_some_and(is_secret_flag);
+                    match &mut items[index] {
+                        Value::String(word) if key == "command" && follows_flag && !word.starts_with("--") => {
+                            *word = HIDDEN.into()
+                        }
+                        item => self.clean_value(key, item),
+                    }
+                }
+            }
+            Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| self.clean_value(key, field)),
+            Value::String(text) => *text = self.clean_text(key, text),
+            _ => {}
+        }
+    }
+
+    fn clean_text(&self, key: &str, text: &str) -> String {
+        let is_hostile = |c: char| {
+            c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{2028}' | '\u{2029}')
+        };
+        let keeps = |c: char| !is_hostile(c) || (c == '\n' && key == "message");
+        let mut text: String = text
+            .chars()
+            .map(|c| {
+                if keeps(c) {
+                    c
+                } else if c.is_whitespace() {
+                    ' '
+                } else {
+                    '?'
+                }
+            })
+            .collect();
+        let is_users = USER_TEXT.contains(&key);
+        if is_users {
+            text = self.secrets.iter().fold(text, |text, secret| text.replace(secret, HIDDEN));
+        }
+        // A plain word, such as the name of a stage, can match no pattern.
+        if text.contains(['/', '\\', '=', '-', ' ']) || text.len() > 16 {
+            for (pattern, replacement) in SECRETS.iter().filter(|_| is_users) {
+                text = pattern.replace_all(&text, *replacement).into_owned();
+            }
+        }
+        let Some(identity) = &self.identity else { return text };
+        if let Some(home) = identity.home.as_ref().filter(|home| home.len() > 1) {
+            text = replace_word(&text, home, "~");
+        }
+        if text.contains(['/', '\\']) {
+            text = HOMES.replace_all(&text, "~").into_owned();
+        }
+        if text.contains("GPU-") || text.contains("MIG-") {
+            text = GPU_IDS.replace_all(&text, HIDDEN).into_owned();
+        }
+        identity.names.iter().filter(|_| is_users).fold(text, |text, name| replace_word(&text, name, HIDDEN))
+    }
+}
+
+fn is_secret_flag(word: &str) -> bool {
+    word.starts_with('-') && SECRET_NAME.is_match(word)
+}
+
+fn secrets_in(words: &[String]) -> Vec<String> {
+    let assigned = words.iter().filter_map(|word| word.split_once('=')).filter(|(name, _)| SECRET_NAME.is_match(name));
+    let following = words.windows(2).filter(|pair| is_secret_flag(&pair[0]) && !pair[1].starts_with("--"));
+    let values = assigned.map(|(_, value)| value).chain(following.map(|pair| pair[1].as_str()));
+    values.map(|value| value.trim_matches(['"', '\'']).to_owned()).collect()
+}
+
+/// In any letter case, but not inside a longer word.
+fn replace_word(text: &str, word: &str, replacement: &str) -> String {
+    let (mut replaced, mut copied) = (String::new(), 0);
+    for (at, _) in text.to_ascii_lowercase().match_indices(&word.to_ascii_lowercase()) {
+        let joins_before = word.starts_with(char::is_alphabetic) && text[..at].ends_with(char::is_alphabetic);
+        if !joins_before && !text[at + word.len()..].starts_with(char::is_alphabetic) {
+            replaced += &text[copied..at];
+            replaced += replacement;
+            copied = at + word.len();
+        }
+    }
+    replaced + &text[copied..]
+}

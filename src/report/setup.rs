@@ -1,0 +1,153 @@
+//! The machine's and the run's details, in words.
+
+use super::Report;
+use crate::recording::Engine;
+use crate::recording::facts::LoaderFacts;
+use crate::units::{bytes, count, counted, decimal};
+
+const NAMES_LISTED: usize = 3;
+
+fn joined(parts: impl IntoIterator<Item = Option<String>>) -> String {
+    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
+}
+
+pub fn facts(report: &Report) -> Vec<(String, String)> {
+    let (machine, software, model) = (&report.machine, &report.run.facts.software, &report.run.facts.model);
+    let named = |name: &str, value: &Option<String>| value.as_ref().map(|value| format!("{name} {value}"));
+    let engine = match report.run.engine {
+        Engine::Script | Engine::Observed => None,
+        Engine::Python => Some("python engine".into()),
+        Engine::Tch => Some("tch engine".into()),
+    };
+    let versions = [
+        named("Python", &software.python),
+        named("PyTorch", &software.torch),
+        named("CUDA", &software.cuda),
+        software.framework.clone(),
+        Some(format!("stallcheck {}", report.stallcheck_version)),
+        engine,
+    ];
+    let ranks = (report.run.ranks > 1).then(|| format!("{} ranks", report.run.ranks));
+    let devices = (!model.devices.is_empty()).then(|| format!("on {}", model.devices.join(" and ")));
+    let facts = [
+        ("Command", command(&report.run.command)),
+        ("GPU", gpus(report)),
+        (
+            "CPU",
+            format!(
+                "{}, {} of {} usable",
+                machine.cpu,
+                decimal(machine.usable_cores()),
+                counted(machine.logical_cores.into(), "core")
+            ),
+        ),
+        (
+            "Memory",
+            format!(
+                "{}, {} free for caching",
+                bytes(machine.memory_bytes as f64),
+                bytes(machine.usable_memory_bytes as f64)
+            ),
+        ),
+        ("System", machine.os.clone()),
+        ("Software", joined(versions)),
+        (
+            "Model",
+            joined([
+                model.name.clone(),
+                devices,
+                model.precision.clone(),
+                model.compiled.then(|| "compiled".into()),
+                ranks,
+            ]),
+        ),
+        ("Loader", loader(&report.run.facts.loader, report.run.engine)),
+        ("Data", data(report)),
+    ];
+    facts.into_iter().filter(|fact| !fact.1.is_empty()).map(|(name, value)| (name.into(), value)).collect()
+}
+
+/// Quoted so that pasting it into a shell runs these words and nothing else.
+fn command(words: &[String]) -> String {
+    let is_plain =
+        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:=,+@%~".contains(c));
+    let quoted =
+        |word: &String| if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
+    words.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}
+
+fn gpus(report: &Report) -> String {
+    let gpus = &report.machine.gpus;
+    let kinds = gpus.chunk_by(|a, b| a.name == b.name).map(|same| {
+        let number = if same.len() > 1 { format!("{} x ", same.len()) } else { String::new() };
+        let memory = same[0].memory_bytes.map(|size| format!(" ({})", bytes(size as f64)));
+        Some(format!("{number}{}{}", same[0].name, memory.unwrap_or_default()))
+    });
+    let driver = report.machine.gpu_driver.as_ref().map(|driver| format!("driver {driver}"));
+    if gpus.is_empty() { "no NVIDIA GPU found".into() } else { joined(kinds.chain([driver])) }
+}
+
+fn loader(loader: &LoaderFacts, engine: Engine) -> String {
+    let place = loader
+        .place
+        .as_ref()
+        .filter(|_| engine == Engine::Script)
+        .map(|place| format!(" ({})", place.beside(&loader.name)));
+    let has_workers = loader.workers > Some(0) && engine != Engine::Tch;
+    joined([
+        Some(format!("{}{}", loader.name, place.unwrap_or_default())),
+        loader.batch_size.map(|size| format!("batch size {size}")),
+        loader.workers.map(|workers| counted(workers.into(), "worker")),
+        loader.start_method.clone().filter(|_| has_workers),
+        (has_workers && loader.persistent_workers == Some(true)).then(|| "persistent".into()),
+        (loader.pin_memory == Some(true)).then(|| "pinned".into()),
+        loader.batches_per_epoch.map(|batches| format!("{} batches an epoch", count(batches))),
+    ])
+}
+
+fn data(report: &Report) -> String {
+    let Some(data) = &report.data else { return String::new() };
+    joined([
+        Some(data.root.clone()),
+        Some(format!(
+            "about {} in {} file{}",
+            bytes(data.bytes as f64),
+            count(data.files),
+            if data.files == 1 { "" } else { "s" }
+        )),
+        data.images.as_ref().map(|images| format!("typically {}x{}", images.width, images.height)),
+        data.mount.as_ref().map(|mount| format!("{} ({})", mount.label(), mount.file_system)),
+    ])
+}
+
+fn listed(what: &str, names: &[String], all: u64) -> Option<String> {
+    let more =
+        Some(all.saturating_sub(NAMES_LISTED as u64)).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
+    let shown = &names[..names.len().min(NAMES_LISTED)];
+    (!names.is_empty()).then(|| format!("{what}: {}{}.", shown.join(", "), more.unwrap_or_default()))
+}
+
+pub fn notes(report: &Report) -> Vec<String> {
+    let (run, loader, guard) = (&report.run, &report.run.facts.loader, report.run.guard.clone().unwrap_or_default());
+    let all = |what: &str, names: &[String]| listed(what, names, names.len() as u64);
+    let skipped: Vec<String> =
+        run.skipped_images.iter().map(|image| format!("{} ({})", image.path, image.reason)).collect();
+    let notes = [
+        listed(
+            &format!("Skipped {}", counted(run.skipped_image_count as f64, "broken image")),
+            &skipped,
+            run.skipped_image_count,
+        ),
+        all("Also measured, since each step takes from them too", &loader.companions),
+        all("Passed over, since they do not feed the training step", &loader.passed_over),
+        all("Writes diverted to a scratch folder, now deleted", &guard.diverted),
+        all("Kept, although the script tried to delete or rename them", &guard.kept),
+        all("Made by the script before training, and left in place", &guard.created),
+        all("Uploads suppressed", &guard.uploads_suppressed),
+    ];
+    notes
+        .into_iter()
+        .flatten()
+        .chain(report.machine.unavailable.iter().map(|gap| format!("Not measured. {gap}")))
+        .collect()
+}

@@ -1,0 +1,28 @@
+//! The diagnosis and every form of the report, on recordings of a simulated machine.
+
+mod causes;
+mod forms;
+mod gates;
+mod privacy;
+mod saved;
+mod simulation;
+mod verdicts;
+
+use std::path::Path;
+use std::process::{Command, Output};
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// The same few cases on every run.
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+}
+
+/// Runs the real binary in this folder.
+fn stallcheck(folder: &Path, arguments: &[&str]) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_stallcheck")).args(arguments).current_dir(folder).output().unwrap()
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}

@@ -1,0 +1,98 @@
+//! Redaction, and users' text staying text.
+
+use proptest::prelude::*;
+use pulldown_cmark::{Event, Options, Parser};
+use stallcheck::recording::Recording;
+use stallcheck::recording::facts::SkippedImage;
+use stallcheck::report::html::{self, charts};
+use stallcheck::report::redact::{Identity, Redactor};
+use stallcheck::report::{Report, layout, markdown, text};
+
+use crate::simulation::*;
+
+/// JSON, text, Markdown and HTML.
+fn forms(mut recording: Recording, identity: Option<Identity>) -> [String; 4] {
+    let redactor = Redactor::new(identity, &recording.command, std::iter::empty());
+    redactor.clean_recording(&mut recording).unwrap();
+    let report = redactor.clean(&Report::of(&recording)).unwrap();
+    let document = layout::of(&report);
+    let json = serde_json::to_string(&report).unwrap();
+    [json, text::render(&document, false), markdown::render(&document), html::render(&document, &charts::of(&report))]
+}
+
+fn with_users_text(words: &str) -> Recording {
+    let mut recording = Pipeline { workers: 2, ..CPU_BOUND }.record();
+    recording.command.push(words.into());
+    recording.data.as_mut().unwrap().root = words.into();
+    recording.skipped_images = vec![SkippedImage { path: words.into(), reason: words.into() }];
+    (recording.ending.message, recording.ending.output) = (Some(format!("it failed: {words}")), vec![words.into()]);
+    let lane = &mut recording.lanes[0];
+    lane.facts.loader.place.as_mut().unwrap().file = words.into();
+    lane.profile.loader_parts.push((words.into(), 9.0));
+    recording
+}
+
+fn markup(post: &str) -> Vec<String> {
+    let events = Parser::new_ext(post, Options::all() - Options::ENABLE_SMART_PUNCTUATION);
+    events.filter(|event| !matches!(event, Event::Text(_))).map(|event| format!("{event:?}")).collect()
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(40))]
+
+    #[test]
+    fn no_form_names_the_user_the_host_or_a_secret(
+        user in "zq[a-z]{3,8}", host in "xj[a-z]{3,8}", secret in "Qz[A-Za-z0-9]{6,20}",
+        way in 0..7usize, home in prop::sample::select(vec!["/home/", "/Users/", "C:\\Users\\", "/scratch/"]),
+    ) {
+        let mut recording = with_users_text(&format!("{home}{user}/runs/{}-1/train.py", host.to_uppercase()));
+        let given = [
+            vec!["--token".into(), secret.clone()],
+            vec![format!("--hf_token={secret}")],
+            vec![format!("HF_TOKEN={secret}")],
+            vec![format!("https://me:{secret}@example.org/data")],
+            vec![format!("https://example.org/data?signature={secret}")],
+            vec![format!("WANDB_API_KEY='{secret}' python train.py")],
+            vec![format!("python train.py --password {secret} --lr 1")],
+        ];
+        recording.command.extend(given[way].clone());
+        recording.ending.output.push(given[way].join(" "));
+        let identity = Identity { home: None, names: vec![user.clone(), format!("{host}.example.org")] };
+        for form in forms(recording.clone(), Some(identity)) {
+            for private in [&user, &host, &secret, "12345678-aaaa"] {
+                prop_assert!(!form.to_lowercase().contains(&private.to_lowercase()), "{private} in {form}");
+            }
+        }
+        let [kept, ..] = forms(recording, None);
+        prop_assert!(kept.contains(&user) && !kept.contains(&secret));
+    }
+
+    #[test]
+    fn users_text_adds_no_markup_and_no_escape(
+        pieces in prop::collection::vec(prop::sample::select(vec![
+            "<script>", "</details>", "```", "`", "\n", "\r", "\n# ", "| a |", "[x](y)", "![", "**", "_", "__x__", "~~", "&lt;",
+            "\u{1b}[2J", "\u{9b}", "\u{7}", "\u{202e}", "\\", "$x$", "\"", "1. ", "- ", "> ", " ", "a", "<!--", "]]>",
+        ]), 1..8),
+    ) {
+        let [_, plain, post, page] = forms(with_users_text(&format!("{}x", pieces.concat())), None);
+        let [_, _, tame_post, tame_page] = forms(with_users_text("x"), None);
+        prop_assert!(!plain.contains(|letter: char| (letter.is_control() && letter != '\n') || letter == '\u{202e}'), "{}", plain);
+        prop_assert_eq!(markup(&post), markup(&tame_post), "{}", post);
+        prop_assert_eq!(page.matches(['<', '"']).count(), tame_page.matches(['<', '"']).count());
+    }
+}
+
+#[test]
+fn a_user_with_an_everyday_name_does_not_garble_the_verdict_and_ordinary_flags_stay() {
+    let mut recording = CPU_BOUND.record();
+    recording.command.extend(["--max-tokens", "4096", "--tokenizer=bert-base"].map(String::from));
+    let [_, plain, ..] =
+        forms(recording, Some(Identity { home: Some("/home/data".into()), names: vec!["data".into()] }));
+    assert!(plain.contains("waits for data") && plain.contains("/***/photos"), "{plain}");
+    assert!(plain.contains("--max-tokens 4096 --tokenizer=bert-base"), "{plain}");
+}
+
+#[test]
+fn a_name_in_a_post_calls_nobody_and_links_nowhere() {
+    assert_eq!(markdown::escape("@admin at http://x and www.x"), "@&#8288;admin at http:&#8288;//x and www&#8288;.x");
+}
