@@ -1,0 +1,129 @@
+"""Several ranks, with real DistributedDataParallel over gloo."""
+
+import copy
+import socket
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+DDP = """
+def main(rank):
+    torch.distributed.init_process_group("gloo", rank=rank, world_size=2)
+    class Data(rig.Timed):
+        def __getitem__(self, index):
+            if rank == 1 and index == 30:
+                {fault}
+            return super().__getitem__(index)
+    learner = rig.Learner(torch.nn.parallel.DistributedDataParallel(rig.Sleeper({step})))
+    loader = DataLoader(Data({length}, sleep={sleep}))
+    while True:
+        with learner.model.join():
+            for batch in loader:
+                learner.step(batch)
+if __name__ == "__main__":
+    {start}
+"""
+TORCHRUN = ["torchrun", "--standalone", "--nproc-per-node", 2]
+
+
+def ddp(bench, step=20, sleep=0, length=100_000, fault="pass", start="main(int(os.environ['RANK']))"):
+    return bench.write(DDP.format(step=step, sleep=sleep, length=length, fault=fault, start=start))
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def states(run):
+    return [row["state"] for row in run.report["ranks"]]
+
+
+def test_two_healthy_ranks_with_epochs_of_different_lengths_under_mp_spawn(bench):
+    script = ddp(bench, step=80, length="12 + 5 * rank", start="torch.multiprocessing.spawn(main, nprocs=2)")
+    run = bench.run(script, MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port())).expect("compute")
+    assert states(run) == ["compute", "compute"] and not {"straggler", "communication"} & set(run.causes)
+
+
+def test_a_rank_with_a_slow_loader_is_the_straggler_and_tuning_holds_on_every_rank(bench):
+    run = bench.run("--tune", "--budget", "20s", "--", *TORCHRUN, ddp(bench, step=40, sleep="100 * rank"))
+    assert states(run.expect("data_loading")) == ["waiting", "data_loading"]
+    assert next(iter(run.causes)) == "straggler" and "Rank 1 " in run.causes["straggler"]["evidence"]
+    assert run.report["tuning"]["measured_speedup"] > 1.5
+
+
+def test_a_rank_with_a_slow_step_under_accelerate_launch(bench):
+    launch = ["accelerate", "launch", "--multi_gpu", "--num_processes", 2, "--main_process_port", free_port()]
+    run = bench.run("--", *launch, ddp(bench, step="100 - 80 * rank")).expect("compute")
+    assert states(run) == ["compute", "waiting"] and list(run.causes) == ["straggler"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [("os.kill(os.getpid(), 9)", "rank 1 was killed"), ("time.sleep(999)", "rank 1 took no batch")],
+)
+def test_a_rank_that_dies_or_hangs_is_named(bench, fault, expected):
+    run = bench.run("--budget", "8s", "--", *TORCHRUN, ddp(bench, fault=fault))
+    assert run.status == 2 and expected in run.stderr, run
+
+
+def on_two_nodes(bench, script):
+    follower, port = copy.copy(bench), free_port()
+    follower.report = bench.report.with_name("follower.json")
+    agent = ["--", "torchrun", "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", port, "--node-rank"]
+    other = follower.start(*agent, 1, script)
+    return bench.run(*agent, 0, script), follower.finish(other)
+
+
+def test_two_nodes_give_one_report_on_node_0(bench):
+    leader, follower = on_two_nodes(bench, ddp(bench, sleep="100 * rank"))
+    assert states(leader.expect("data_loading")) == ["waiting", "data_loading"]
+    assert leader.report["breakdown"]["loader"][0]["place"]["function"] == "nap"
+    assert (follower.status, follower.stdout, follower.report) == (0, "", None), follower
+
+
+def test_a_node_that_dies_is_named_on_node_0(bench):
+    leader, follower = on_two_nodes(bench, ddp(bench, fault="os.kill(os.getpid(), 9)"))
+    assert leader.status == 2 and "rank 1, on another node, stopped answering" in leader.stderr, leader
+    assert follower.status == 2 and "rank 1 was killed" in follower.stderr, follower
+
+
+def test_lightnings_own_launch_and_the_guard_on_every_rank(bench):
+    (bench.folder / "rank1.txt").write_text("precious")
+    run = bench.script("""
+        import lightning
+        class Module(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.net = rig.Sleeper(10)
+            def training_step(self, batch):
+                open(f"rank{self.global_rank}.txt", "w").write("overwritten")
+                return self.net(batch).mean()
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), 1e-3)
+        trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=999, logger=False)
+        trainer.fit(Module(), DataLoader(rig.Timed(sleep=100)))
+    """).expect("data_loading")
+    assert states(run) == ["data_loading"] * 2 and "straggler" not in run.causes
+    assert (bench.folder / "rank1.txt").read_text() == "precious"
+
+
+def test_a_large_model_on_a_slow_link_is_bound_by_communication(bench):
+    source = """
+        from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+        def slow_link(state, bucket):
+            time.sleep(0.06)
+            return allreduce_hook(state, bucket)
+        torch.distributed.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(rig.Sleeper(20))
+        model.register_comm_hook(None, slow_link)
+        rig.Learner(model).fit(DataLoader(rig.Timed()))
+    """
+    run = bench.run("--", *TORCHRUN, bench.write(source)).expect("compute")
+    assert list(run.causes) == ["communication"] and run.verdict["limited_by"] == "network"
+
+
+def test_the_distributed_example(bench):
+    assert len(bench.run("--", *TORCHRUN, EXAMPLES / "distributed.py").expect("data_loading").report["ranks"]) == 2
