@@ -5,6 +5,7 @@ use super::evidence::Evidence;
 use super::findings::{Load, Part, StageFigures, Stages};
 use super::gpu_load::GpuLoad;
 use super::pace::{Pace, work_by_worker};
+use super::thresholds::ONE_THREAD;
 use crate::recording::machine::Machine;
 use crate::recording::usage::Usage;
 
@@ -27,7 +28,7 @@ pub fn load(spans: &[&Usage], machine: &Machine, gpu: Option<&GpuLoad>) -> Load 
 
 /// From the stage's own windows and cores where it has any, since a shared host changes from second to second.
 fn calibration(evidence: &Evidence, pace: &Pace) -> Option<f64> {
-    let is_one_thread = pace.rate(|usage| usage.cpu).is_some_and(|cores| cores < 1.5);
+    let is_one_thread = pace.rate(|usage| usage.cpu).is_some_and(|cores| cores < ONE_THREAD);
     let beside = pace.windows.iter().filter_map(|window| window.calibration);
     mean(beside.map(|found| if is_one_thread { found.own_core } else { found.all_cores }))
         .or_else(|| mean(evidence.lane.windows.iter().filter_map(|window| Some(window.calibration?.all_cores))))

@@ -41,10 +41,9 @@ pub fn diagnose(recording: &Recording) -> Findings {
     let evidence = &case.evidence;
     let full_step =
         case.judgement.stall.map(|stall| figures::full_step_parts(evidence, stall.mean)).unwrap_or_default();
-    let causes = causes::find(&case);
     Findings {
-        answers: questions::answers(&case, &causes),
-        verdict: headline::verdict(&case, causes),
+        answers: questions::answers(&case),
+        verdict: headline::verdict(&case, causes::find(&case)),
         stages: figures::stages(evidence),
         breakdown: Breakdown { full_step, loader: case.parts.loader.clone(), step: case.parts.step.clone() },
         what_would_help: questions::what_would_help(&case),

@@ -2,10 +2,11 @@
 
 use super::case::Case;
 use super::estimate::ratio;
-use super::findings::{Answer, Bottleneck, Cause, Remedy};
+use super::findings::{Answer, Bottleneck, Remedy};
 use super::thresholds::{GPU_BUSY, WORTH_FIXING};
 use super::verdict::Ruling;
-use crate::recording::{Engine, Role};
+use super::{causes, soak};
+use crate::recording::Engine;
 use crate::units::{bytes, counted, duration, percent, speedup};
 
 /// The stock torchvision recipe takes two to three times as long as the tuned loader.
@@ -56,10 +57,10 @@ pub fn what_would_help(case: &Case) -> Vec<Remedy> {
     remedies.into_iter().filter_map(remedy).collect()
 }
 
-pub fn answers(case: &Case, causes: &[Cause]) -> Vec<Answer> {
+pub fn answers(case: &Case) -> Vec<Answer> {
     let answers = [
         ("cpu_or_code", "Weak CPU or slow code?", cpu_or_code(case)),
-        ("disk_health", "Is the disk shared, failing or too slow?", disk_health(case, causes)),
+        ("disk_health", "Is the disk shared, failing or too slow?", disk_health(case)),
         ("task_manager", "Task Manager or nvidia-smi?", task_manager(case)),
         ("batch_size", "Which batch size?", batch_size(case)),
     ];
@@ -101,19 +102,29 @@ fn cpu_or_code(case: &Case) -> Option<String> {
     Some(answer)
 }
 
-fn disk_health(case: &Case, causes: &[Cause]) -> Option<String> {
-    let has = |id: &str| causes.iter().any(|cause| cause.id == id);
-    let pace = match case.evidence.lane.windows.iter().any(|window| window.role == Role::Soak) {
-        _ if has("competing_io") => return Some("Shared: other traffic takes a large part of it.".into()),
-        _ if has("storage_slows_down") => "It slowed down by itself, as a hot, worn or rationed disk does.",
-        true => "It did not slow down, so it is simply too slow for this step.",
-        false => "It is too slow for this step. --soak 10m shows whether it gets worse with time.",
+/// From the rules themselves and not the list of causes, which leaves out what would gain little.
+fn disk_health(case: &Case) -> Option<String> {
+    let evidence = &case.evidence;
+    if case.ruling() != Ruling::Storage || evidence.is_remote() {
+        return None;
+    }
+    if causes::competing_io(case).is_some() {
+        return Some("Shared: other traffic takes a large part of it.".into());
+    }
+    let counted = evidence.full.rate(|usage| Some(usage.device_bytes? - usage.storage_bytes?)).is_some();
+    let others = if counted { "No other process uses it much." } else { "Other traffic on it could not be measured." };
+    let pace = match soak::summarise(evidence) {
+        _ if causes::slows_down(case).is_some() => match counted {
+            true => "It slowed down by itself, as a hot, worn or rationed disk does.".into(),
+            false => "It slowed down, as a shared, hot, worn or rationed disk does.".into(),
+        },
+        Some(soak) if evidence.full.rate(|usage| usage.storage_bytes).is_some() => {
+            format!("It did not slow down in {}, so it is simply too slow for this step.", duration(soak.seconds))
+        }
+        Some(_) => "It is too slow for this step. Its own rate could not be measured.".into(),
+        None => "It is too slow for this step. --soak 10m shows whether it gets worse with time.".to_owned(),
     };
-    let others = match case.evidence.full.rate(|usage| usage.device_bytes) {
-        Some(_) => "No other process uses it much.",
-        None => "Other traffic on it could not be measured.",
-    };
-    (case.ruling() == Ruling::Storage && !case.evidence.is_remote()).then(|| format!("{others} {pace}"))
+    Some(format!("{others} {pace}"))
 }
 
 fn task_manager(case: &Case) -> Option<String> {

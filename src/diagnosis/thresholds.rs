@@ -16,6 +16,8 @@ pub const LOADER_CONFLICT: f64 = 1.4;
 pub const STORAGE: f64 = 0.5;
 /// Of the usable cores. Hand-overs leave gaps, so a CPU-bound loader never reaches 100%.
 pub const CORES_BUSY: f64 = 0.8;
+/// Cores. Below this a stage is one busy thread, with some helpers that hardly run.
+pub const ONE_THREAD: f64 = 1.5;
 /// Of the batches: with fewer new shapes, re-tuning is a warm-up cost that will pass.
 pub const NEW_SHAPES: f64 = 0.3;
 /// Times the data's size. So much read from storage in one run means that it does not stay in the cache.

@@ -2,7 +2,7 @@
 
 use stallcheck::diagnosis::diagnose;
 use stallcheck::diagnosis::findings::{Bottleneck, Findings, Resource};
-use stallcheck::recording::facts::LoaderKind;
+use stallcheck::recording::facts::{Hazard, LoaderKind};
 use stallcheck::recording::machine::Neighbour;
 use stallcheck::recording::storage::StorageKind;
 use stallcheck::recording::timing::Stage::{CachedBatch, FullStep};
@@ -83,10 +83,14 @@ fn slow_preprocessing() {
 
 #[test]
 fn a_slow_function_that_more_workers_would_hide_is_left_alone() {
-    let findings = Pipeline { workers: 1, cpu: 0.3, ..HEALTHY }.with(|recording| {
-        recording.lanes[0].profile.loader_parts.push(("Blur".into(), 3.0));
-    });
-    assert_eq!(ids(&findings), ["too_few_workers"]);
+    let found = |hazards| {
+        Pipeline { workers: 1, cpu: 0.3, ..HEALTHY }.with(|recording| {
+            recording.lanes[0].profile.loader_parts.push(("Blur".into(), 3.0));
+            recording.lanes[0].facts.loader.hazards = hazards;
+        })
+    };
+    assert_eq!(ids(&found(vec![])), ["too_few_workers"]);
+    assert!(ids(&found(vec![Hazard::UnshardedStream])).contains(&"slow_preprocessing"));
 }
 
 #[test]
@@ -208,6 +212,34 @@ fn storage_slows_down() {
         Pipeline { storage, ..DISK_BOUND }.extend(recording, FullStep, Role::Soak, 8);
     };
     separates("storage_slows_down", [4.0, 1.6], on(DISK_BOUND, soaked));
+}
+
+#[test]
+fn the_answer_on_the_disks_health_claims_only_what_was_counted() {
+    let answer = |later_storage: Option<f64>, others: Option<f64>, counts_ours: bool| {
+        let findings = DISK_BOUND.with(|recording| {
+            if let Some(storage) = later_storage {
+                DISK_BOUND.extend(recording, FullStep, Role::Soak, 8);
+                Pipeline { storage, ..DISK_BOUND }.extend(recording, FullStep, Role::Soak, 8);
+            }
+            in_stage(recording, FullStep, |window| {
+                let ours = window.usage.storage_bytes;
+                window.usage.device_bytes = ours.zip(others).map(|(ours, others)| ours * (1.0 + others));
+                window.usage.storage_bytes = ours.filter(|_| counts_ours);
+            });
+        });
+        findings.answers.into_iter().find(|answer| answer.id == "disk_health").unwrap().answer
+    };
+    for (found, expected) in [
+        (answer(None, Some(2.0), true), "Shared"),
+        (answer(None, Some(0.0), true), "No other process uses it much. It is too slow for this step. --soak"),
+        (answer(Some(1.5), Some(0.0), true), "No other process uses it much. It did not slow down in 2m"),
+        (answer(Some(4.0), Some(0.0), true), "No other process uses it much. It slowed down by itself"),
+        (answer(Some(4.0), None, true), "Other traffic on it could not be measured. It slowed down, as a shared"),
+        (answer(Some(4.0), Some(0.0), false), "Other traffic on it could not be measured. It is too slow"),
+    ] {
+        assert!(found.starts_with(expected), "{found}");
+    }
 }
 
 fn with_step_part(name: &'static str) -> impl Fn(&mut Recording, f64) {

@@ -3,7 +3,7 @@
 use super::{located, named};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::findings::{Cause, Part};
-use crate::diagnosis::thresholds::{LARGE_PART, STALL, WORTH_FIXING};
+use crate::diagnosis::thresholds::{LARGE_PART, WORTH_FIXING};
 use crate::diagnosis::verdict::Ruling;
 use crate::diagnosis::{parts, settings};
 use crate::recording::Engine;
@@ -115,11 +115,8 @@ pub fn slow_preprocessing(case: &Case) -> Option<Cause> {
     let collate = case.parts.loader.iter().filter(|part| part.name == parts::COLLATE);
     let candidates = case.parts.transforms().chain(collate).filter(|part| !resizes_oversized(part));
     let largest = candidates.max_by(|a, b| a.share.total_cmp(&b.share)).filter(|part| part.share >= LARGE_PART)?;
-    // Nobody should rewrite a function if more workers hide it.
-    let with_workers = too_few_workers(case).and_then(|cause| cause.speedup);
-    let is_hidden = with_workers.zip(case.max_speedup()).is_some_and(|(gain, most)| 1.0 - gain / most < STALL);
     // A function that waits for the disk is not slow code.
-    (case.ruling() == Ruling::DataLoading && !is_hidden).then(|| slow_part(case, largest))
+    (case.ruling() == Ruling::DataLoading).then(|| slow_part(case, largest))
 }
 
 /// Where no rule has fired on a slow loader, its largest part is still the place to start.

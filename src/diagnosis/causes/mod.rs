@@ -9,8 +9,11 @@ mod storage;
 
 use super::case::Case;
 use super::findings::{Bottleneck, Cause, Part};
-use super::thresholds::WORTH_FIXING;
+use super::settings;
+use super::thresholds::{STALL, WORTH_FIXING};
 use crate::recording::facts::Place;
+
+pub use storage::{competing_io, slows_down};
 
 type Rule = fn(&Case) -> Option<Cause>;
 
@@ -53,6 +56,10 @@ pub fn find(case: &Case) -> Vec<Cause> {
     };
     let found = side.iter().chain(EITHER_SIDE).filter_map(|rule| rule(case)).chain(ranks::straggler(case));
     let mut causes: Vec<Cause> = found.filter(|cause| cause.speedup.is_none_or(|gain| gain >= WORTH_FIXING)).collect();
+    // Nobody should rewrite a function if one setting hides it.
+    if causes.iter().any(|cause| cause.id == "too_few_workers" && ends_the_stall(case, cause)) {
+        causes.retain(|cause| cause.id != "slow_preprocessing");
+    }
     if causes.iter().all(|cause| cause.id == "straggler") {
         causes.extend(loader::largest_part(case));
     }
@@ -60,6 +67,13 @@ pub fn find(case: &Case) -> Vec<Cause> {
         |cause: &Cause| if FIRST.contains(&cause.id.as_str()) { f64::INFINITY } else { cause.speedup.unwrap_or(1.0) };
     causes.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
     causes
+}
+
+/// Whether more workers leave no stall worth fixing, with nothing else to change first.
+fn ends_the_stall(case: &Case, more_workers: &Cause) -> bool {
+    let wanted = case.with_workers(case.advised_workers());
+    let left = more_workers.speedup.zip(case.max_speedup()).map(|(gain, most)| 1.0 - gain / most);
+    left.is_some_and(|stall| stall < STALL) && settings::prerequisite(case.evidence.facts, &wanted).is_none()
 }
 
 impl Cause {
