@@ -45,8 +45,10 @@ impl Job {
         self.budget.unwrap_or(DEFAULT_BUDGET)
     }
 
-    pub fn time_to_start(&self) -> Duration {
-        self.budget.map_or(DEFAULT_START, |budget| budget.max(SHORTEST_START))
+    /// A short budget cuts short only a start that shows no sign of getting anywhere.
+    pub fn time_to_start(&self, is_reading: bool) -> Duration {
+        let least = if is_reading { DEFAULT_START } else { SHORTEST_START };
+        self.budget.map_or(DEFAULT_START, |budget| budget.max(least))
     }
 
     pub fn engine(&self) -> Engine {

@@ -18,6 +18,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(300);
 const HINT_AFTER: Duration = Duration::from_secs(20);
 /// More than a warm-up on dummy data takes, in each of this many of the scout's reports.
 const STEPS_WITHOUT_LOADER: (u64, usize) = (10, 3);
+/// Imports read more than this many bytes in this time, even on a crowded machine.
+const STILL_READING: (f64, Duration) = (100e3, Duration::from_secs(10));
 /// GPU utilisation with a compute process on it, and with none visible, as in a container.
 const GPU_IS_TAKEN: (f64, f64) = (0.1, 0.5);
 
@@ -54,10 +56,28 @@ pub fn refuse_busy_gpu(job: &Job, gpus: &[Gpu]) -> Result<()> {
     Ok(())
 }
 
+struct Reading {
+    bytes: f64,
+    checked_at: Instant,
+    goes_on: bool,
+}
+
+impl Reading {
+    fn goes_on(&mut self, crew: &Crew) -> bool {
+        if self.checked_at.elapsed() >= STILL_READING.1 {
+            let totals = crew.sampler.totals();
+            let bytes = totals.requested_bytes.or(totals.storage_bytes).unwrap_or(0.0);
+            *self = Reading { bytes, checked_at: Instant::now(), goes_on: bytes - self.bytes >= STILL_READING.0 };
+        }
+        self.goes_on
+    }
+}
+
 /// Returns once every rank here has a batch in hand.
 pub fn await_ready(crew: &mut Crew, job: &Job, progress: &Progress) -> Result<(), Stop> {
     let (began, keeper) = (Instant::now(), crew.workload.root());
     let (mut lookout, mut probed, mut looked_at, mut hinted) = (Lookout::default(), HashSet::new(), began, false);
+    let mut reading = Reading { bytes: 0.0, checked_at: began, goes_on: true };
     while !crew.is_complete() {
         let is_quiet = !crew.handle_next(TICK)?;
         probed.extend(crew.connections.keys().copied().filter(|&pid| pid != keeper));
@@ -69,7 +89,7 @@ pub fn await_ready(crew: &mut Crew, job: &Job, progress: &Progress) -> Result<()
         if is_quiet && crew.command_ended && crew.connections.keys().all(|&pid| pid == keeper) {
             return no_loader(if steps.is_empty() { NoLoader::Ended } else { NoLoader::TrainsWithout });
         }
-        if began.elapsed() > job.time_to_start() {
+        if began.elapsed() > job.time_to_start(reading.goes_on(crew)) {
             return no_loader(NoLoader::TimedOut);
         }
         if job.engine() == Engine::Script && looked_at.elapsed() > LOOK_EVERY {
@@ -77,7 +97,7 @@ pub fn await_ready(crew: &mut Crew, job: &Job, progress: &Progress) -> Result<()
             if let Some(command) = lookout.find(keeper, &probed) {
                 return Err(Stop::Unprobed(command));
             }
-            if probed.is_empty() && began.elapsed() > (job.time_to_start() / 16).max(Duration::from_secs(10)) {
+            if probed.is_empty() && began.elapsed() > (job.time_to_start(false) / 16).max(Duration::from_secs(10)) {
                 return Err(Stop::Unprobed("the command".into()));
             }
         }

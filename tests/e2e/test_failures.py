@@ -43,6 +43,14 @@ def test_a_failure_before_the_first_batch_leaves_an_older_report_alone(bench):
     assert (bench.folder / "old.md").read_text() == "yesterday's"
 
 
+@pytest.mark.parametrize("reads", [True, False], ids=["reading", "stuck"])
+def test_a_short_budget_cuts_short_only_a_start_that_is_stuck(bench, reads):
+    (bench.folder / "index.bin").write_bytes(bytes(1_000_000))
+    start = "for _ in range(35): time.sleep(1); open('index.bin', 'rb').read()" if reads else "time.sleep(200)"
+    run = bench.plain(start + LOOP.format(at=-1, fault="pass"), "--budget", "9s")
+    assert (run.status, "no training loader showed up" in run.stderr) == ((0, False) if reads else (2, True)), run
+
+
 def test_a_flood_of_output_with_escapes_neither_blocks_nor_reaches_the_terminal(bench):
     run = bench.plain(LOOP.format(at=20, fault="print('\\x1b]0;x\\x07\\x1b[2J' * 2_000_000); 1 / 0"))
     assert "ZeroDivisionError" in run.stderr and len(run.stderr) < 20_000
