@@ -7,7 +7,8 @@ use super::gpu_load::GpuLoad;
 use super::pace::{Pace, work_by_worker};
 use super::thresholds::ONE_THREAD;
 use crate::recording::machine::Machine;
-use crate::recording::usage::Usage;
+use crate::recording::timing::Stage;
+use crate::recording::usage::{FixedWork, Usage};
 
 pub fn load(spans: &[&Usage], machine: &Machine, gpu: Option<&GpuLoad>) -> Load {
     let rate = |field: fn(&Usage) -> Option<f64>| Usage::rate(spans.iter().copied(), field);
@@ -27,15 +28,23 @@ pub fn load(spans: &[&Usage], machine: &Machine, gpu: Option<&GpuLoad>) -> Load 
 }
 
 /// From the stage's own windows and cores where it has any, since a shared host changes from second to second.
-fn calibration(evidence: &Evidence, pace: &Pace) -> Option<f64> {
+fn calibration(evidence: &Evidence, stage: Stage, pace: &Pace) -> Option<f64> {
+    // Beside a busy neighbour, these mixes slow down about as much as decoding and convolutions do.
+    let arithmetic = match stage {
+        Stage::LoaderOnly => 0.0,
+        Stage::FullStep => 0.4,
+        Stage::CachedBatch => 0.6,
+    };
+    let likest = |work: FixedWork| arithmetic * work.arithmetic + (1.0 - arithmetic) * work.sorting;
     let is_one_thread = pace.rate(|usage| usage.cpu).is_some_and(|cores| cores < ONE_THREAD);
     let beside = pace.windows.iter().filter_map(|window| window.calibration);
-    mean(beside.map(|found| if is_one_thread { found.own_core } else { found.all_cores }))
-        .or_else(|| mean(evidence.lane.windows.iter().filter_map(|window| Some(window.calibration?.all_cores))))
+    let at_any_time = evidence.lane.windows.iter().filter_map(|window| window.calibration);
+    mean(beside.map(|found| likest(if is_one_thread { found.own_core } else { found.all_cores })))
+        .or_else(|| mean(at_any_time.map(|found| likest(found.all_cores))))
 }
 
 pub fn stages(evidence: &Evidence) -> Stages {
-    let figures = |pace: &Pace| {
+    let figures = |stage: Stage, pace: &Pace| {
         let spans: Vec<&Usage> = pace.windows.iter().map(|window| &window.usage).collect();
         let workers = work_by_worker(pace.windows.iter().copied()).into_iter().filter(|(worker, _)| worker.is_some());
         let cores =
@@ -46,7 +55,7 @@ pub fn stages(evidence: &Evidence) -> Stages {
             margin_seconds: pace.total.margin,
             samples_per_second: pace.samples_per_batch().and_then(|samples| ratio(samples * ranks, pace.total.mean)),
             batches: pace.batches(),
-            calibration_seconds: calibration(evidence, pace),
+            calibration_seconds: calibration(evidence, stage, pace),
             load: Load {
                 worker_cpu_cores: cores.collect(),
                 ..load(&spans, &evidence.recording.machine, evidence.gpu(pace).as_ref())
@@ -54,9 +63,9 @@ pub fn stages(evidence: &Evidence) -> Stages {
         }
     };
     Stages {
-        full_step: figures(&evidence.full),
-        loader_only: evidence.loader_only.as_ref().map(figures).unwrap_or_default(),
-        cached_batch: evidence.cached.as_ref().map(figures).unwrap_or_default(),
+        full_step: figures(Stage::FullStep, &evidence.full),
+        loader_only: evidence.loader_only.as_ref().map(|pace| figures(Stage::LoaderOnly, pace)).unwrap_or_default(),
+        cached_batch: evidence.cached.as_ref().map(|pace| figures(Stage::CachedBatch, pace)).unwrap_or_default(),
     }
 }
 

@@ -43,12 +43,21 @@ pub struct Memory {
     pub loader_bytes: Option<f64>,
 }
 
-/// Seconds for a fixed piece of CPU work.
+/// How fast the CPU was just after a window.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Calibration {
-    /// On the core that the training thread had.
-    pub own_core: f64,
-    pub all_cores: f64,
+    /// On the core that the training thread had, with the others at rest.
+    pub own_core: FixedWork,
+    pub all_cores: FixedWork,
+}
+
+/// Seconds for each of two kinds, since a neighbour on the same physical core slows them by different factors.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct FixedWork {
+    /// On vectors, like a model's.
+    pub arithmetic: f64,
+    /// Full of branches, like decoding and filtering.
+    pub sorting: f64,
 }
 
 impl Usage {

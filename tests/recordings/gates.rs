@@ -1,7 +1,7 @@
 //! Gates and `compare`, through the binary.
 
 use stallcheck::recording::timing::Stage;
-use stallcheck::recording::usage::Calibration;
+use stallcheck::recording::usage::{Calibration, FixedWork};
 use stallcheck::recording::{Engine, Recording};
 use stallcheck::report::Report;
 
@@ -37,11 +37,15 @@ fn an_inconclusive_run_passes_no_gate() {
     }
 }
 
+fn both(seconds: f64) -> FixedWork {
+    FixedWork { arithmetic: seconds, sorting: seconds }
+}
+
 fn against(before: Pipeline, after: Pipeline, machine: f64) -> (i32, String) {
     let calibrated = |pipeline: Pipeline, seconds| {
         let mut recording = pipeline.record();
         for window in recording.lanes[0].windows.iter_mut().filter(|window| window.stage == Stage::CachedBatch) {
-            window.calibration = Some(Calibration { own_core: seconds, all_cores: seconds });
+            window.calibration = Some(Calibration { own_core: both(seconds), all_cores: both(seconds) });
         }
         recording
     };
@@ -70,12 +74,32 @@ fn a_stage_on_one_thread_is_held_against_its_own_core_at_its_own_time() {
                 if window.stage == Stage::LoaderOnly { (slowdown, own_core) } else { (1.0, 1.0) };
             (window.times.seconds, window.times.wait) = (slowdown * window.times.seconds, slowdown * window.times.wait);
             window.usage.cpu = Some(window.usage.seconds);
-            window.calibration = Some(Calibration { own_core, all_cores: 1.0 });
+            window.calibration = Some(Calibration { own_core: both(own_core), all_cores: both(1.0) });
         }
         recording
     };
     let status = |after| with_reports(run(1.0, 1.0), after, "report b.json --baseline a.json").0;
     assert_eq!([run(1.3, 1.3), run(1.3, 1.0)].map(status), [0, 1]);
+}
+
+#[test]
+fn a_loader_is_excused_by_slower_sorting_and_a_model_by_slower_arithmetic() {
+    let run = |stage: Option<Stage>, work: FixedWork| {
+        let mut recording = Pipeline { gpu: false, workers: 0, ..HEALTHY }.record();
+        for window in &mut recording.lanes[0].windows {
+            let slowdown = if Some(window.stage) == stage { 1.3 } else { 1.0 };
+            (window.times.seconds, window.times.wait) = (slowdown * window.times.seconds, slowdown * window.times.wait);
+            window.usage.cpu = Some(window.usage.seconds);
+            window.calibration = Some(Calibration { own_core: work, all_cores: work });
+        }
+        recording
+    };
+    let slower = [FixedWork { sorting: 1.3, ..both(1.0) }, FixedWork { arithmetic: 1.5, ..both(1.0) }];
+    let statuses = |stage| {
+        slower
+            .map(|work| with_reports(run(None, both(1.0)), run(Some(stage), work), "report b.json --baseline a.json").0)
+    };
+    assert_eq!([Stage::LoaderOnly, Stage::CachedBatch].map(statuses), [[0, 1], [1, 0]]);
 }
 
 #[test]
