@@ -25,6 +25,7 @@ const AT_REST: f64 = 0.15;
 const LONGEST_REST: f64 = 5.0;
 /// The keeper's word on how a process ended comes just after its connection closes.
 const TIME_FOR_EXIT_STATUS: Duration = Duration::from_millis(500);
+const TIME_FOR_LOST_PEER: Duration = Duration::from_secs(3);
 /// With no batch for this long, a run that reaches its deadline was hung and not just slow.
 const HUNG_AFTER: Duration = Duration::from_secs(4);
 
@@ -180,6 +181,27 @@ impl<'a> Crew<'a> {
         if self.command_ended { Stop::Finished } else { Stop::Exited { who, code: None, signal: None } }
     }
 
+    /// The news of a rank's end can come after the error that it causes in another.
+    fn await_lost_peer(&mut self, witness: u32) -> Option<Stop> {
+        let mut suspects: Vec<u32> = self.members.iter().map(|member| member.pid).collect();
+        suspects.retain(|&pid| pid != witness);
+        let until = Instant::now() + TIME_FOR_LOST_PEER;
+        while !suspects.is_empty() {
+            match self.inbox.next(until.checked_duration_since(Instant::now())?)? {
+                (pid, Mail::Closed) if suspects.contains(&pid) => return Some(self.how_it_ended(pid)),
+                (pid, Mail::Event(event)) if suspects.contains(&pid) => match *event {
+                    Event::Failed { message, .. } if lost_a_peer(&message) => suspects.retain(|&other| other != pid),
+                    Event::Failed { fault, message } => {
+                        return Some(Stop::Failed { who: self.name(pid), fault, message });
+                    }
+                    _ => {}
+                },
+                _ => {}
+            }
+        }
+        None
+    }
+
     fn name(&self, pid: u32) -> String {
         match self.members.iter().find(|member| member.pid == pid) {
             Some(member) if member.rank.ranks_here > 1 || member.rank.supervisors > 1 => {
@@ -232,7 +254,10 @@ impl<'a> Crew<'a> {
                 self.steps_without_loader.extend((steps > 0).then_some(steps));
             }
             Event::Candidates { .. } => {}
-            Event::Failed { fault, message } => return Err(Stop::Failed { who: self.name(pid), fault, message }),
+            Event::Failed { fault, message } => {
+                let cause = lost_a_peer(&message).then(|| self.await_lost_peer(pid)).flatten();
+                return Err(cause.unwrap_or(Stop::Failed { who: self.name(pid), fault, message }));
+            }
             Event::Finished => return Err(Stop::Finished),
             Event::NotStarted { reason } => return Err(Stop::usage(format!("cannot start the command: {reason}"))),
             Event::Exited { code: Some(0), .. } => self.command_ended = true,
@@ -262,4 +287,9 @@ impl<'a> Crew<'a> {
             self.sampler.retarget(|targets| targets.workers = self.ledger.all_workers());
         }
     }
+}
+
+/// In the very words of gloo and NCCL, so that a script's own network error is never set aside.
+fn lost_a_peer(message: &str) -> bool {
+    ["by peer", "remote worker", "remote process"].iter().any(|words| message.contains(words))
 }

@@ -14,6 +14,8 @@ def main(rank):
         def __getitem__(self, index):
             if rank == 1 and index == 30:
                 {fault}
+            if rank == 0 and index == 30:
+                {echo}
             return super().__getitem__(index)
     learner = rig.Learner(torch.nn.parallel.DistributedDataParallel(rig.Sleeper({step})))
     loader = DataLoader(Data({length}, sleep={sleep}))
@@ -27,8 +29,8 @@ if __name__ == "__main__":
 TORCHRUN = ["torchrun", "--standalone", "--nproc-per-node", 2]
 
 
-def ddp(bench, step=20, sleep=0, length=100_000, fault="pass", start="main(int(os.environ['RANK']))"):
-    return bench.write(DDP.format(step=step, sleep=sleep, length=length, fault=fault, start=start))
+def ddp(bench, step=20, sleep=0, length=100_000, fault="pass", echo="pass", start="main(int(os.environ['RANK']))"):
+    return bench.write(DDP.format(step=step, sleep=sleep, length=length, fault=fault, echo=echo, start=start))
 
 
 def free_port():
@@ -67,6 +69,12 @@ def test_a_rank_with_a_slow_step_under_accelerate_launch(bench):
 def test_a_rank_that_dies_or_hangs_is_named(bench, fault, expected):
     run = bench.run("--budget", "8s", "--", *TORCHRUN, ddp(bench, fault=fault))
     assert run.status == 2 and expected in run.stderr, run
+
+
+def test_a_rank_that_only_lost_its_peer_is_not_blamed_though_it_is_heard_first(bench):
+    faults = {"fault": "time.sleep(0.3); os.kill(os.getpid(), 9)", "echo": "raise OSError('Connection reset by peer')"}
+    run = bench.run("--", *TORCHRUN, ddp(bench, **faults))
+    assert run.status == 2 and "rank 1 was killed" in run.stderr.splitlines()[-1], run
 
 
 def on_two_nodes(bench, script):
