@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 LIGHT = ["--model", "squeezenet1_1", "--image-size", 32, "--batch-size", 4]
+# Beside other tests, threads that spin for each other make a step take seconds.
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
 @pytest.mark.alone
@@ -44,7 +46,7 @@ def test_a_slow_disk_is_disk_io(bench, photos):
 
 def test_tuning_sweeps_the_batch_size(bench, photos):
     run = bench.run(
-        "--data", photos((40, 40), 8), "--image-size", 32, "--batch-size", 4, "--workers", 0, "--tune"
+        "--data", photos((40, 40), 8), "--image-size", 32, "--batch-size", 4, "--workers", 0, "--tune", **ONE_THREAD
     ).expect("compute")
     sweep = run.report["tuning"]["sweep"]
     assert [point["batch_size"] for point in sweep] == [4, 2, 8, 16]
@@ -52,7 +54,7 @@ def test_tuning_sweeps_the_batch_size(bench, photos):
 
 
 def test_synthetic_needs_no_data(bench):
-    run = bench.run("--synthetic", *LIGHT, "--budget", "5s")
+    run = bench.run("--synthetic", *LIGHT, "--budget", "30s", **ONE_THREAD)
     assert run.status == 0 and run.seconds("full_step") > 0 and run.report["data"]["images"]["width"] == 640, run
 
 
