@@ -14,8 +14,12 @@ use crate::recording::timing::{LoaderWork, Profile, Stage, Times};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
-    /// First on every connection.
+    /// First on the connection of every process.
     Hello {
+        pid: u32,
+    },
+    /// First on a second connection, which carries only pulses, so that they go on while a rank waits for an order.
+    HelloForPulses {
         pid: u32,
     },
     /// The training loader is known and a batch of it is in hand. Sent again if another takes over.

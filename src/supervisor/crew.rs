@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::inbox::{Inbox, Mail};
 use super::ledger::Ledger;
 use super::pulses::Pulses;
-use super::stop::Stop;
+use super::stop::{Stop, lost_a_peer};
 use crate::launch::{Launch, Workload};
 use crate::protocol::channel::Sender;
 use crate::protocol::{Candidate, Event, Fault, Order, Rank};
@@ -85,6 +85,10 @@ impl<'a> Crew<'a> {
         expected.is_some_and(|expected| self.members.len() >= expected)
     }
 
+    pub fn ranks(&self) -> Vec<u32> {
+        self.members.iter().map(|member| member.rank.rank).collect()
+    }
+
     /// Gives the order to the first `count` members, and returns their answers.
     pub fn ask(&mut self, order: &Order, count: usize) -> Result<Vec<Event>, Stop> {
         let count = count.min(self.members.len());
@@ -125,7 +129,7 @@ impl<'a> Crew<'a> {
         if Instant::now() < self.deadline {
             return Ok(());
         }
-        let stuck = self.pulses.stuck(HUNG_AFTER.max(3 * self.slowest_step));
+        let stuck = self.pulses.stuck(&self.ranks(), HUNG_AFTER.max(3 * self.slowest_step));
         Err(stuck.map_or_else(|| Stop::OutOfTime(self.pulses.place()), Stop::Hung))
     }
 
@@ -186,10 +190,10 @@ impl<'a> Crew<'a> {
         let mut suspects: Vec<u32> = self.members.iter().map(|member| member.pid).collect();
         suspects.retain(|&pid| pid != witness);
         let until = Instant::now() + TIME_FOR_LOST_PEER;
-        while !suspects.is_empty() {
-            match self.inbox.next(until.checked_duration_since(Instant::now())?)? {
-                (pid, Mail::Closed) if suspects.contains(&pid) => return Some(self.how_it_ended(pid)),
-                (pid, Mail::Event(event)) if suspects.contains(&pid) => match *event {
+        while !suspects.is_empty() && Instant::now() < until && !self.interrupted.load(Ordering::Relaxed) {
+            match self.inbox.next(TICK) {
+                Some((pid, Mail::Closed)) if suspects.contains(&pid) => return Some(self.how_it_ended(pid)),
+                Some((pid, Mail::Event(event))) if suspects.contains(&pid) => match *event {
                     Event::Failed { message, .. } if lost_a_peer(&message) => suspects.retain(|&other| other != pid),
                     Event::Failed { fault, message } => {
                         return Some(Stop::Failed { who: self.name(pid), fault, message });
@@ -214,7 +218,7 @@ impl<'a> Crew<'a> {
 
     fn handle(&mut self, pid: u32, event: Event) -> Result<(), Stop> {
         match event {
-            Event::Hello { .. } => {}
+            Event::Hello { .. } | Event::HelloForPulses { .. } => {}
             Event::Ready { ref facts, first_batch_seconds, rank } => {
                 let (facts, rank) = ((**facts).clone(), rank.unwrap_or_default());
                 self.enrol(Member { pid, rank, facts, first_batch_seconds, answer: Some(event) });
@@ -287,9 +291,4 @@ impl<'a> Crew<'a> {
             self.sampler.retarget(|targets| targets.workers = self.ledger.all_workers());
         }
     }
-}
-
-/// In the very words of gloo and NCCL, so that a script's own network error is never set aside.
-fn lost_a_peer(message: &str) -> bool {
-    ["by peer", "remote worker", "remote process"].iter().any(|words| message.contains(words))
 }

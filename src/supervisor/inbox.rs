@@ -40,13 +40,20 @@ impl Inbox {
 
 fn read_all(stream: Stream, queue: &SyncSender<(u32, Mail)>) -> Option<()> {
     let (sender, mut receiver) = channel::split(stream);
-    let Ok(Some(Event::Hello { pid })) = receiver.receive() else { return None };
-    queue.send((pid, Mail::Opened(sender))).ok()?;
+    let (pid, takes_orders) = match receiver.receive().ok()?? {
+        Event::Hello { pid } => (pid, true),
+        Event::HelloForPulses { pid } => (pid, false),
+        _ => return None,
+    };
+    if takes_orders {
+        queue.send((pid, Mail::Opened(sender))).ok()?;
+    }
     loop {
         let mail = match receiver.receive() {
             Ok(Some(event)) => Mail::Event(Box::new(event)),
             Err(error) if error.kind() == std::io::ErrorKind::InvalidData => Mail::Garbled(error.to_string()),
-            Ok(None) | Err(_) => return queue.send((pid, Mail::Closed)).ok(),
+            Ok(None) | Err(_) if takes_orders => return queue.send((pid, Mail::Closed)).ok(),
+            Ok(None) | Err(_) => return None,
         };
         queue.send((pid, mail)).ok()?;
     }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::crew::Crew;
 use super::pulses::SILENT;
-use super::stop::Stop;
+use super::stop::{Stop, lost_a_peer};
 use crate::protocol::{Event, Fault, Order};
 
 /// A node whose ranks have shown no sign of life for this long is dead.
@@ -52,10 +52,7 @@ impl Nodes {
 
     /// A rank here fails when one elsewhere dies, so look for that one before blaming this.
     pub fn blame(&self, crew: &mut Crew, stop: Stop) -> Stop {
-        let Stop::Failed { fault: Fault::Script, message, .. } = &stop else { return stop };
-        let lost_peer =
-            ["connection", "gloo", "nccl", "socket"].iter().any(|sign| message.to_lowercase().contains(sign));
-        if !lost_peer {
+        if !matches!(&stop, Stop::Failed { fault: Fault::Script, message, .. } if lost_a_peer(message)) {
             return stop;
         }
         let until = std::time::Instant::now() + 2 * SILENT;
@@ -63,16 +60,12 @@ impl Nodes {
             if crew.listen_for(SILENT / 8) == Err(Stop::Interrupted) {
                 break;
             }
-            if let Some(who) = silent(crew, SILENT) {
+            if let Some(who) = crew.pulses.silent(&crew.ranks(), SILENT) {
                 return Stop::NodeLost(who);
             }
         }
         Stop::NodeLost(if self.leads { "a rank" } else { "rank 0 or another" }.into())
     }
-}
-
-fn silent(crew: &Crew, span: Duration) -> Option<String> {
-    crew.pulses.silent(&crew.members.iter().map(|member| member.rank.rank).collect::<Vec<_>>(), span)
 }
 
 fn relay(crew: &mut Crew, order: &Order) -> Result<Option<String>, Stop> {
@@ -96,7 +89,7 @@ fn collect<T: DeserializeOwned>(crew: &mut Crew, key: String) -> Result<T, Stop>
         if let Some(value) = relay(crew, &order)? {
             return serde_json::from_str(&value).map_err(garbled);
         }
-        if let Some(who) = silent(crew, LOST_AFTER) {
+        if let Some(who) = crew.pulses.silent(&crew.ranks(), LOST_AFTER) {
             return Err(Stop::NodeLost(who));
         }
         crew.check_deadline()?;

@@ -16,6 +16,12 @@ struct Seen {
     fetched_at: Instant,
 }
 
+impl Seen {
+    fn is_frozen(&self) -> bool {
+        self.beat_at.elapsed() > SILENT
+    }
+}
+
 #[derive(Default)]
 pub struct Pulses(BTreeMap<u32, Seen>);
 
@@ -36,17 +42,14 @@ impl Pulses {
     }
 
     /// Who has taken no batch for this long, and where.
-    pub fn stuck(&self, span: Duration) -> Option<String> {
+    pub fn stuck(&self, here: &[u32], span: Duration) -> Option<String> {
         let idle = self.0.values().map(|seen| seen.fetched_at.elapsed()).min().filter(|&idle| idle > span)?;
-        let holds_up = |seen: &&Seen| !seen.pulse.waits_for_others || seen.beat_at.elapsed() > SILENT;
-        let frozen = self.0.values().filter(|seen| !seen.pulse.waits_for_others && seen.beat_at.elapsed() > SILENT);
-        let suspects = [
-            frozen.collect::<Vec<_>>(),
-            self.0.values().filter(|seen| !seen.pulse.waits_for_others).collect(),
-            self.0.values().filter(holds_up).collect(),
-        ];
-        let suspects =
-            suspects.into_iter().find(|found| !found.is_empty()).unwrap_or_else(|| self.0.values().collect());
+        // Rank 0 passes on the pulses of other nodes, so its silence is no sign of theirs.
+        let is_passing_on = self.0.get(&0).is_some_and(|leader| !leader.is_frozen());
+        let heard = self.0.values().filter(|seen| is_passing_on || here.contains(&seen.pulse.rank));
+        let suspicion = |seen: &Seen| (!seen.pulse.waits_for_others, seen.is_frozen());
+        let strongest = heard.clone().map(suspicion).max()?;
+        let suspects: Vec<&Seen> = heard.filter(|seen| suspicion(seen) == strongest).collect();
         let ranks: Vec<u32> = suspects.iter().map(|seen| seen.pulse.rank).collect();
         let who = if self.0.len() > 1 { name(&ranks)? } else { "the script".into() };
         let place = suspects[0].pulse.place.as_ref().map(|place| format!(", at {place}")).unwrap_or_default();

@@ -116,6 +116,12 @@ impl Stop {
     }
 }
 
+/// Whether an error is torch.distributed's own word that another rank is gone. A script's network error is not.
+pub fn lost_a_peer(message: &str) -> bool {
+    let signs = ["gloo/transport", "gloo\\transport", "DistNetworkError", "ncclRemoteError", "remote process exit"];
+    signs.iter().any(|sign| message.contains(sign))
+}
+
 fn hint(text: &str, stage: &str) -> String {
     let text = text.to_lowercase();
     let has = |signs: &[&str]| signs.iter().any(|sign| text.contains(sign));

@@ -12,9 +12,9 @@ def main(rank):
     torch.distributed.init_process_group("gloo", rank=rank, world_size=2)
     class Data(rig.Timed):
         def __getitem__(self, index):
-            if rank == 1 and index == 30:
+            if rank == 1 and index == {at}:
                 {fault}
-            if rank == 0 and index == 30:
+            if rank == 0 and index == {at}:
                 {echo}
             return super().__getitem__(index)
     learner = rig.Learner(torch.nn.parallel.DistributedDataParallel(rig.Sleeper({step})))
@@ -29,8 +29,9 @@ if __name__ == "__main__":
 TORCHRUN = ["torchrun", "--standalone", "--nproc-per-node", 2]
 
 
-def ddp(bench, step=20, sleep=0, length=100_000, fault="pass", echo="pass", start="main(int(os.environ['RANK']))"):
-    return bench.write(DDP.format(step=step, sleep=sleep, length=length, fault=fault, echo=echo, start=start))
+def ddp(bench, start="main(int(os.environ['RANK']))", **changes):
+    usual = {"step": 20, "sleep": 0, "length": 100_000, "at": 30, "fault": "pass", "echo": "pass"}
+    return bench.write(DDP.format(start=start, **usual | changes))
 
 
 def free_port():
@@ -62,18 +63,21 @@ def test_a_rank_with_a_slow_step_under_accelerate_launch(bench):
     assert states(run) == ["compute", "waiting"] and list(run.causes) == ["straggler"]
 
 
-@pytest.mark.parametrize(
-    ("fault", "expected"),
-    [("os.kill(os.getpid(), 9)", "rank 1 was killed"), ("time.sleep(999)", "rank 1 took no batch")],
-)
-def test_a_rank_that_dies_or_hangs_is_named(bench, fault, expected):
-    run = bench.run("--budget", "8s", "--", *TORCHRUN, ddp(bench, fault=fault))
-    assert run.status == 2 and expected in run.stderr, run
+def test_a_rank_that_dies_is_named(bench):
+    run = bench.run("--", *TORCHRUN, ddp(bench, fault="os.kill(os.getpid(), 9)"))
+    assert run.status == 2 and "rank 1 was killed" in run.stderr, run
+
+
+# Steps this slow make every batch the last of its window, so there rank 0 waits for an order, not in a collective.
+@pytest.mark.parametrize(("step", "at"), [(20, 30), (400, 8)], ids=["inside a window", "at a window's end"])
+def test_a_rank_that_hangs_is_named(bench, step, at):
+    run = bench.run("--budget", "12s", "--", *TORCHRUN, ddp(bench, step=step, at=at, fault="time.sleep(999)"))
+    assert run.status == 2 and ": rank 1 took no batch" in run.stderr and "__getitem__" in run.stderr, run
 
 
 def test_a_rank_that_only_lost_its_peer_is_not_blamed_though_it_is_heard_first(bench):
-    faults = {"fault": "time.sleep(0.3); os.kill(os.getpid(), 9)", "echo": "raise OSError('Connection reset by peer')"}
-    run = bench.run("--", *TORCHRUN, ddp(bench, **faults))
+    echo = "raise RuntimeError('[gloo/transport/tcp/pair.cc:547] Connection closed by peer')"
+    run = bench.run("--", *TORCHRUN, ddp(bench, fault="time.sleep(0.3); os.kill(os.getpid(), 9)", echo=echo))
     assert run.status == 2 and "rank 1 was killed" in run.stderr.splitlines()[-1], run
 
 
@@ -96,6 +100,11 @@ def test_a_node_that_dies_is_named_on_node_0(bench):
     leader, follower = on_two_nodes(bench, ddp(bench, fault="os.kill(os.getpid(), 9)"))
     assert leader.status == 2 and "rank 1, on another node, stopped answering" in leader.stderr, leader
     assert follower.status == 2 and "rank 1 was killed" in follower.stderr, follower
+
+
+def test_a_scripts_own_network_error_is_not_taken_for_a_lost_node(bench):
+    leader, _ = on_two_nodes(bench, ddp(bench, echo="raise ConnectionResetError(104, 'Connection reset by peer')"))
+    assert leader.status == 2 and "rank 0 failed" in leader.stderr and "another node" not in leader.stderr, leader
 
 
 def test_lightnings_own_launch_and_the_guard_on_every_rank(bench):

@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 ADDRESS_VARIABLE = "STALLCHECK_CHANNEL"
@@ -25,18 +26,21 @@ _lock = threading.RLock()
 
 def connect() -> None:
     global _stream
+    _stream = _dial()
+    send("hello", pid=os.getpid())
+
+
+def _dial() -> Any:
     address = os.environ[ADDRESS_VARIABLE]
     if sys.platform == "win32":
-        _stream = _open_pipe(address)
+        return _open_pipe(address)
     else:
         import socket
 
-        connection = socket.socket(socket.AF_UNIX)
-        connection.settimeout(None)
-        connection.connect(address)
-        _stream = connection.makefile("rwb", buffering=0)
-        connection.close()  # The stream keeps it open.
-    send("hello", pid=os.getpid())
+        with socket.socket(socket.AF_UNIX) as connection:  # The stream keeps it open.
+            connection.settimeout(None)
+            connection.connect(address)
+            return connection.makefile("rwb", buffering=0)
 
 
 def _open_pipe(address: str) -> Any:
@@ -48,26 +52,32 @@ def _open_pipe(address: str) -> Any:
     return _open(address, "r+b", buffering=0)
 
 
-def send(event: str, **fields: object) -> None:
+def _write(stream: Any, event: str, fields: Mapping[str, object]) -> None:
     # File names that are not Unicode hold lone surrogates, which JSON readers refuse.
     line = json.dumps({"event": event, **fields}, ensure_ascii=False).encode("utf-8", "replace") + b"\n"
+    while line:
+        line = line[stream.write(line) :]
+
+
+def send(event: str, **fields: object) -> None:
     with _lock:
         try:
             if _stream is None:
                 connect()
-            while line:
-                line = line[_stream.write(line) :]
+            _write(_stream, event, fields)
         except OSError:
             await_kill()
 
 
-def try_send(event: str, **fields: object) -> None:
-    """Sends nothing while another thread waits for an order."""
-    if _lock.acquire(blocking=False):
-        try:
-            send(event, **fields)
-        finally:
-            _lock.release()
+def send_pulses(pulses: Iterable[Mapping[str, object]]) -> None:
+    """On a connection of their own: a named pipe takes no write while `ask` is reading from it."""
+    try:
+        stream = _dial()
+        _write(stream, "hello_for_pulses", {"pid": os.getpid()})
+        for pulse in pulses:
+            _write(stream, "pulse", pulse)
+    except OSError:
+        await_kill()
 
 
 def ask(event: str, **fields: object) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from . import frames, link, ranks
@@ -27,20 +28,21 @@ def start() -> None:
     global _started_in
     if _started_in != os.getpid():
         _started_in = os.getpid()
-        threading.Thread(target=_run, args=(threading.get_ident(),), name="stallcheck-pulse", daemon=True).start()
+        pulses = _pulses(threading.get_ident())
+        threading.Thread(target=link.send_pulses, args=(pulses,), name="stallcheck-pulse", daemon=True).start()
 
 
-def _run(thread_id: int) -> None:
+def _pulses(thread_id: int) -> Iterator[dict[str, Any]]:
     last_fetches = -1
     for beat in itertools.count():
         pulse = {"rank": ranks.rank, "beat": beat, "fetches": fetches, **_whereabouts(thread_id)}
-        link.try_send("pulse", **pulse)
+        yield pulse
         if ranks.supervisors > 1:
             # The store goes with the node that hosts it.
             with contextlib.suppress(RuntimeError):
                 ranks.store.set(f"pulse/{ranks.rank}", json.dumps(pulse))
                 if ranks.rank == 0 and fetches == last_fetches:
-                    _pass_on_others()
+                    yield from _of_others()
         last_fetches = fetches
         time.sleep(_EVERY)
 
@@ -56,7 +58,7 @@ def _whereabouts(thread_id: int) -> dict[str, Any]:
     return {"place": next(own, None), "waits_for_others": waits}
 
 
-def _pass_on_others() -> None:
+def _of_others() -> Iterator[dict[str, Any]]:
     for key in (f"pulse/{rank}" for rank in range(1, ranks.world_size)):
         if ranks.store.check([key]):
-            link.try_send("pulse", **json.loads(ranks.store.get(key)))
+            yield json.loads(ranks.store.get(key))
