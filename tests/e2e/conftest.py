@@ -123,6 +123,8 @@ def await_line():
         for line in process.stderr:
             if words in line:
                 return
+        if process.wait() == 77:
+            pytest.skip(line.strip())
         pytest.fail(f"stallcheck ended before it printed {words!r}")
 
     return wait

@@ -1,6 +1,8 @@
 """Several ranks, with real DistributedDataParallel over gloo."""
 
+import contextlib
 import copy
+import os
 import socket
 from pathlib import Path
 
@@ -27,6 +29,8 @@ if __name__ == "__main__":
     {start}
 """
 TORCHRUN = ["torchrun", "--standalone", "--nproc-per-node", 2]
+# Each of pytest's processes has its own.
+PORTS = iter(range(20_000 + 40 * (os.getpid() % 200), 29_000))
 
 
 def ddp(bench, start="main(int(os.environ['RANK']))", **changes):
@@ -35,9 +39,12 @@ def ddp(bench, start="main(int(os.environ['RANK']))", **changes):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range that the kernel hands out, where another test's connection could take it before it is used."""
+    for port in PORTS:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    pytest.fail("no port is free")
 
 
 def states(run):

@@ -112,12 +112,18 @@ def test_cold_says_so_when_there_is_nothing_to_evict(bench):
     assert "--cold did not work" in run.verdict["caveats"][0]
 
 
-def test_a_soak_finds_when_the_disk_slowed(bench, files):
+def test_a_soak_finds_when_the_disk_slowed(bench, files, await_line):
     uncached = "file = open(path, 'rb'); file.read(); os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)"
-    later = ["sh", "-c", '(sleep 9; $SLOW_DISK_SET_RATE 5) & exec "$@"', "sh"]
-    run = bench.plain(READER.format(read=uncached), "--soak", "12s", under=[*slow_disk(files, 25), *later])
+    on_cue = ["sh", "-c", '(until [ -e cue ]; do sleep 0.2; done; sleep 5; $SLOW_DISK_SET_RATE 5) & exec "$@"', "sh"]
+    script = bench.write(READER.format(read=uncached), prelude="import os, time\n")
+    process = bench.start("--loader", "load", "--soak", "12s", script, under=[*slow_disk(files, 25), *on_cue])
+    try:
+        await_line(process, "soak: ")
+    finally:
+        (bench.folder / "cue").touch()
+    run = bench.finish(process)
     assert "storage_slows_down" in run.expect("disk_io").causes
-    assert "the disk slowed from" in run.report["soak"]["summary"] and 0 < run.report["soak"]["slowed_at"] < 9
+    assert "the disk slowed from" in run.report["soak"]["summary"] and 3 < run.report["soak"]["slowed_at"] < 10
 
 
 def test_a_soak_passes_epoch_ends_and_sees_memory_grow(bench):
