@@ -6,6 +6,8 @@ use super::findings::{Load, Part, StageFigures, Stages};
 use super::gpu_load::GpuLoad;
 use super::pace::{Pace, work_by_worker};
 use super::thresholds::ONE_THREAD;
+use super::verdict::Ruling;
+use crate::recording::facts::LoaderKind;
 use crate::recording::machine::Machine;
 use crate::recording::timing::Stage;
 use crate::recording::usage::{FixedWork, Usage};
@@ -70,15 +72,17 @@ pub fn stages(evidence: &Evidence) -> Stages {
 }
 
 /// Splits the full step by what the stall costs. The wait alone would mislead: a GPU may be working meanwhile.
-pub fn full_step_parts(evidence: &Evidence, stall_share: f64) -> Vec<Part> {
+pub fn full_step_parts(evidence: &Evidence, ruling: Ruling, stall_share: f64) -> Vec<Part> {
     let (full, total) = (&evidence.full, evidence.full.total.mean);
     let stall = (stall_share * total).min(total - full.epoch_end);
     let restart = if evidence.workers() > 0 { full.restart.min(stall) } else { 0.0 };
     let wait = (full.wait + full.restart - restart).min(stall - restart);
+    let loads_meanwhile = evidence.workers() > 0 || evidence.facts.loader.kind == LoaderKind::Custom;
+    let is_loaders_doing = loads_meanwhile && !matches!(ruling, Ruling::Unsure(_));
     let parts = [
         ("the step itself", total - stall - full.epoch_end),
         ("waiting for data", wait),
-        ("slowed by the loader", stall - restart - wait),
+        (if is_loaders_doing { "slowed by the loader" } else { "unexplained" }, stall - restart - wait),
         ("loader restarts", restart),
         ("between epochs", full.epoch_end),
     ];

@@ -39,8 +39,11 @@ pub fn diagnose(recording: &Recording) -> Findings {
         };
     };
     let evidence = &case.evidence;
-    let full_step =
-        case.judgement.stall.map(|stall| figures::full_step_parts(evidence, stall.mean)).unwrap_or_default();
+    let full_step = case
+        .judgement
+        .stall
+        .map(|stall| figures::full_step_parts(evidence, case.ruling(), stall.mean))
+        .unwrap_or_default();
     Findings {
         answers: questions::answers(&case),
         verdict: headline::verdict(&case, causes::find(&case)),

@@ -1,6 +1,7 @@
 //! Loader settings: which would be unsafe, and how each framework spells them.
 
 use super::evidence::Evidence;
+use crate::recording::Engine;
 use crate::recording::facts::{Facts, Hazard, LoaderKind, Settings};
 use crate::units::bytes;
 
@@ -94,10 +95,7 @@ pub fn line_to_paste(evidence: &Evidence, wanted: &Settings) -> String {
     let arguments = spell(facts, &Settings { cap_threads: false, ..*wanted });
     let line = match facts.software.framework.as_deref() {
         _ if arguments.is_empty() => String::new(),
-        _ if facts.loader.kind == LoaderKind::BuiltIn => arguments,
-        _ if evidence.recording.engine == crate::recording::Engine::Python => {
-            arguments.replace("num_workers=", "--workers ")
-        }
+        _ if evidence.recording.engine != Engine::Script => format!("--workers {}", wanted.workers),
         Some("transformers") => format!("TrainingArguments(..., {arguments})"),
         Some("ultralytics") => format!("model.train(..., {arguments})"),
         Some("fastai") => format!("dataloaders(..., {arguments})"),

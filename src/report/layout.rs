@@ -32,11 +32,12 @@ pub fn of(report: &Report) -> Document {
     top.retain(|block| !block.is_empty());
 
     let remedies = findings.what_would_help.iter().map(|remedy| vec![remedy.change.clone(), speedup(remedy.speedup)]);
+    let in_worker = if report.run.facts.loader.workers > Some(0) { " in one worker" } else { "" };
     let details = [
         section("Smaller causes", later.iter().cloned().map(Block::Paragraph)),
         section("Trials", findings.tuning.iter().flat_map(trials)),
         section("What would help", [table(&["change", "predicted"], remedies)]),
-        section("Inside the loader, for one batch in one worker", [bars(&findings.breakdown.loader)]),
+        section(&format!("Inside the loader, for one batch{in_worker}"), [bars(&findings.breakdown.loader)]),
         section("Inside the step", [bars(&findings.breakdown.step)]),
         section("Evidence", [Block::Paragraph(verdict.evidence.join(" "))]),
         section("Notes", setup::notes(report).into_iter().map(Block::Paragraph)),

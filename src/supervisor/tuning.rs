@@ -10,7 +10,7 @@ use crate::diagnosis::thresholds::{AS_GOOD, LARGE_PART};
 use crate::diagnosis::{settings, trials};
 use crate::recording::facts::{LoaderKind, Settings};
 use crate::recording::timing::Stage;
-use crate::recording::{Role, Trial};
+use crate::recording::{Engine, Role, Trial};
 
 const WINDOW: f64 = 0.4;
 const WINDOWS: usize = 3;
@@ -81,15 +81,23 @@ fn ideas(case: &Case) -> Vec<Idea> {
     }
     counts.sort_unstable();
     let mut ideas: Vec<Idea> = Vec::new();
-    let has_settings = loader.kind != LoaderKind::BuiltIn;
-    if has_settings && now > 0 && evidence.loading.helper_cpu >= LARGE_PART * evidence.loading.cpu {
+    // With --data the only setting that has a flag is the number of workers, and they are always kept.
+    let (has_settings, is_python) = (evidence.recording.engine == Engine::Script, loader.kind != LoaderKind::BuiltIn);
+    if is_python && now > 0 && evidence.loading.helper_cpu >= LARGE_PART * evidence.loading.cpu {
         ideas.push(Box::new(|best| Settings { cap_threads: true, ..best }));
     }
     let keep_workers = || -> Idea { Box::new(|best| Settings { persistent_workers: best.workers > 0, ..best }) };
     // Restarts would otherwise count against every trial of more workers.
     let restarts_matter = evidence.full.total.mean > AS_GOOD * (evidence.full.total.mean - evidence.full.restart);
     ideas.extend((has_settings && restarts_matter).then(keep_workers));
-    ideas.extend(counts.into_iter().map(|workers| Box::new(move |best| Settings { workers, ..best }) as Idea));
+    for workers in counts {
+        let always_kept = (is_python && !has_settings).then_some(workers > 0);
+        ideas.push(Box::new(move |best| Settings {
+            workers,
+            persistent_workers: always_kept.unwrap_or(best.persistent_workers),
+            ..best
+        }));
+    }
     if has_settings {
         ideas.push(keep_workers());
         if case.ruling().is_data_side() {

@@ -6,6 +6,7 @@ mod gates;
 mod privacy;
 mod saved;
 mod simulation;
+mod tuning;
 mod verdicts;
 
 use std::path::Path;

@@ -171,3 +171,13 @@ proptest! {
         prop_assert!(kept > 6 || diagnose(&recording).verdict.bottleneck == Bottleneck::Inconclusive);
     }
 }
+
+#[test]
+fn a_slower_step_is_laid_to_the_loader_only_where_that_runs_beside_it() {
+    let last_part = |workers| {
+        let findings = Pipeline { workers, ..CPU_BOUND }
+            .with(|recording| in_stage(recording, Stage::FullStep, |window| window.times.seconds *= 1.04));
+        findings.breakdown.full_step.last().unwrap().name.clone()
+    };
+    assert_eq!([last_part(8), last_part(0)], ["slowed by the loader", "unexplained"]);
+}

@@ -30,11 +30,15 @@ pub(super) fn tuned(case: &Case, changes: impl Fn(&Settings) -> bool) -> (Option
     }
 }
 
+/// The settings to advise where workers are too few, and their gain if `--tune` measured it.
+pub(super) fn more_workers(case: &Case) -> (Settings, Option<f64>) {
+    let (best, measured) = tuned(case, |settings| settings.workers > case.evidence.workers());
+    (best.unwrap_or(case.with_workers(case.advised_workers())), measured)
+}
+
 pub fn too_few_workers(case: &Case) -> Option<Cause> {
     let (evidence, loader) = (&case.evidence, &case.evidence.facts.loader);
-    let now = evidence.workers();
-    let (best, measured) = tuned(case, |settings| settings.workers > now);
-    let wanted = best.unwrap_or(case.with_workers(case.advised_workers()));
+    let (now, (wanted, measured)) = (evidence.workers(), more_workers(case));
     if wanted.workers <= now || evidence.active_workers() < now {
         return None;
     }

@@ -71,7 +71,7 @@ pub fn find(case: &Case) -> Vec<Cause> {
 
 /// Whether more workers leave no stall worth fixing, with nothing else to change first.
 fn ends_the_stall(case: &Case, more_workers: &Cause) -> bool {
-    let wanted = case.with_workers(case.advised_workers());
+    let (wanted, _) = loader::more_workers(case);
     let left = more_workers.speedup.zip(case.max_speedup()).map(|(gain, most)| 1.0 - gain / most);
     left.is_some_and(|stall| stall < STALL) && settings::prerequisite(case.evidence.facts, &wanted).is_none()
 }
