@@ -16,6 +16,8 @@ use crate::units::percent;
 
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 const HINT_AFTER: Duration = Duration::from_secs(20);
+/// A function with this share of the time is `main` or a slow part of the start, and no loader.
+const NEVER_RETURNS: f64 = 0.99;
 /// More than a warm-up on dummy data takes, in each of this many of the scout's reports.
 const STEPS_WITHOUT_LOADER: (u64, usize) = (10, 3);
 /// Imports read more than this many bytes in this time, even on a crowded machine.
@@ -101,7 +103,8 @@ pub fn await_ready(crew: &mut Crew, job: &Job, progress: &Progress) -> Result<()
                 return Err(Stop::Unprobed("the command".into()));
             }
         }
-        if let Some(likely) = crew.candidates.first().filter(|_| !hinted && began.elapsed() > HINT_AFTER) {
+        let likely = crew.candidates.first().filter(|candidate| candidate.share < NEVER_RETURNS);
+        if let Some(likely) = likely.filter(|_| !hinted && began.elapsed() > HINT_AFTER) {
             progress.say(&format!("No loader yet. If {0} makes the batches, stop and add: --loader {0}", likely.name));
             hinted = true;
         }

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 
 import pytest
 
@@ -171,6 +172,18 @@ def test_with_no_loader_the_likely_functions_are_printed(bench):
             learner.step(make_batch())
     """)
     assert run.status == 2 and "first:\n    --loader make_batch " in run.stderr, run
+
+
+def test_a_long_wait_for_a_loader_hints_at_one_but_not_at_a_slow_start(bench, await_line):
+    slow_start = "def build_index():\n    time.sleep(999)\nbuild_index()"
+    starting = bench.start(bench.write(slow_start, "slow.py", prelude="import time\n"))
+    await_line(starting, "starting")
+    time.sleep(2)
+    looping = bench.start(bench.write(NO_TORCH, prelude="import time\n"))
+    await_line(looping, "add: --loader load")
+    for process in (starting, looping):
+        process.terminate()
+        assert "--loader" not in bench.finish(process).stderr
 
 
 @pytest.mark.parametrize(
