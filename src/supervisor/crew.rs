@@ -85,6 +85,10 @@ impl<'a> Crew<'a> {
         expected.is_some_and(|expected| self.members.len() >= expected)
     }
 
+    fn has_ranks(&self) -> bool {
+        self.members.iter().any(|member| member.rank.ranks_here > 1 || member.rank.supervisors > 1)
+    }
+
     pub fn ranks(&self) -> Vec<u32> {
         self.members.iter().map(|member| member.rank.rank).collect()
     }
@@ -129,7 +133,7 @@ impl<'a> Crew<'a> {
         if Instant::now() < self.deadline {
             return Ok(());
         }
-        let stuck = self.pulses.stuck(&self.ranks(), HUNG_AFTER.max(3 * self.slowest_step));
+        let stuck = self.pulses.stuck(&self.ranks(), self.has_ranks(), HUNG_AFTER.max(3 * self.slowest_step));
         Err(stuck.map_or_else(|| Stop::OutOfTime(self.pulses.place()), Stop::Hung))
     }
 
@@ -208,9 +212,7 @@ impl<'a> Crew<'a> {
 
     fn name(&self, pid: u32) -> String {
         match self.members.iter().find(|member| member.pid == pid) {
-            Some(member) if member.rank.ranks_here > 1 || member.rank.supervisors > 1 => {
-                format!("rank {}", member.rank.rank)
-            }
+            Some(member) if self.has_ranks() => format!("rank {}", member.rank.rank),
             Some(member) if member.facts.loader.kind == LoaderKind::BuiltIn => "the trainer".into(),
             _ => "the script".into(),
         }

@@ -42,7 +42,7 @@ impl Pulses {
     }
 
     /// Who has taken no batch for this long, and where.
-    pub fn stuck(&self, here: &[u32], span: Duration) -> Option<String> {
+    pub fn stuck(&self, here: &[u32], has_ranks: bool, span: Duration) -> Option<String> {
         let idle = self.0.values().map(|seen| seen.fetched_at.elapsed()).min().filter(|&idle| idle > span)?;
         // Rank 0 passes on the pulses of other nodes, so its silence is no sign of theirs.
         let is_passing_on = self.0.get(&0).is_some_and(|leader| !leader.is_frozen());
@@ -51,7 +51,7 @@ impl Pulses {
         let strongest = heard.clone().map(suspicion).max()?;
         let suspects: Vec<&Seen> = heard.filter(|seen| suspicion(seen) == strongest).collect();
         let ranks: Vec<u32> = suspects.iter().map(|seen| seen.pulse.rank).collect();
-        let who = if self.0.len() > 1 { name(&ranks)? } else { "the script".into() };
+        let who = if has_ranks { name(&ranks)? } else { "the script".into() };
         let place = suspects[0].pulse.place.as_ref().map(|place| format!(", at {place}")).unwrap_or_default();
         Some(format!("{who} took no batch for {}{place}", duration(idle.as_secs_f64())))
     }

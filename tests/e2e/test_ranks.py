@@ -88,12 +88,12 @@ def test_a_rank_that_only_lost_its_peer_is_not_blamed_though_it_is_heard_first(b
     assert run.status == 2 and "rank 1 was killed" in run.stderr.splitlines()[-1], run
 
 
-def on_two_nodes(bench, script):
+def on_two_nodes(bench, script, *flags):
     follower, port = copy.copy(bench), free_port()
     follower.report = bench.report.with_name("follower.json")
-    agent = ["--", "torchrun", "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", port, "--node-rank"]
-    other = follower.start(*agent, 1, script)
-    return bench.run(*agent, 0, script), follower.finish(other)
+    agent = [*flags, "--", "torchrun", "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", port]
+    other = follower.start(*agent, "--node-rank", 1, script)
+    return bench.run(*agent, "--node-rank", 0, script), follower.finish(other)
 
 
 def test_two_nodes_give_one_report_on_node_0(bench):
@@ -107,6 +107,11 @@ def test_a_node_that_dies_is_named_on_node_0(bench):
     leader, follower = on_two_nodes(bench, ddp(bench, fault="os.kill(os.getpid(), 9)"))
     assert leader.status == 2 and "rank 1, on another node, stopped answering" in leader.stderr, leader
     assert follower.status == 2 and "rank 1 was killed" in follower.stderr, follower
+
+
+def test_a_rank_that_freezes_on_another_node_is_named_on_both(bench):
+    for run in on_two_nodes(bench, ddp(bench, fault="os.kill(os.getpid(), 19)"), "--budget", "12s"):
+        assert run.status == 2 and ": rank 1 took no batch" in run.stderr, run
 
 
 def test_a_scripts_own_network_error_is_not_taken_for_a_lost_node(bench):
