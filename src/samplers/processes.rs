@@ -5,6 +5,8 @@ use std::time::Instant;
 
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
+#[cfg(target_os = "linux")]
+use super::linux::share_a_core;
 use crate::recording::machine::Neighbour;
 
 /// Empty where the system cannot list processes.
@@ -101,6 +103,11 @@ fn totals(process: &Process) -> (f64, f64) {
     (process.accumulated_cpu_time() as f64 / 1000.0, (disk.total_read_bytes + disk.total_written_bytes) as f64)
 }
 
+#[cfg(not(target_os = "linux"))]
+fn share_a_core(_: u32, _: u32) -> bool {
+    true
+}
+
 impl Neighbours {
     pub fn start() -> Neighbours {
         let mut processes = Processes::default();
@@ -117,10 +124,13 @@ impl Neighbours {
         let mut busy: Vec<Neighbour> = others
             .map(|process| {
                 let (now, then) = (totals(process), self.before.get(&process.pid()).copied().unwrap_or_default());
+                // On a cluster's node, the busiest processes are other jobs with cores of their own.
+                let shares_cores = |own: &Pid| share_a_core(own.as_u32(), process.pid().as_u32());
+                let competes = now.0 > then.0 && (ours.is_empty() || ours.iter().any(shares_cores));
                 Neighbour {
                     name: process.name().to_string_lossy().into_owned(),
                     pid: process.pid().as_u32(),
-                    cpu_cores: (now.0 - then.0).max(0.0) / seconds,
+                    cpu_cores: if competes { (now.0 - then.0) / seconds } else { 0.0 },
                     disk_bytes_per_second: (now.1 - then.1).max(0.0) / seconds,
                 }
             })

@@ -75,13 +75,15 @@ def test_a_busy_neighbour_is_named_and_the_portable_sampler_does_not_mistake_it_
             time.sleep(0.005)
     """
     neighbours = [subprocess.Popen(spin) for _ in range(2)]
+    # Busier than those, but on a core that the script may not use.
+    bystanders = [subprocess.Popen([*spin[:2], str(core), *spin[3:]]) for core in CORES[1:2]]
     try:
         run = bench.plain(source, under=spin[:3]).expect("data_loading")
         bench.plain(source, under=spin[:3], STALLCHECK_SAMPLER="portable").expect("data_loading")
     finally:
-        for neighbour in neighbours:
-            neighbour.kill()
-            neighbour.wait()
+        for process in neighbours + bystanders:
+            process.kill()
+            process.wait()
     assert any(f"pid {neighbour.pid}" in run.causes["cpu_contention"]["evidence"] for neighbour in neighbours)
 
 

@@ -113,6 +113,12 @@ fn allowed_cores(targets: &Targets) -> BTreeSet<usize> {
     choices.into_iter().map(cores_of).find(|cores| !cores.is_empty()).unwrap_or_default()
 }
 
+/// True where either cannot be told.
+pub fn share_a_core(one: u32, other: u32) -> bool {
+    let [one, other] = [one, other].map(|pid| cores_of(&[pid]));
+    one.is_empty() || other.is_empty() || !one.is_disjoint(&other)
+}
+
 fn cores_of(pids: &[u32]) -> BTreeSet<usize> {
     let sets = pids.iter().filter_map(|&pid| sched_getaffinity(Pid::from_raw(pid as i32)).ok());
     sets.flat_map(|set| (0..CpuSet::MAX_CPU).filter(move |&core| set.is_set(core)).take(set.count() as usize)).collect()
