@@ -5,7 +5,7 @@ use super::estimate::ratio;
 use super::gpu_load::GpuLoad;
 use super::loading::Loading;
 use super::pace::{Boundary, Pace, mean_of, work_by_worker};
-use super::thresholds::{CORES_BUSY, LARGE_PART, SWAPPING};
+use super::thresholds::{CONTENTION_FACTOR, CORES_BUSY, LARGE_PART, SWAPPING};
 use crate::recording::facts::{Facts, LoaderKind};
 use crate::recording::timing::Stage;
 use crate::recording::usage::Usage;
@@ -120,6 +120,17 @@ impl<'a> Evidence<'a> {
     /// How much longer the step itself takes while the loader runs beside it.
     pub fn step_slowed_by(&self) -> f64 {
         self.cached.as_ref().map_or(0.0, |cached| (self.full.step - cached.step).max(0.0))
+    }
+
+    /// The most that the loader's use of the CPU can add to a step.
+    pub fn most_contention(&self) -> f64 {
+        if self.loading.in_workers {
+            return CONTENTION_FACTOR * self.loading.total_cpu() * self.ranks_on_node();
+        }
+        // A hand-written loader may work ahead in threads or processes of its own.
+        let cpu = |pace: &Pace| pace.per_batch(|usage| Some(usage.cpu? - usage.trainer_cpu.unwrap_or(0.0)));
+        let extra = self.cached.as_ref().and_then(|cached| Some(cpu(&self.full)? - cpu(cached)?));
+        CONTENTION_FACTOR * extra.filter(|_| self.facts.loader.kind == LoaderKind::Custom).unwrap_or(0.0).max(0.0)
     }
 
     /// This rank's share of the bytes that a batch takes from storage.

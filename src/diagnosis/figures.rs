@@ -7,7 +7,6 @@ use super::gpu_load::GpuLoad;
 use super::pace::{Pace, work_by_worker};
 use super::thresholds::ONE_THREAD;
 use super::verdict::Ruling;
-use crate::recording::facts::LoaderKind;
 use crate::recording::machine::Machine;
 use crate::recording::timing::Stage;
 use crate::recording::usage::{FixedWork, Usage};
@@ -77,12 +76,13 @@ pub fn full_step_parts(evidence: &Evidence, ruling: Ruling, stall_share: f64) ->
     let stall = (stall_share * total).min(total - full.epoch_end);
     let restart = if evidence.workers() > 0 { full.restart.min(stall) } else { 0.0 };
     let wait = (full.wait + full.restart - restart).min(stall - restart);
-    let loads_meanwhile = evidence.workers() > 0 || evidence.facts.loader.kind == LoaderKind::Custom;
-    let is_loaders_doing = loads_meanwhile && !matches!(ruling, Ruling::Unsure(_));
+    let slowed = stall - restart - wait;
+    let by_loader = if matches!(ruling, Ruling::Unsure(_)) { 0.0 } else { slowed.min(evidence.most_contention()) };
     let parts = [
         ("the step itself", total - stall - full.epoch_end),
         ("waiting for data", wait),
-        (if is_loaders_doing { "slowed by the loader" } else { "unexplained" }, stall - restart - wait),
+        ("slowed by the loader", by_loader),
+        ("unexplained", slowed - by_loader),
         ("loader restarts", restart),
         ("between epochs", full.epoch_end),
     ];

@@ -61,12 +61,13 @@ fn summary(case: &Case, limited_by: Option<Resource>) -> String {
     let (evidence, stall) = (&case.evidence, case.judgement.stall);
     let share = percent(stall.map_or(0.0, |stall| stall.mean));
     let who = if evidence.facts.model.is_on_gpu() { "The GPU" } else { "Training" };
+    let slowed_by_loader = evidence.step_slowed_by().min(evidence.most_contention());
     match case.ruling() {
         Ruling::Storage => {
             let source = if evidence.is_remote() { "remote storage" } else { "the disk" };
             format!("{who} waits for {source} {share} of each step.")
         }
-        Ruling::DataLoading if evidence.step_slowed_by() > evidence.full.wait + evidence.full.restart => {
+        Ruling::DataLoading if slowed_by_loader > evidence.full.wait + evidence.full.restart => {
             format!("The loader takes the step's cores, which costs {share} of each step.")
         }
         Ruling::DataLoading => format!("{who} waits for data {share} of each step."),

@@ -4,7 +4,6 @@ use super::estimate::{Estimate, ratio};
 use super::evidence::Evidence;
 use super::findings::Bottleneck;
 use super::thresholds::*;
-use crate::recording::facts::LoaderKind;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Ruling {
@@ -70,7 +69,7 @@ fn by_subtraction(evidence: &Evidence) -> Judgement {
         return Judgement { ruling: Ruling::Unsure(Doubt::TooFewSteps), stall: None, open: true };
     };
     let stall = Estimate { mean: (1.0 - share.mean).max(0.0), margin: share.margin };
-    let (gap, contention) = (stall.mean * full.mean, CONTENTION_FACTOR * cpu_beside_the_step(evidence));
+    let (gap, contention) = (stall.mean * full.mean, evidence.most_contention());
     let possible = (waiting + contention) / full.mean;
     let bounded = Estimate { mean: stall.mean.min(possible), margin: stall.margin.map(|margin| margin.min(possible)) };
     let above = stall.margin.is_some_and(|margin| stall.mean - margin >= STALL);
@@ -115,17 +114,6 @@ fn by_waiting(evidence: &Evidence, stall: Estimate, waited: Estimate) -> Option<
     (computes && evidence.facts.loader.workers == Some(0) && agrees && is_clear).then_some(waited)
 }
 
-/// CPU time for one batch that the loader spends while the step runs.
-fn cpu_beside_the_step(evidence: &Evidence) -> f64 {
-    if evidence.loading.in_workers {
-        return evidence.loading.total_cpu() * evidence.ranks_on_node();
-    }
-    // A hand-written loader may work ahead in threads or processes of its own.
-    let cpu = |pace: &super::pace::Pace| pace.per_batch(|usage| Some(usage.cpu? - usage.trainer_cpu.unwrap_or(0.0)));
-    let extra = evidence.cached.as_ref().and_then(|cached| Some(cpu(&evidence.full)? - cpu(cached)?));
-    extra.filter(|_| evidence.facts.loader.kind == LoaderKind::Custom).unwrap_or(0.0).max(0.0)
-}
-
 fn step_lacks_cores(evidence: &Evidence, gap: f64) -> bool {
     let held_back = evidence.full.per_batch(|usage| Some(usage.trainer_run_queue? + usage.throttled.unwrap_or(0.0)));
     evidence.cores_are_full(&evidence.full) || held_back >= Some(EXPLAINED / 2.0 * gap)
@@ -134,7 +122,10 @@ fn step_lacks_cores(evidence: &Evidence, gap: f64) -> bool {
 fn data_side(evidence: &Evidence, gap: f64) -> Ruling {
     // Beyond the making of its first batch, a restart is the workers' own doing.
     let startup = (evidence.full.restart - evidence.boundary.per_batch(Some(evidence.loading.wall))).max(0.0);
-    let fetching = ratio(evidence.full.wait + evidence.full.restart - startup, gap).unwrap_or(0.0).min(1.0);
+    // A step that is slowed meanwhile waits less, though the workers are no faster for it.
+    let supply = ratio(evidence.loading.wall, evidence.active_workers().into()).unwrap_or(0.0);
+    let wait = evidence.full.wait.max(supply - evidence.free_step());
+    let fetching = ratio(wait + evidence.full.restart - startup, gap).unwrap_or(0.0).min(1.0);
     let on_storage = evidence.loading.storage_share() * fetching >= STORAGE;
     if on_storage && !evidence.is_swapping() { Ruling::Storage } else { Ruling::DataLoading }
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 LIGHT = ["--model", "squeezenet1_1", "--image-size", 32, "--batch-size", 4]
-# Beside other tests, threads that spin for each other make a step take seconds.
+# Beside other work, threads that spin for each other make a step take seconds.
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
@@ -41,7 +41,7 @@ def test_a_slow_disk_is_disk_io(bench, photos):
         'exec "$@" --data "$SLOW_DATA"',
         "sh",
     ]
-    assert "slow_storage" in bench.run(*LIGHT, "--workers", 1, under=under).expect("disk_io").causes
+    assert "slow_storage" in bench.run(*LIGHT, "--workers", 1, under=under, **ONE_THREAD).expect("disk_io").causes
 
 
 def test_tuning_sweeps_the_batch_size(bench, photos):

@@ -69,6 +69,24 @@ fn a_gap_with_no_wait_is_the_loaders_only_if_the_step_lacks_cores() {
     assert_eq!((reshaped.verdict.bottleneck, ids(&reshaped)), (Bottleneck::Compute, vec!["varying_shapes"]));
 }
 
+/// Something else slows the step, which shortens the wait and leaves the pace as the loader sets it.
+fn disturb_the_step(recording: &mut Recording) {
+    in_stage(recording, Stage::FullStep, |window| window.times.wait *= 0.45);
+}
+
+#[test]
+fn a_step_that_is_disturbed_meanwhile_hides_no_slow_disk_and_is_not_laid_to_a_light_loader() {
+    let on_disk = Pipeline { cpu: 0.01, ..DISK_BOUND };
+    assert_eq!(on_disk.with(disturb_the_step).verdict.bottleneck, Bottleneck::DiskIo);
+    let asleep = on_disk.with(|recording| {
+        disturb_the_step(recording);
+        in_stage(recording, Stage::FullStep, |window| window.usage.file_wait = Some(0.0));
+    });
+    assert!(asleep.verdict.summary.starts_with("The GPU waits for data"), "{}", asleep.verdict.summary);
+    let share = |name| asleep.breakdown.full_step.iter().find(|part| part.name == name).unwrap().share;
+    assert!(share("unexplained") > 5.0 * share("slowed by the loader"));
+}
+
 #[test]
 fn a_loader_that_sleeps_is_not_a_slow_disk() {
     let verdict =
