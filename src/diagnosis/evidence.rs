@@ -5,7 +5,7 @@ use super::estimate::ratio;
 use super::gpu_load::GpuLoad;
 use super::loading::Loading;
 use super::pace::{Boundary, Pace, mean_of, work_by_worker};
-use super::thresholds::{CONTENTION_FACTOR, CORES_BUSY, LARGE_PART, SWAPPING};
+use super::thresholds::{CONTENTION_FACTOR, CORES_BUSY, LARGE_PART, NEIGHBOURS, SWAPPING};
 use crate::recording::facts::{Facts, LoaderKind};
 use crate::recording::timing::Stage;
 use crate::recording::usage::Usage;
@@ -85,6 +85,10 @@ impl<'a> Evidence<'a> {
         (others - spare.max(0.0)).max(0.0)
     }
 
+    pub fn has_busy_neighbours(&self) -> bool {
+        self.cores_taken(&self.full) >= NEIGHBOURS * self.recording.machine.usable_cores()
+    }
+
     pub fn cores_are_full(&self, pace: &Pace) -> bool {
         let used = pace.rate(|usage| usage.cpu).unwrap_or(0.0) + self.cores_taken(pace);
         used >= CORES_BUSY * self.recording.machine.usable_cores()
@@ -114,7 +118,14 @@ impl<'a> Evidence<'a> {
 
     /// What the step would take with free data, or the best that is known of it.
     pub fn free_step(&self) -> f64 {
-        self.cached.as_ref().map_or(self.full.step + self.full.epoch_end, |cached| cached.total.mean)
+        let without_waits = self.full.step + self.full.epoch_end;
+        let cached = self.cached.as_ref().map_or(without_waits, |cached| cached.total.mean);
+        // Here nothing works during a wait, so a cached step that took longer was disturbed.
+        if self.loads_and_computes_in_turn() { cached.min(without_waits) } else { cached }
+    }
+
+    pub fn loads_and_computes_in_turn(&self) -> bool {
+        self.facts.model.is_on_cpu() && self.facts.loader.workers == Some(0)
     }
 
     /// How much longer the step itself takes while the loader runs beside it.

@@ -212,7 +212,11 @@ fn will_not_help(case: &Case, causes: &[Cause]) -> Vec<String> {
         Bottleneck::DataLoading => {
             if workers_in_vain && evidence.cores_are_full(&evidence.full) {
                 let cores = counted(evidence.recording.machine.usable_cores(), "usable core");
-                lines.push(format!("More workers will not help: the CPU is full ({cores})."));
+                let taken = counted(evidence.cores_taken(&evidence.full), "core");
+                lines.push(match evidence.has_busy_neighbours() {
+                    true => format!("More workers will not help while other processes keep {taken} busy."),
+                    false => format!("More workers will not help: the CPU is full ({cores})."),
+                });
             }
             if !has(&["slow_storage", "remote_storage", "swapping"]) {
                 lines.push("The disk is not the limit.".into());

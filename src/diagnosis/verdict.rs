@@ -107,11 +107,10 @@ fn by_subtraction(evidence: &Evidence) -> Judgement {
 
 /// Where one thread loads and then computes on the CPU, the wait is the stall, and a drifting machine moves it far less.
 fn by_waiting(evidence: &Evidence, stall: Estimate, waited: Estimate) -> Option<Estimate> {
-    let computes =
-        evidence.facts.model.is_on_cpu() && evidence.cached.as_ref()?.rate(|usage| usage.cpu) >= Some(CORES_BUSY);
+    let computes = evidence.cached.as_ref()?.rate(|usage| usage.cpu) >= Some(CORES_BUSY);
     let agrees = (stall.mean - waited.mean).abs() <= stall.margin?;
     let is_clear = waited.margin? <= BORDERLINE_MARGIN.max((waited.mean - STALL).abs());
-    (computes && evidence.facts.loader.workers == Some(0) && agrees && is_clear).then_some(waited)
+    (computes && evidence.loads_and_computes_in_turn() && agrees && is_clear).then_some(waited)
 }
 
 fn step_lacks_cores(evidence: &Evidence, gap: f64) -> bool {

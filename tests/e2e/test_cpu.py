@@ -89,7 +89,8 @@ def test_a_busy_neighbour_is_named_and_the_portable_sampler_does_not_mistake_it_
 
 def test_large_photos_are_oversized_for_the_stock_recipe_with_the_portable_sampler(bench, photos):
     flags = ["--engine", "python", "--model", "squeezenet1_1", "--image-size", 32, "--batch-size", 4, "--workers", 0]
-    run = bench.run("--data", photos((2400, 1800), 40), *flags, STALLCHECK_SAMPLER="portable").expect("data_loading")
+    environment = {"STALLCHECK_SAMPLER": "portable", "OMP_NUM_THREADS": "1"}
+    run = bench.run("--data", photos((2400, 1800), 40), *flags, **environment).expect("data_loading")
     assert "2400x1800 on disk and 32x32" in run.causes["oversized_images"]["evidence"]
     assert (
         run.report["run"]["engine"] == "python" and run.report["stages"]["full_step"]["load"]["run_queue_share"] is None

@@ -53,6 +53,28 @@ fn on_a_drifting_cpu_with_no_workers_the_wait_decides() {
     assert_eq!(drifting(0.03, true), Bottleneck::Inconclusive, "a GPU may be working during the wait");
 }
 
+#[test]
+fn a_disturbed_cached_stage_sells_no_gpu_where_the_wait_decided() {
+    let found = Pipeline { step: 0.02, cpu: 0.24, workers: 0, gpu: false, ..HEALTHY }.with(|recording| {
+        let cached = recording.lanes[0].windows.iter_mut().filter(|window| window.stage == Stage::CachedBatch);
+        for (window, factor) in cached.zip([1.0, 40.0, 1.0, 1.0, 40.0, 1.0]) {
+            window.times.seconds *= factor;
+            window.usage.cpu = Some(window.usage.seconds);
+        }
+    });
+    assert_eq!(found.verdict.bottleneck, Bottleneck::DataLoading);
+    let gain = |id| found.what_would_help.iter().find(|remedy| remedy.id == id).unwrap().speedup;
+    assert!(gain("faster_gpu") < 1.1 && found.verdict.causes[0].speedup > Some(3.0), "{found:#?}");
+}
+
+#[test]
+fn a_cpu_that_others_fill_is_not_called_too_small_for_more_workers() {
+    let found = Pipeline { workers: 0, cores: 2, step: 0.001, ..HEALTHY }.with(|recording| {
+        in_stage(recording, Stage::FullStep, |window| window.usage.machine_cpu = Some(2.0 * window.usage.seconds));
+    });
+    assert_eq!(found.verdict.will_not_help[0], "More workers will not help while other processes keep 1 core busy.");
+}
+
 fn slow_the_step(recording: &mut Recording) {
     in_stage(recording, Stage::FullStep, |window| window.times.seconds *= 2.5);
 }

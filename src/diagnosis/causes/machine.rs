@@ -16,8 +16,8 @@ pub fn cpu_contention(case: &Case) -> Option<Cause> {
     if case.ruling() != Ruling::DataLoading || !evidence.cores_are_full(full) {
         return None;
     }
-    let taken = evidence.cores_taken(full);
-    if taken >= NEIGHBOURS * evidence.recording.machine.usable_cores() {
+    if evidence.has_busy_neighbours() {
+        let taken = evidence.cores_taken(full);
         let busiest = evidence.recording.neighbours.iter().max_by(|a, b| a.cpu_cores.total_cmp(&b.cpu_cores));
         let who = busiest
             .filter(|other| other.cpu_cores >= NEIGHBOURS)
