@@ -6,7 +6,7 @@ use std::time::Instant;
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
 #[cfg(target_os = "linux")]
-use super::linux::share_a_core;
+use super::linux::shares_a_core_with;
 use crate::recording::machine::Neighbour;
 
 /// Empty where the system cannot list processes.
@@ -104,8 +104,8 @@ fn totals(process: &Process) -> (f64, f64) {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn share_a_core(_: u32, _: u32) -> bool {
-    true
+fn shares_a_core_with(_: &[u32]) -> impl Fn(u32) -> bool + use<> {
+    |_| true
 }
 
 impl Neighbours {
@@ -120,13 +120,13 @@ impl Neighbours {
         processes.refresh_counters();
         let seconds = self.began.elapsed().as_secs_f64();
         let ours: HashSet<Pid> = processes.tree(workload_root).iter().map(|process| process.pid()).collect();
+        // On a cluster's node, the busiest processes are other jobs with cores of their own.
+        let shares_a_core = shares_a_core_with(&Vec::from_iter(ours.iter().map(|pid| pid.as_u32())));
         let others = processes.all().filter(|p| !ours.contains(&p.pid()) && p.pid().as_u32() != std::process::id());
         let mut busy: Vec<Neighbour> = others
             .map(|process| {
                 let (now, then) = (totals(process), self.before.get(&process.pid()).copied().unwrap_or_default());
-                // On a cluster's node, the busiest processes are other jobs with cores of their own.
-                let shares_cores = |own: &Pid| share_a_core(own.as_u32(), process.pid().as_u32());
-                let competes = now.0 > then.0 && (ours.is_empty() || ours.iter().any(shares_cores));
+                let competes = now.0 > then.0 && shares_a_core(process.pid().as_u32());
                 Neighbour {
                     name: process.name().to_string_lossy().into_owned(),
                     pid: process.pid().as_u32(),

@@ -70,7 +70,7 @@ pub fn tune(session: &mut Session, job: &Job) -> Result<(), Stop> {
 
 /// From the cheapest to the dearest.
 fn ideas(case: &Case) -> Vec<Idea> {
-    let (evidence, loader) = (&case.evidence, &case.evidence.facts.loader);
+    let evidence = &case.evidence;
     let (now, cores) = (evidence.workers(), evidence.cores().ceil() as u32);
     let mut counts = vec![case.pipeline.best_workers(u32::MAX)];
     if case.ruling().is_data_side() {
@@ -82,8 +82,9 @@ fn ideas(case: &Case) -> Vec<Idea> {
     counts.sort_unstable();
     let mut ideas: Vec<Idea> = Vec::new();
     // With --data the only setting that has a flag is the number of workers, and they are always kept.
-    let (has_settings, is_python) = (evidence.recording.engine == Engine::Script, loader.kind != LoaderKind::BuiltIn);
-    if is_python && now > 0 && evidence.loading.helper_cpu >= LARGE_PART * evidence.loading.cpu {
+    let engine = evidence.recording.engine;
+    let has_settings = engine == Engine::Script;
+    if engine != Engine::Tch && now > 0 && evidence.loading.helper_cpu >= LARGE_PART * evidence.loading.cpu {
         ideas.push(Box::new(|best| Settings { cap_threads: true, ..best }));
     }
     let keep_workers = || -> Idea { Box::new(|best| Settings { persistent_workers: best.workers > 0, ..best }) };
@@ -91,7 +92,7 @@ fn ideas(case: &Case) -> Vec<Idea> {
     let restarts_matter = evidence.full.total.mean > AS_GOOD * (evidence.full.total.mean - evidence.full.restart);
     ideas.extend((has_settings && restarts_matter).then(keep_workers));
     for workers in counts {
-        let always_kept = (is_python && !has_settings).then_some(workers > 0);
+        let always_kept = (engine == Engine::Python).then_some(workers > 0);
         ideas.push(Box::new(move |best| Settings {
             workers,
             persistent_workers: always_kept.unwrap_or(best.persistent_workers),

@@ -113,10 +113,13 @@ fn allowed_cores(targets: &Targets) -> BTreeSet<usize> {
     choices.into_iter().map(cores_of).find(|cores| !cores.is_empty()).unwrap_or_default()
 }
 
-/// True where either cannot be told.
-pub fn share_a_core(one: u32, other: u32) -> bool {
-    let [one, other] = [one, other].map(|pid| cores_of(&[pid]));
-    one.is_empty() || other.is_empty() || !one.is_disjoint(&other)
+/// Tells whether a process may run on a core of these. True where either's cores cannot be read.
+pub fn shares_a_core_with(pids: &[u32]) -> impl Fn(u32) -> bool + use<> {
+    let ours = cores_of(pids);
+    move |other| {
+        let theirs = cores_of(&[other]);
+        ours.is_empty() || theirs.is_empty() || !ours.is_disjoint(&theirs)
+    }
 }
 
 fn cores_of(pids: &[u32]) -> BTreeSet<usize> {
