@@ -123,7 +123,7 @@ def test_a_soak_finds_when_the_disk_slowed(bench, files, await_line):
         (bench.folder / "cue").touch()
     run = bench.finish(process)
     assert "storage_slows_down" in run.expect("disk_io").causes
-    assert "the disk slowed from" in run.report["soak"]["summary"] and 3 < run.report["soak"]["slowed_at"] < 10
+    assert "the disk slowed from" in run.report["soak"]["summary"] and 3 < run.report["soak"]["slowed_at"] < 9
 
 
 def test_a_soak_passes_epoch_ends_and_sees_memory_grow(bench):
