@@ -59,7 +59,7 @@ pub fn run(arguments: Run, interrupted: &AtomicBool) -> Result<Exit> {
     let typed = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     recording.command = ["stallcheck".to_owned()].into_iter().chain(typed).collect();
     save_raw(&recording);
-    if recording.lanes.is_empty() {
+    if recording.ranks.is_empty() {
         // With nothing measured there is no report, and an older one stays as it is.
         let ending = recording.ending;
         complain(&ending.output, ending.message.as_deref().unwrap_or("nothing was measured"));

@@ -3,7 +3,7 @@
 use super::estimate::{Estimate, ratio};
 use super::thresholds::SLOWDOWN;
 use crate::recording::timing::Stage;
-use crate::recording::{Lane, Role, Window};
+use crate::recording::{RankRecord, Role, Window};
 
 /// On each side of a change, so that each has an interval.
 const MIN_WINDOWS: usize = 3;
@@ -21,9 +21,9 @@ impl Change<'_> {
     }
 }
 
-pub fn timed_full_steps(lane: &Lane) -> Vec<&Window> {
+pub fn timed_full_steps(record: &RankRecord) -> Vec<&Window> {
     let timed = |w: &&Window| matches!(w.role, Role::Measured | Role::Soak) && w.trial.is_none() && w.times.batches > 0;
-    lane.windows.iter().filter(|window| window.stage == Stage::FullStep).filter(timed).collect()
+    record.windows.iter().filter(|window| window.stage == Stage::FullStep).filter(timed).collect()
 }
 
 pub fn step_time(windows: &[&Window]) -> Option<Estimate> {

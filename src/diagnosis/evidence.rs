@@ -9,12 +9,12 @@ use super::thresholds::{CONTENTION_FACTOR, CORES_BUSY, LARGE_PART, NEIGHBOURS, S
 use crate::recording::facts::{Facts, LoaderKind};
 use crate::recording::timing::Stage;
 use crate::recording::usage::Usage;
-use crate::recording::{Lane, Recording, Role, Window};
+use crate::recording::{RankRecord, Recording, Role, Window};
 
 /// Of one rank.
 pub struct Evidence<'a> {
     pub recording: &'a Recording,
-    pub lane: &'a Lane,
+    pub record: &'a RankRecord,
     pub facts: &'a Facts,
     pub boundary: Boundary,
     /// Where the run changed its pace for good, only what came after is used.
@@ -30,21 +30,21 @@ pub struct Evidence<'a> {
 impl<'a> Evidence<'a> {
     /// Of the rank that waits longest for data. In a job, the others wait for that one.
     pub fn of_job(recording: &'a Recording) -> Option<Evidence<'a>> {
-        let waited = |lane: &Lane| -> f64 {
-            change::timed_full_steps(lane).iter().map(|window| window.times.wait + window.times.head_wait).sum()
+        let waited = |record: &RankRecord| -> f64 {
+            change::timed_full_steps(record).iter().map(|window| window.times.wait + window.times.head_wait).sum()
         };
-        let lanes = recording.lanes.iter().rev().map(|lane| (waited(lane), lane));
-        Evidence::of(recording, lanes.max_by(|a, b| a.0.total_cmp(&b.0))?.1)
+        let records = recording.ranks.iter().rev().map(|record| (waited(record), record));
+        Evidence::of(recording, records.max_by(|a, b| a.0.total_cmp(&b.0))?.1)
     }
 
     /// `None` until a full step has been timed.
-    pub fn of(recording: &'a Recording, lane: &'a Lane) -> Option<Evidence<'a>> {
-        let (facts, boundary) = (&lane.facts, boundary(lane));
-        let timed = change::timed_full_steps(lane);
+    pub fn of(recording: &'a Recording, record: &'a RankRecord) -> Option<Evidence<'a>> {
+        let (facts, boundary) = (&record.facts, boundary(record));
+        let timed = change::timed_full_steps(record);
         let change = change::find(&timed).filter(|change| is_lasting(change, recording));
         let since = change.as_ref().map_or(0.0, Change::at);
         let windows = |stage: Stage, role: Role| -> Vec<&Window> {
-            let all = lane.windows.iter().filter(|w| w.stage == stage && w.role == role && w.trial.is_none());
+            let all = record.windows.iter().filter(|w| w.stage == stage && w.role == role && w.trial.is_none());
             let late: Vec<&Window> = all.clone().filter(|window| window.usage.at >= since).collect();
             if late.len() > 1 { late } else { all.collect() }
         };
@@ -56,7 +56,7 @@ impl<'a> Evidence<'a> {
             loader_only: Pace::of(windows(Stage::LoaderOnly, Role::Measured), draining),
             loading: Loading::default(),
             recording,
-            lane,
+            record,
             facts,
             boundary,
             change,
@@ -69,7 +69,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn ranks_on_node(&self) -> f64 {
-        f64::from(self.lane.ranks_on_node.max(1))
+        f64::from(self.record.ranks_on_node.max(1))
     }
 
     /// This rank's share of the cores.
@@ -99,7 +99,7 @@ impl<'a> Evidence<'a> {
     }
 
     fn workers_seen(&self) -> u32 {
-        let windows = self.lane.windows.iter().filter(|window| window.trial.is_none());
+        let windows = self.record.windows.iter().filter(|window| window.trial.is_none());
         work_by_worker(windows).keys().flatten().count() as u32
     }
 
@@ -184,14 +184,14 @@ fn is_lasting(change: &Change, recording: &Recording) -> bool {
     change.after.iter().any(|window| window.role == Role::Soak) || (cache_filled && recording.cold.is_none())
 }
 
-fn boundary(lane: &Lane) -> Boundary {
-    let loader = &lane.facts.loader;
-    let own = || lane.windows.iter().filter(|window| window.trial.is_none() && window.role != Role::Profiled);
+fn boundary(record: &RankRecord) -> Boundary {
+    let loader = &record.facts.loader;
+    let own = || record.windows.iter().filter(|window| window.trial.is_none() && window.role != Role::Profiled);
     let restart_in = |stage| mean_of(own().filter(|window| window.stage == stage), |window| &window.times.restart);
     let workers = loader.workers.unwrap_or(0);
     // Workers that are not kept start at every epoch as they did at the first.
     let starts_again = workers > 0 && loader.tunable && loader.persistent_workers == Some(false);
-    let inferred = starts_again.then_some(lane.first_batch_seconds);
+    let inferred = starts_again.then_some(record.first_batch_seconds);
     let gaps: Vec<f64> = own().flat_map(|window| window.times.epoch_end.iter().copied()).collect();
     Boundary {
         batches_per_epoch: loader.batches_per_epoch.map(|batches| batches as f64),

@@ -39,7 +39,7 @@ fn calibration(evidence: &Evidence, stage: Stage, pace: &Pace) -> Option<f64> {
     let likest = |work: FixedWork| arithmetic * work.arithmetic + (1.0 - arithmetic) * work.sorting;
     let is_one_thread = pace.rate(|usage| usage.cpu).is_some_and(|cores| cores < ONE_THREAD);
     let beside = pace.windows.iter().filter_map(|window| window.calibration);
-    let at_any_time = evidence.lane.windows.iter().filter_map(|window| window.calibration);
+    let at_any_time = evidence.record.windows.iter().filter_map(|window| window.calibration);
     mean(beside.map(|found| likest(if is_one_thread { found.own_core } else { found.all_cores })))
         .or_else(|| mean(at_any_time.map(|found| likest(found.all_cores))))
 }
@@ -50,7 +50,7 @@ pub fn stages(evidence: &Evidence) -> Stages {
         let workers = work_by_worker(pace.windows.iter().copied()).into_iter().filter(|(worker, _)| worker.is_some());
         let cores =
             workers.filter_map(|(_, work)| ratio(work.cpu + work.helper_cpu + work.handover_cpu, pace.seconds()));
-        let ranks = evidence.recording.lanes.len() as f64;
+        let ranks = evidence.recording.ranks.len() as f64;
         StageFigures {
             seconds_per_batch: Some(pace.total.mean),
             margin_seconds: pace.total.margin,

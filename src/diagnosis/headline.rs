@@ -149,7 +149,7 @@ fn later_epochs(case: &Case) -> Option<String> {
         let seconds = evidence.full.total.mean / gain;
         evidence.boundary.batches_per_epoch.map_or(format!("{} a batch", duration(seconds)), |n| duration(seconds * n))
     };
-    let from_storage: f64 = evidence.lane.windows.iter().filter_map(|window| window.usage.storage_bytes).sum();
+    let from_storage: f64 = evidence.record.windows.iter().filter_map(|window| window.usage.storage_bytes).sum();
     Some(if beyond > 0.0 {
         format!("Later epochs will be slow too ({} at best): the data, {size}, does not fit in memory.", epoch(beyond))
     } else if evidence.recording.cold.is_none() && from_storage >= READ_AGAIN * data.bytes as f64 {

@@ -37,7 +37,7 @@ pub struct Parts {
 
 impl Parts {
     pub fn of(evidence: &Evidence) -> Parts {
-        let (profile, loading) = (&evidence.lane.profile, &evidence.loading);
+        let (profile, loading) = (&evidence.record.profile, &evidence.loading);
         let mut loader = Tally::timed(&profile.loader_parts);
         let mut resizing = loader.sum(|name| name.to_lowercase().contains("resize"));
         for stack in &profile.loader_stacks {

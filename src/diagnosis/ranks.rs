@@ -18,7 +18,7 @@ pub struct Lag {
 
 fn each<'a>(case: &Case<'a>) -> Vec<Evidence<'a>> {
     let recording = case.evidence.recording;
-    recording.lanes.iter().filter_map(|lane| Evidence::of(recording, lane)).collect()
+    recording.ranks.iter().filter_map(|record| Evidence::of(recording, record)).collect()
 }
 
 fn data_wait(evidence: &Evidence) -> f64 {
@@ -33,7 +33,7 @@ pub fn lag(case: &Case) -> Option<Lag> {
     let (ranks, on_data) = (each(case), case.ruling().is_data_side());
     let time = |evidence: &Evidence| if on_data { Some(data_wait(evidence)) } else { own_step(evidence) };
     let times: Vec<(u32, f64)> =
-        ranks.iter().filter_map(|evidence| Some((evidence.lane.rank, time(evidence)?))).collect();
+        ranks.iter().filter_map(|evidence| Some((evidence.record.rank, time(evidence)?))).collect();
     let (rank, own) = times.iter().copied().max_by(|a, b| a.1.total_cmp(&b.1))?;
     let typical = median(times.iter().map(|time| time.1))?;
     // Ranks that are all short of data differ by chance, and the slowest hides the others' waits.
@@ -63,9 +63,9 @@ pub fn rows(case: &Case) -> Vec<RankRow> {
     };
     let mut rows = Vec::new();
     for evidence in &ranks {
-        let (rank, model) = (evidence.lane.rank, &evidence.facts.model);
+        let (rank, model) = (evidence.record.rank, &evidence.facts.model);
         let is_fed = case.ruling().is_data_side() && data_wait(evidence) < STALL * evidence.full.total.mean;
-        let waits = slowest.map_or(is_fed && rank != case.evidence.lane.rank, |slowest| rank != slowest);
+        let waits = slowest.map_or(is_fed && rank != case.evidence.record.rank, |slowest| rank != slowest);
         let row = RankRow {
             rank,
             state: if waits { "waiting" } else { job }.into(),
@@ -73,7 +73,7 @@ pub fn rows(case: &Case) -> Vec<RankRow> {
             data_wait_seconds: Some(data_wait(evidence)),
             own_step_seconds: own_step(evidence),
             device: model.devices.first().cloned(),
-            gpu_utilization: evidence.lane.gpu_utilization,
+            gpu_utilization: evidence.record.gpu_utilization,
         };
         let loads = GpuLoad::of_each(evidence.recording, model, &settled_spans(&evidence.full.windows));
         if model.gpu_uuids.is_empty() || loads.is_empty() {

@@ -7,7 +7,7 @@ use super::findings::Soak;
 use super::gpu_load::GpuLoad;
 use super::thresholds::{GPU_THROTTLED, MEMORY_GROWTH, NEIGHBOURS, SLOWDOWN, SWAPPING, WATCHED_FILE_WAIT};
 use crate::recording::usage::{Throttle, Usage};
-use crate::recording::{Lane, Role, Window};
+use crate::recording::{RankRecord, Role, Window};
 use crate::units::{bytes, bytes_per_second, counted, duration};
 
 fn rate(windows: &[&Window], field: impl Fn(&Usage) -> Option<f64>) -> Option<f64> {
@@ -20,8 +20,8 @@ fn missed(windows: &[&Window]) -> Option<f64> {
     ratio(stored, rate(windows, |usage| usage.requested_bytes)?.max(stored))
 }
 
-pub fn seconds_into(lane: &Lane, at: f64) -> f64 {
-    lane.windows.iter().find(|window| window.role == Role::Soak).map_or(0.0, |first| (at - first.usage.at).max(0.0))
+pub fn seconds_into(record: &RankRecord, at: f64) -> f64 {
+    record.windows.iter().find(|window| window.role == Role::Soak).map_or(0.0, |first| (at - first.usage.at).max(0.0))
 }
 
 /// The disk's rate before and after, where it fell while the loader waited for it.
@@ -65,8 +65,8 @@ fn what_moved(evidence: &Evidence, change: &Change) -> Vec<String> {
 }
 
 pub fn summarise(evidence: &Evidence) -> Option<Soak> {
-    let windows: Vec<&Window> = evidence.lane.windows.iter().filter(|window| window.role == Role::Soak).collect();
-    let into = |at| seconds_into(evidence.lane, at);
+    let windows: Vec<&Window> = evidence.record.windows.iter().filter(|window| window.role == Role::Soak).collect();
+    let into = |at| seconds_into(evidence.record, at);
     let seconds = windows.last().map(|last| into(last.usage.at + last.usage.seconds))?;
     let epochs_ended = windows.iter().map(|window| window.times.epoch_end.len() as u64).sum();
     let ends =

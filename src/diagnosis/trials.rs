@@ -11,7 +11,7 @@ use crate::recording::{Role, Window};
 
 fn pace(evidence: &Evidence, index: usize) -> Option<Estimate> {
     let trial = evidence.recording.trials.get(index).filter(|trial| trial.failure.is_none())?;
-    let windows = |role| evidence.lane.windows.iter().filter(move |w| w.trial == Some(index) && w.role == role);
+    let windows = |role| evidence.record.windows.iter().filter(move |w| w.trial == Some(index) && w.role == role);
     let restarts: fn(&Window) -> &[f64] = |window| &window.times.restart;
     // Where no epoch ended in the trial, its own start shows what a restart costs.
     let started = mean_of(windows(Role::LeadIn), restarts);

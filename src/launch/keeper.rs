@@ -20,7 +20,7 @@ pub(super) fn dismiss(input: &mut impl Write) {
 pub fn run(private_folder: &Path, command: &[OsString]) -> Result<()> {
     let (program, arguments) = command.split_first().context("no command")?;
     let (supervisor, _) = channel::connect()?;
-    let custody = system::Custody::take()?;
+    let descendants = system::Descendants::take()?;
     // With no input, a script that asks a question fails at once instead of waiting for ever.
     match Command::new(program).args(arguments).stdin(Stdio::null()).spawn() {
         Ok(child) => drop(std::thread::spawn(move || {
@@ -29,7 +29,7 @@ pub fn run(private_folder: &Path, command: &[OsString]) -> Result<()> {
         Err(error) => supervisor.send(&Event::NotStarted { reason: error.to_string() })?,
     }
     let dismissed = matches!(std::io::stdin().read(&mut [0]), Ok(1));
-    custody.kill_all();
+    descendants.kill_all();
     if !dismissed {
         let _ = std::fs::remove_dir_all(private_folder);
     }

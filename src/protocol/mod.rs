@@ -18,8 +18,8 @@ pub enum Event {
     Hello {
         pid: u32,
     },
-    /// First on a second connection, which carries only pulses, so that they go on while a rank waits for an order.
-    HelloForPulses {
+    /// First on a second connection, which carries only heartbeats, so that they go on while a rank waits for an order.
+    HelloForHeartbeats {
         pid: u32,
     },
     /// The training loader is known and a batch of it is in hand. Sent again if another takes over.
@@ -46,7 +46,7 @@ pub enum Event {
         error: Option<String>,
     },
     /// Every second, a sign of life of this rank, or one passed on from a rank on another node.
-    Pulse(Pulse),
+    Heartbeat(Heartbeat),
     /// These processes now work for the training loader.
     Workers {
         pids: Vec<u32>,
@@ -132,9 +132,9 @@ pub struct Rank {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pulse {
+pub struct Heartbeat {
     pub rank: u32,
-    /// Counts the pulses.
+    /// Counts the heartbeats.
     pub beat: u64,
     /// From any loader, so that validation is progress too.
     pub fetches: u64,

@@ -23,7 +23,7 @@ pub struct Recording {
     pub command: Vec<String>,
     pub machine: Machine,
     /// One for each rank, in order. Empty if no training loader showed up, and for `watch`.
-    pub lanes: Vec<Lane>,
+    pub ranks: Vec<RankRecord>,
     pub trials: Vec<Trial>,
     /// The batch sizes and precisions that `--tune` tried on a built-in model.
     pub sweep: Vec<SweepPoint>,
@@ -57,7 +57,7 @@ pub enum Engine {
 /// What one training process measured.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Lane {
+pub struct RankRecord {
     pub rank: u32,
     /// How many ranks share this one's machine, itself included.
     pub ranks_on_node: u32,
@@ -78,7 +78,7 @@ pub struct Window {
     pub times: Times,
     /// One entry for each worker that finished a batch.
     pub work: Vec<LoaderWork>,
-    /// The counters of this lane's machine, and so of all its ranks together.
+    /// The counters of this rank's machine, and so of all its ranks together.
     pub usage: Usage,
     /// Taken just after it, in a run that measures to a fixed precision.
     pub calibration: Option<usage::Calibration>,

@@ -83,9 +83,9 @@ pub struct Span {
 
 impl Report {
     pub fn of(recording: &Recording) -> Report {
-        let first = recording.lanes.first();
+        let first = recording.ranks.first();
         let mut stages: Vec<Span> = Vec::new();
-        for window in first.iter().flat_map(|lane| &lane.windows) {
+        for window in first.iter().flat_map(|record| &record.windows) {
             let (from, to) = (window.usage.at, window.usage.at + window.usage.seconds);
             match stages.last_mut() {
                 Some(last) if last.stage == window.stage && from - last.to < SAME_SPAN => last.to = to,
@@ -100,8 +100,8 @@ impl Report {
             run: RunDetails {
                 engine: recording.engine,
                 command: recording.command.clone(),
-                facts: first.map(|lane| lane.facts.clone()).unwrap_or_default(),
-                ranks: recording.lanes.len() as u32,
+                facts: first.map(|record| record.facts.clone()).unwrap_or_default(),
+                ranks: recording.ranks.len() as u32,
                 ending: recording.ending.clone(),
                 guard: recording.guard.clone(),
                 skipped_image_count: recording.skipped_images.len() as u64,

@@ -101,15 +101,15 @@ impl Redactor {
     /// Before the diagnosis, which quotes from it.
     pub fn clean_recording(&self, recording: &mut Recording) -> Result<()> {
         // Windows and readings hold no text, and a large job has many.
-        let windows: Vec<_> = recording.lanes.iter_mut().map(|lane| std::mem::take(&mut lane.windows)).collect();
-        let lanes = std::mem::take(&mut recording.lanes);
+        let windows: Vec<_> = recording.ranks.iter_mut().map(|record| std::mem::take(&mut record.windows)).collect();
+        let records = std::mem::take(&mut recording.ranks);
         let uuids: Vec<Option<String>> = recording.machine.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
         *recording = self.clean(recording)?;
-        for (lane, windows) in lanes.into_iter().zip(windows) {
-            let mut cleaned = self.clean(&lane)?;
+        for (record, windows) in records.into_iter().zip(windows) {
+            let mut cleaned = self.clean(&record)?;
             // The diagnosis matches GPUs by these. They go when the report is cleaned.
-            (cleaned.windows, cleaned.facts.model.gpu_uuids) = (windows, lane.facts.model.gpu_uuids);
-            recording.lanes.push(cleaned);
+            (cleaned.windows, cleaned.facts.model.gpu_uuids) = (windows, record.facts.model.gpu_uuids);
+            recording.ranks.push(cleaned);
         }
         recording.machine.gpus.iter_mut().zip(uuids).for_each(|(gpu, uuid)| gpu.uuid = uuid);
         Ok(())

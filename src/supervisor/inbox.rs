@@ -42,7 +42,7 @@ fn read_all(stream: Stream, queue: &SyncSender<(u32, Mail)>) -> Option<()> {
     let (sender, mut receiver) = channel::split(stream);
     let (pid, takes_orders) = match receiver.receive().ok()?? {
         Event::Hello { pid } => (pid, true),
-        Event::HelloForPulses { pid } => (pid, false),
+        Event::HelloForHeartbeats { pid } => (pid, false),
         _ => return None,
     };
     if takes_orders {

@@ -1,21 +1,21 @@
 //! Runs a workload through the stages and records it. The workload only carries out and times.
 
-mod cadence;
-mod crew;
+mod collector;
 mod data_set;
+mod heartbeats;
 mod inbox;
 pub mod job;
-mod ledger;
 mod nodes;
 pub mod progress;
-mod pulses;
 mod schedule;
 mod session;
 mod startup;
 mod stop;
 mod sweep;
+mod trainers;
 mod tuning;
 pub mod watch;
+mod window_planner;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -47,32 +47,32 @@ pub fn run(job: &Job, progress: &Progress, interrupted: &AtomicBool) -> Result<O
     startup::refuse_busy_gpu(job, gpus.described())?;
     progress.show("starting", "");
     let mut session = Session::start(job, gpus, progress, interrupted)?;
-    let mut outcome = startup::await_ready(&mut session.crew, job, progress);
+    let mut outcome = startup::await_ready(&mut session.trainers, job, progress);
     let (began, neighbours) = (outcome.is_ok().then(Instant::now), Neighbours::start());
     if outcome.is_ok() {
         outcome = conduct(&mut session, job);
     }
     if let (Some(nodes), Err(stop)) = (&session.nodes, &outcome) {
-        outcome = Err(nodes.blame(&mut session.crew, stop.clone()));
+        outcome = Err(nodes.blame(&mut session.trainers, stop.clone()));
     }
-    let busiest = neighbours.busiest(session.crew.workload.root());
-    session.crew.workload.kill();
+    let busiest = neighbours.busiest(session.trainers.workload.root());
+    session.trainers.workload.kill();
     if session.follows() && outcome.is_ok() {
         return Ok(None);
     }
 
     let (files, follows) = (session.data_files(), session.follows());
-    let (crew, mut recording) = (&mut session.crew, std::mem::take(&mut session.recording));
+    let (trainers, mut recording) = (&mut session.trainers, std::mem::take(&mut session.recording));
     if let Err(stop) = outcome {
-        recording.ending = stop.ending(&session.stage, crew.workload.output.lines());
+        recording.ending = stop.ending(&session.stage, trainers.workload.output.lines());
     }
     if follows {
-        recording.lanes.clear();
+        recording.ranks.clear();
     }
     recording.ending.seconds = began.map(|began| began.elapsed().as_secs_f64());
-    (recording.timeline, recording.neighbours) = (crew.sampler.timeline(), busiest);
-    recording.skipped_images = std::mem::take(&mut crew.ledger.skipped_images).into_values().collect();
-    recording.guard = (job.engine() == Engine::Script).then(|| std::mem::take(&mut crew.ledger.guard));
+    (recording.timeline, recording.neighbours) = (trainers.sampler.timeline(), busiest);
+    recording.skipped_images = std::mem::take(&mut trainers.collector.skipped_images).into_values().collect();
+    recording.guard = (job.engine() == Engine::Script).then(|| std::mem::take(&mut trainers.collector.guard));
     drop(session);
     if recording.ending.status != Status::Interrupted {
         recording.data = files.map(|files| describe_data(&files, &recording));
@@ -89,10 +89,10 @@ pub fn run(job: &Job, progress: &Progress, interrupted: &AtomicBool) -> Result<O
 fn conduct(session: &mut Session, job: &Job) -> Result<(), Stop> {
     for _ in 0..MAX_RESELECTIONS {
         session.begin();
-        session.crew.deadline = Instant::now() + job.budget();
+        session.trainers.deadline = Instant::now() + job.budget();
         let outcome = if session.follows() {
             let tuning = if job.tune { job.budget() } else { Duration::ZERO };
-            session.crew.deadline += job.soak.unwrap_or_default() + tuning + FOLLOWERS_GRACE;
+            session.trainers.deadline += job.soak.unwrap_or_default() + tuning + FOLLOWERS_GRACE;
             session.follow()
         } else {
             schedule::measure(session, job)
@@ -106,7 +106,7 @@ fn conduct(session: &mut Session, job: &Job) -> Result<(), Stop> {
 
 fn describe_data(files: &DataFiles, recording: &Recording) -> crate::recording::machine::DataSet {
     let Some(evidence) = Evidence::of_job(recording) else { return files.describe(None, None) };
-    let ranks = recording.lanes.len() as f64;
+    let ranks = recording.ranks.len() as f64;
     let opens = evidence.boundary.batches_per_epoch.map(|batches| batches * evidence.loading.files * ranks);
     // Timing the tuned decoder takes a moment, and matters only where the loader does.
     let size = evidence.facts.loader.image_size().filter(|_| judge(&evidence).ruling.is_data_side());

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::cadence::Block;
 use super::job::Job;
 use super::session::{Command, Session};
 use super::stop::Stop;
 use super::tuning;
+use super::window_planner::Block;
 use crate::diagnosis::estimate::ratio;
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::verdict::{Doubt, Judgement, Ruling, judge};
@@ -66,7 +66,7 @@ struct Schedule<'a, 'b> {
 
 impl Schedule<'_, '_> {
     fn window_seconds(&self) -> f64 {
-        let has_gpu = !self.session.recording.machine.gpus.is_empty() && !self.session.lane().facts.model.is_on_cpu();
+        let has_gpu = !self.session.recording.machine.gpus.is_empty() && !self.session.record().facts.model.is_on_cpu();
         let usual = match has_gpu {
             true => WINDOW_WITH_GPU,
             // The calibration runs between windows.
@@ -96,7 +96,7 @@ impl Schedule<'_, '_> {
         let step = |window: &Window| ratio(window.times.seconds - window.times.wait, window.times.batches as f64);
         self.session.window(&block, 1, 0)?;
         loop {
-            let windows = &self.session.lane().windows;
+            let windows = &self.session.record().windows;
             let elapsed = self.began.elapsed().as_secs_f64();
             let is_level = match &windows[..] {
                 [.., earlier, later] => step(later) >= step(earlier).map(|seconds| STILL_FALLING * seconds),
@@ -171,10 +171,11 @@ impl Schedule<'_, '_> {
 
     /// Replays up to the epoch's end and crosses it for real, if it is near. False if it did not.
     fn reach_epoch_end(&mut self) -> Result<bool, Stop> {
-        let lane = self.session.lane();
-        let crossed = lane.windows.iter().any(|window| window.stage == FullStep && !window.times.restart.is_empty());
-        let position = lane.windows.last().and_then(|window| window.times.position);
-        let Some(left) = lane.facts.loader.batches_per_epoch.zip(position).map(|(all, done)| all.saturating_sub(done))
+        let record = self.session.record();
+        let crossed = record.windows.iter().any(|window| window.stage == FullStep && !window.times.restart.is_empty());
+        let position = record.windows.last().and_then(|window| window.times.position);
+        let Some(left) =
+            record.facts.loader.batches_per_epoch.zip(position).map(|(all, done)| all.saturating_sub(done))
         else {
             return Ok(false);
         };
@@ -196,7 +197,7 @@ impl Schedule<'_, '_> {
     }
 
     fn soak(&mut self, length: Duration) -> Result<(), Stop> {
-        self.session.crew.deadline += length;
+        self.session.trainers.deadline += length;
         let seconds = (length.as_secs_f64() / SOAK_WINDOWS).max(0.5);
         let (block, began) = (Block { label: "soak", ..Block::of(FullStep, Role::Soak, seconds) }, Instant::now());
         self.session.lead_in(&block, false)?;
@@ -214,10 +215,10 @@ impl Schedule<'_, '_> {
             return Ok(());
         }
         self.session.let_workers_rest()?;
-        let least = if self.session.lane().facts.model.is_on_gpu() { 4 } else { 1 };
+        let least = if self.session.record().facts.model.is_on_gpu() { 4 } else { 1 };
         self.session.window(&profiled, self.session.batches_for(&profiled).max(least), 0)?;
         let alone = Block { label: "cached batch, ranks alone", ..Block::of(CachedBatch, Role::Alone, WINDOW) };
-        let exchanges = self.session.crew.members.iter().all(|member| member.rank.exchanges_gradients);
+        let exchanges = self.session.trainers.members.iter().all(|member| member.rank.exchanges_gradients);
         if exchanges && self.cost(&alone, WINDOWS_IN_BLOCK) < self.session.time_left() / 2.0 {
             self.session.block(&alone, WINDOWS_IN_BLOCK)?;
         }
@@ -226,7 +227,7 @@ impl Schedule<'_, '_> {
 
     fn drain_the_loader(&mut self) -> Result<(), Stop> {
         let is_data_side = self.judgement().is_some_and(|judgement| judgement.ruling.is_data_side());
-        let has_gpu = self.session.lane().facts.model.is_on_gpu();
+        let has_gpu = self.session.record().facts.model.is_on_gpu();
         // Where the loader is the bottleneck, its breakdown needs more samples.
         let seconds = if self.job.precise {
             self.window_seconds()
@@ -239,7 +240,7 @@ impl Schedule<'_, '_> {
         };
         let block = Block::of(LoaderOnly, Role::Measured, seconds.min(self.job.budget().as_secs_f64() / 24.0));
         self.session.lead_in(&block, true)?;
-        let is_custom = self.session.lane().facts.loader.kind == LoaderKind::Custom;
+        let is_custom = self.session.record().facts.loader.kind == LoaderKind::Custom;
         let (least, most) = match self.job.precise {
             true => (GATE_PRECISION.1 / 2.0 * self.effort() as f64, GATE_WINDOWS * self.effort()),
             false => (seconds * if is_custom { 3.0 } else { 2.0 }, 3 * WINDOWS_IN_BLOCK),
@@ -248,7 +249,7 @@ impl Schedule<'_, '_> {
             let conflicts =
                 || self.judgement().is_some_and(|judgement| judgement.ruling == Ruling::Unsure(Doubt::Conflict));
             let drained: f64 =
-                self.session.lane().windows.iter().rev().take(done).map(|window| window.usage.seconds).sum();
+                self.session.record().windows.iter().rev().take(done).map(|window| window.usage.seconds).sum();
             if (done >= WINDOWS_IN_BLOCK && drained >= least && !conflicts())
                 || (done > 0 && self.cost(&block, 2) > self.session.time_left())
             {

@@ -7,12 +7,12 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::crew::Crew;
 use super::data_set::DataFiles;
 use super::job::Job;
 use super::nodes::Nodes;
 use super::progress::Progress;
 use super::stop::{START_UP, Stop};
+use super::trainers::Trainers;
 use crate::diagnosis::change::timed_full_steps;
 use crate::diagnosis::gpu_load::GpuLoad;
 use crate::launch;
@@ -21,7 +21,7 @@ use crate::recording::facts::LoaderKind;
 use crate::recording::facts::Settings;
 use crate::recording::timing::Stage;
 use crate::recording::usage::{Calibration, Usage};
-use crate::recording::{Lane, Recording, Role, Window};
+use crate::recording::{RankRecord, Recording, Role, Window};
 use crate::samplers::calibration;
 use crate::samplers::gpu::Gpus;
 use crate::samplers::machine;
@@ -48,15 +48,15 @@ pub enum Command {
     Finish,
 }
 
-/// Each lane holds only what is new.
+/// Each record holds only what is new.
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Reply {
-    lanes: Vec<Lane>,
+    records: Vec<RankRecord>,
     error: Option<String>,
 }
 
 pub struct Session<'a> {
-    pub crew: Crew<'a>,
+    pub trainers: Trainers<'a>,
     pub recording: Recording,
     pub nodes: Option<Nodes>,
     pub progress: &'a Progress,
@@ -71,10 +71,10 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn start(job: &Job, gpus: Gpus, progress: &'a Progress, interrupted: &'a AtomicBool) -> Result<Session<'a>> {
         let private_folder = launch::private_folder()?;
-        let crew = Crew::start(&job.launch(private_folder.path())?, private_folder.path(), gpus, interrupted)?;
+        let trainers = Trainers::start(&job.launch(private_folder.path())?, private_folder.path(), gpus, interrupted)?;
         let recording = Recording { engine: job.engine(), machine: machine::describe(), ..Recording::default() };
         Ok(Session {
-            crew,
+            trainers,
             recording,
             nodes: None,
             progress,
@@ -87,13 +87,13 @@ impl<'a> Session<'a> {
 
     /// Forgets what was measured of any earlier loader.
     pub fn begin(&mut self) {
-        self.nodes = Nodes::of(&self.crew);
+        self.nodes = Nodes::of(&self.trainers);
         self.recording = Recording {
             engine: self.recording.engine,
             machine: self.recording.machine.clone(),
             ..Recording::default()
         };
-        self.crew.sampler.update(&mut self.recording.machine);
+        self.trainers.sampler.update(&mut self.recording.machine);
     }
 
     pub fn follows(&self) -> bool {
@@ -101,52 +101,52 @@ impl<'a> Session<'a> {
     }
 
     pub fn time_left(&self) -> f64 {
-        self.crew.deadline.saturating_duration_since(Instant::now()).as_secs_f64()
+        self.trainers.deadline.saturating_duration_since(Instant::now()).as_secs_f64()
     }
 
     /// Returns why a trial or an eviction failed, if one did.
     pub fn command(&mut self, command: Command) -> Result<Option<String>, Stop> {
         if let Some(nodes) = &mut self.nodes {
-            nodes.announce(&mut self.crew, &command)?;
+            nodes.announce(&mut self.trainers, &command)?;
         }
         let mut replies = vec![self.carry_out(command)?];
         if let Some(nodes) = &self.nodes {
-            replies.extend(nodes.await_replies::<Reply>(&mut self.crew)?);
+            replies.extend(nodes.await_replies::<Reply>(&mut self.trainers)?);
         }
         let error = replies.iter().find_map(|reply| reply.error.clone());
-        replies.into_iter().flat_map(|reply| reply.lanes).for_each(|lane| self.record(lane));
+        replies.into_iter().flat_map(|reply| reply.records).for_each(|record| self.merge(record));
         Ok(error)
     }
 
     /// Does as the leading node says, until it says to finish.
     pub fn follow(&mut self) -> Result<(), Stop> {
         while let Some(nodes) = &mut self.nodes {
-            let command: Command = nodes.await_command(&mut self.crew)?;
+            let command: Command = nodes.await_command(&mut self.trainers)?;
             if let Command::Time { run, .. } = command {
                 self.stage = run.stage.label().into();
                 self.progress.show(&self.stage, "");
             }
             let reply = self.carry_out(command)?;
-            let sent = self.nodes.as_ref().map_or(Ok(()), |nodes| nodes.reply(&mut self.crew, &reply));
+            let sent = self.nodes.as_ref().map_or(Ok(()), |nodes| nodes.reply(&mut self.trainers, &reply));
             // The leader ends as soon as it has this reply, and the store with it.
             if command == Command::Finish {
                 break;
             }
             sent?;
-            reply.lanes.into_iter().for_each(|lane| self.record(lane));
+            reply.records.into_iter().for_each(|record| self.merge(record));
         }
         Ok(())
     }
 
-    fn record(&mut self, news: Lane) {
-        let lanes = &mut self.recording.lanes;
-        match lanes.binary_search_by_key(&news.rank, |lane| lane.rank) {
-            Err(index) => lanes.insert(index, news),
+    fn merge(&mut self, news: RankRecord) {
+        let records = &mut self.recording.ranks;
+        match records.binary_search_by_key(&news.rank, |record| record.rank) {
+            Err(index) => records.insert(index, news),
             Ok(index) => {
-                let lane = &mut lanes[index];
-                lane.windows.extend(news.windows);
-                lane.profile.add(news.profile);
-                (lane.facts, lane.gpu_utilization) = (news.facts, news.gpu_utilization);
+                let record = &mut records[index];
+                record.windows.extend(news.windows);
+                record.profile.add(news.profile);
+                (record.facts, record.gpu_utilization) = (news.facts, news.gpu_utilization);
             }
         }
     }
@@ -156,9 +156,9 @@ impl<'a> Session<'a> {
         match command {
             Command::Time { run, role, trial } => return self.time(run, role, trial),
             Command::Introduce => {}
-            Command::Rest { seconds } => self.crew.rest(seconds)?,
+            Command::Rest { seconds } => self.trainers.rest(seconds)?,
             Command::Configure(settings) => {
-                let answers = self.crew.ask(&Order::Configure(settings), usize::MAX)?;
+                let answers = self.trainers.ask(&Order::Configure(settings), usize::MAX)?;
                 error = answers
                     .into_iter()
                     .find_map(|answer| if let Event::Configured { error } = answer { error } else { None });
@@ -166,55 +166,55 @@ impl<'a> Session<'a> {
             Command::Locate { evict } => {
                 let files = self.data_files();
                 let device = files.as_ref().and_then(|files| files.mount.as_ref()?.device.clone());
-                self.crew.sampler.retarget(|targets| targets.device = device);
+                self.trainers.sampler.retarget(|targets| targets.device = device);
                 let until = Instant::now() + Duration::from_secs_f64(self.time_left() / 3.0);
                 let evicted = || files.ok_or("the loader was not seen to read any file".to_owned())?.evict(until);
                 error = evict.then(evicted).and_then(Result::err);
             }
-            Command::Finish => self.recording.timeline = self.crew.sampler.timeline(),
+            Command::Finish => self.recording.timeline = self.trainers.sampler.timeline(),
         }
-        self.crew.sampler.update(&mut self.recording.machine);
-        let mut lanes = self.lanes();
-        for (lane, known) in lanes.iter_mut().zip(&self.recording.lanes).filter(|_| self.follows()) {
+        self.trainers.sampler.update(&mut self.recording.machine);
+        let mut records = self.records();
+        for (record, known) in records.iter_mut().zip(&self.recording.ranks).filter(|_| self.follows()) {
             let load = GpuLoad::busiest(&self.recording, &known.facts.model, &timed_full_steps(known));
-            lane.gpu_utilization = load.filter(|_| known.facts.model.is_on_gpu()).and_then(|load| load.utilization());
+            record.gpu_utilization = load.filter(|_| known.facts.model.is_on_gpu()).and_then(|load| load.utilization());
         }
-        Ok(Reply { lanes, error })
+        Ok(Reply { records, error })
     }
 
-    fn lanes(&self) -> Vec<Lane> {
-        let lane = |member: &super::crew::Member| Lane {
+    fn records(&self) -> Vec<RankRecord> {
+        let record = |member: &super::trainers::Member| RankRecord {
             rank: member.rank.rank,
             ranks_on_node: member.rank.ranks_on_node.max(1),
             facts: member.facts.clone(),
             first_batch_seconds: member.first_batch_seconds,
-            ..Lane::default()
+            ..RankRecord::default()
         };
-        self.crew.members.iter().map(lane).collect()
+        self.trainers.members.iter().map(record).collect()
     }
 
     fn time(&mut self, run: Run, role: Role, trial: Option<usize>) -> Result<Reply, Stop> {
         let fresh = self.last_totals.take().filter(|(at, _)| run.continues || at.elapsed() < FRESH);
-        let before = fresh.map_or_else(|| self.crew.sampler.totals(), |(_, totals)| totals);
-        let answers = self.crew.ask(&Order::Run(run), usize::MAX)?;
-        let after = self.crew.sampler.totals();
+        let before = fresh.map_or_else(|| self.trainers.sampler.totals(), |(_, totals)| totals);
+        let answers = self.trainers.ask(&Order::Run(run), usize::MAX)?;
+        let after = self.trainers.sampler.totals();
         let whole = after.since(&before);
         let usage = self
-            .crew
+            .trainers
             .held
             .drain(..)
             .fold(whole.clone(), |usage, held| Usage { memory: whole.memory, ..usage.since(&held) });
         self.last_totals = Some((Instant::now(), after));
         let calibration = (role == Role::Measured && trial.is_none()).then(|| self.calibrate(run.stage)).flatten();
-        let mut reply = Reply { lanes: self.lanes(), error: None };
-        for ((member, lane), answer) in self.crew.members.iter_mut().zip(&mut reply.lanes).zip(answers) {
-            let (work, profile) = self.crew.ledger.take(member.pid);
+        let mut reply = Reply { records: self.records(), error: None };
+        for ((member, record), answer) in self.trainers.members.iter_mut().zip(&mut reply.records).zip(answers) {
+            let (work, profile) = self.trainers.collector.take(member.pid);
             match answer {
                 Event::Window { times, facts } => {
                     if let Some(facts) = facts.filter(|_| trial.is_none()) {
-                        (member.facts, lane.facts) = (*facts.clone(), *facts);
+                        (member.facts, record.facts) = (*facts.clone(), *facts);
                     }
-                    lane.windows.push(Window {
+                    record.windows.push(Window {
                         stage: run.stage,
                         role,
                         trial,
@@ -223,19 +223,19 @@ impl<'a> Session<'a> {
                         usage: usage.clone(),
                         calibration,
                     });
-                    lane.profile = profile;
+                    record.profile = profile;
                 }
                 Event::Configured { error } => reply.error = error,
                 _ => {}
             }
         }
-        self.crew.ledger.clear();
+        self.trainers.collector.clear();
         Ok(reply)
     }
 
     /// Only with the loader at rest, or it would slow the calibration and gain a head start from it.
     fn calibrate(&self, stage: Stage) -> Option<Calibration> {
-        let trainer = self.crew.members.first().filter(|_| self.calibrates)?;
+        let trainer = self.trainers.members.first().filter(|_| self.calibrates)?;
         let loader = &trainer.facts.loader;
         let is_at_rest =
             stage == Stage::CachedBatch || (loader.workers == Some(0) && loader.kind != LoaderKind::Custom);
@@ -243,6 +243,6 @@ impl<'a> Session<'a> {
     }
 
     pub fn data_files(&self) -> Option<DataFiles> {
-        DataFiles::find(&self.crew.sampler.sightings(), self.private_folder.path())
+        DataFiles::find(&self.trainers.sampler.sightings(), self.private_folder.path())
     }
 }

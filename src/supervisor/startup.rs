@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use super::crew::{Crew, TICK};
 use super::job::{Job, Training};
 use super::progress::Progress;
 use super::stop::{NoLoader, Stop};
+use super::trainers::{TICK, Trainers};
 use crate::launch::{freeze_wrappers, unprobed::Lookout};
 use crate::recording::Engine;
 use crate::recording::machine::Gpu;
@@ -18,7 +18,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(300);
 const HINT_AFTER: Duration = Duration::from_secs(20);
 /// A function with this share of the time is `main` or a slow part of the start, and no loader.
 const NEVER_RETURNS: f64 = 0.99;
-/// More than a warm-up on dummy data takes, in each of this many of the scout's reports.
+/// More than a warm-up on dummy data takes, in each of this many of the probe's reports.
 const STEPS_WITHOUT_LOADER: (u64, usize) = (10, 3);
 /// Imports read more than this many bytes in this time, even on a crowded machine.
 const STILL_READING: (f64, Duration) = (100e3, Duration::from_secs(10));
@@ -65,9 +65,9 @@ struct Reading {
 }
 
 impl Reading {
-    fn goes_on(&mut self, crew: &Crew) -> bool {
+    fn goes_on(&mut self, trainers: &Trainers) -> bool {
         if self.checked_at.elapsed() >= STILL_READING.1 {
-            let totals = crew.sampler.totals();
+            let totals = trainers.sampler.totals();
             let bytes = totals.requested_bytes.or(totals.storage_bytes).unwrap_or(0.0);
             *self = Reading { bytes, checked_at: Instant::now(), goes_on: bytes - self.bytes >= STILL_READING.0 };
         }
@@ -76,22 +76,22 @@ impl Reading {
 }
 
 /// Returns once every rank here has a batch in hand.
-pub fn await_ready(crew: &mut Crew, job: &Job, progress: &Progress) -> Result<(), Stop> {
-    let (began, keeper) = (Instant::now(), crew.workload.root());
+pub fn await_ready(trainers: &mut Trainers, job: &Job, progress: &Progress) -> Result<(), Stop> {
+    let (began, keeper) = (Instant::now(), trainers.workload.root());
     let (mut lookout, mut probed, mut looked_at, mut hinted) = (Lookout::default(), HashSet::new(), began, false);
     let mut reading = Reading { bytes: 0.0, checked_at: began, goes_on: true };
-    while !crew.is_complete() {
-        let is_quiet = !crew.handle_next(TICK)?;
-        probed.extend(crew.connections.keys().copied().filter(|&pid| pid != keeper));
-        let no_loader = |why| Err(Stop::NoLoader { why, candidates: crew.candidates.clone() });
-        let steps = &crew.steps_without_loader;
+    while !trainers.is_complete() {
+        let is_quiet = !trainers.handle_next(TICK)?;
+        probed.extend(trainers.connections.keys().copied().filter(|&pid| pid != keeper));
+        let no_loader = |why| Err(Stop::NoLoader { why, candidates: trainers.candidates.clone() });
+        let steps = &trainers.steps_without_loader;
         if steps.iter().filter(|&&steps| steps >= STEPS_WITHOUT_LOADER.0).count() >= STEPS_WITHOUT_LOADER.1 {
             return no_loader(NoLoader::TrainsWithout);
         }
-        if is_quiet && crew.command_ended && crew.connections.keys().all(|&pid| pid == keeper) {
+        if is_quiet && trainers.command_ended && trainers.connections.keys().all(|&pid| pid == keeper) {
             return no_loader(if steps.is_empty() { NoLoader::Ended } else { NoLoader::TrainsWithout });
         }
-        if began.elapsed() > job.time_to_start(reading.goes_on(crew)) {
+        if began.elapsed() > job.time_to_start(reading.goes_on(trainers)) {
             return no_loader(NoLoader::TimedOut);
         }
         if job.engine() == Engine::Script && looked_at.elapsed() > LOOK_EVERY {
@@ -103,12 +103,12 @@ pub fn await_ready(crew: &mut Crew, job: &Job, progress: &Progress) -> Result<()
                 return Err(Stop::Unprobed("the command".into()));
             }
         }
-        let likely = crew.candidates.first().filter(|candidate| candidate.share < NEVER_RETURNS);
+        let likely = trainers.candidates.first().filter(|candidate| candidate.share < NEVER_RETURNS);
         if let Some(likely) = likely.filter(|_| !hinted && began.elapsed() > HINT_AFTER) {
             progress.say(&format!("No loader yet. If {0} makes the batches, stop and add: --loader {0}", likely.name));
             hinted = true;
         }
     }
-    crew.members.iter().for_each(|member| freeze_wrappers(keeper, member.pid));
+    trainers.members.iter().for_each(|member| freeze_wrappers(keeper, member.pid));
     Ok(())
 }

@@ -5,12 +5,12 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use super::cadence::Block;
 use super::job::{Job, Training};
 use super::progress::Progress;
 use super::session::{Command, Session};
 use super::startup;
 use super::stop::Stop;
+use super::window_planner::Block;
 use crate::diagnosis::estimate::ratio;
 use crate::protocol::Fault;
 use crate::recording::timing::Stage;
@@ -22,10 +22,10 @@ const WINDOW: f64 = 0.5;
 
 /// The run's own settings come first.
 pub fn run(job: &Job, recording: &Recording, progress: &Progress, interrupted: &AtomicBool) -> Vec<SweepPoint> {
-    let (Training::Images { options, engine }, Some(lane)) = (&job.training, recording.lanes.first()) else {
+    let (Training::Images { options, engine }, Some(record)) = (&job.training, recording.ranks.first()) else {
         return Vec::new();
     };
-    let (own, model) = (options.batch_size, &lane.facts.model);
+    let (own, model) = (options.batch_size, &record.facts.model);
     let mut wanted = vec![(own, options.amp)];
     wanted
         .extend((!options.amp && model.devices.iter().any(|device| device.starts_with("cuda"))).then_some((own, true)));
@@ -68,10 +68,10 @@ fn measure(
     let label = format!("batch size {}{}", point.batch_size, if point.amp { " with --amp" } else { "" });
     progress.begin(&label);
     let mut session = Session::start(job, Gpus::open(), progress, interrupted).map_err(|error| error.to_string())?;
-    session.crew.deadline = deadline;
+    session.trainers.deadline = deadline;
     let block = |role| Block { label: &label, ..Block::of(Stage::CachedBatch, role, WINDOW) };
     let mut time = || {
-        startup::await_ready(&mut session.crew, job, progress)?;
+        startup::await_ready(&mut session.trainers, job, progress)?;
         session.begin();
         session.command(Command::Introduce)?;
         session.window(&block(Role::LeadIn), 2, 0)?;
@@ -83,17 +83,17 @@ fn measure(
         Stop::OutOfTime(_) | Stop::Hung(_) => "skipped: the budget ran out".into(),
         other => other.ending(&label, Vec::new()).message.unwrap_or_default(),
     })?;
-    let (lane, timeline) = (session.lane(), session.crew.sampler.timeline());
-    let timed = || lane.windows.iter().filter(|window| window.role == Role::Measured);
+    let (record, timeline) = (session.record(), session.trainers.sampler.timeline());
+    let timed = || record.windows.iter().filter(|window| window.role == Role::Measured);
     let batches: u64 = timed().map(|window| window.times.batches).sum();
     point.samples_per_second =
         ratio((batches * u64::from(point.batch_size)) as f64, timed().map(|window| window.times.seconds).sum());
     let ours =
-        session.recording.machine.gpus.iter().position(|gpu| gpu.uuid.as_ref() == lane.facts.model.gpu_uuids.first());
+        session.recording.machine.gpus.iter().position(|gpu| gpu.uuid.as_ref() == record.facts.model.gpu_uuids.first());
     let on_gpu = || timeline.iter().filter_map(|moment| moment.gpus.get(ours?)?.memory_used_bytes).max();
-    point.peak_memory_bytes = match lane.facts.model.is_on_gpu() {
-        true => on_gpu().or(lane.facts.model.peak_gpu_bytes),
-        false => crate::samplers::processes::peak_memory_bytes(session.crew.members[0].pid),
+    point.peak_memory_bytes = match record.facts.model.is_on_gpu() {
+        true => on_gpu().or(record.facts.model.peak_gpu_bytes),
+        false => crate::samplers::processes::peak_memory_bytes(session.trainers.members[0].pid),
     };
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! `--tune`: tries other loader settings in the running loop, between runs of the script's own.
 
-use super::cadence::Block;
 use super::job::Job;
 use super::session::{Command, Session};
 use super::stop::Stop;
+use super::window_planner::Block;
 use crate::diagnosis::case::Case;
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::thresholds::{AS_GOOD, LARGE_PART};
@@ -25,14 +25,14 @@ pub fn tune(session: &mut Session, job: &Job) -> Result<(), Stop> {
     let Some(ideas) = Evidence::of_job(&session.recording).map(|evidence| ideas(&Case::new(evidence))) else {
         return Ok(());
     };
-    let own = session.lane().facts.loader.settings();
-    if !session.recording.lanes.iter().all(|lane| lane.facts.loader.tunable) {
+    let own = session.record().facts.loader.settings();
+    if !session.recording.ranks.iter().all(|record| record.facts.loader.tunable) {
         let failure = Some("this loader is not a stock DataLoader, so it cannot be rebuilt with other settings".into());
         session.recording.trials.push(Trial { settings: own, confirms: false, failure });
         return Ok(());
     }
     let reserve = session.time_left();
-    session.crew.deadline += job.budget();
+    session.trainers.deadline += job.budget();
     let best = |session: &Session| Evidence::of_job(&session.recording).and_then(|evidence| trials::winner(&evidence));
     let mut longest = attempt(session, own, false)?;
     let ceiling = Evidence::of_job(&session.recording).and_then(|evidence| Case::new(evidence).max_speedup());
@@ -116,7 +116,7 @@ fn ideas(case: &Case) -> Vec<Idea> {
 fn attempt(session: &mut Session, settings: Settings, confirms: bool) -> Result<f64, Stop> {
     let (began, index) = (std::time::Instant::now(), session.recording.trials.len());
     session.recording.trials.push(Trial { settings, confirms, failure: None });
-    let change = settings::spell(&session.lane().facts, &settings);
+    let change = settings::spell(&session.record().facts, &settings);
     let label = format!("tuning, {}", if change.is_empty() { "as written" } else { &change });
     let block = Block { label: &label, trial: Some(index), ..Block::of(Stage::FullStep, Role::Measured, WINDOW) };
     let failure = run_trial(session, settings, &block)?;
@@ -132,9 +132,9 @@ fn run_trial(session: &mut Session, settings: Settings, block: &Block) -> Result
         return Ok(Some(error));
     }
     let pace = session.seconds_per_batch(Stage::FullStep, block.trial);
-    let has_epochs = session.lane().facts.loader.kind != LoaderKind::BuiltIn;
+    let has_epochs = session.record().facts.loader.kind != LoaderKind::BuiltIn;
     let epoch = session
-        .lane()
+        .record()
         .facts
         .loader
         .batches_per_epoch

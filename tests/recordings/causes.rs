@@ -33,7 +33,7 @@ fn a_healthy_run_gets_no_advice() {
 fn too_few_workers_in_the_frameworks_own_terms() {
     let found = separates("too_few_workers", [2, 8], |workers| {
         Pipeline { workers, ..CPU_BOUND }
-            .with(|recording| recording.lanes[0].facts.software.framework = Some("transformers".into()))
+            .with(|recording| recording.ranks[0].facts.software.framework = Some("transformers".into()))
     });
     assert_eq!(
         found.verdict.causes[0].fix,
@@ -46,7 +46,7 @@ fn worker_advice_counts_cores_for_each_rank() {
     separates(
         "too_few_workers",
         [1, 4],
-        on(Pipeline { workers: 2, ..CPU_BOUND }, |r, ranks| r.lanes[0].ranks_on_node = ranks),
+        on(Pipeline { workers: 2, ..CPU_BOUND }, |r, ranks| r.records[0].ranks_on_node = ranks),
     );
 }
 
@@ -54,7 +54,7 @@ fn worker_advice_counts_cores_for_each_rank() {
 fn idle_workers() {
     separates("idle_workers", [1, 8], |active| {
         Pipeline { workers: active, ..CPU_BOUND }.with(|recording| {
-            let loader = &mut recording.lanes[0].facts.loader;
+            let loader = &mut recording.ranks[0].facts.loader;
             (loader.kind, loader.workers) = (LoaderKind::Iterable, Some(8));
         })
     });
@@ -69,7 +69,7 @@ fn oversized_images_but_not_where_the_loader_only_crops() {
     separates("oversized_images", [1440, 380], on(CPU_BOUND, stored));
     let transformed = |recording: &mut Recording, name: &str| {
         stored(recording, 1440);
-        recording.lanes[0].profile.loader_parts[2].0 = name.into();
+        recording.ranks[0].profile.loader_parts[2].0 = name.into();
     };
     separates("oversized_images", ["Resize", "RandomCrop"], on(CPU_BOUND, transformed));
 }
@@ -77,7 +77,7 @@ fn oversized_images_but_not_where_the_loader_only_crops() {
 #[test]
 fn slow_preprocessing() {
     let blurred =
-        |recording: &mut Recording, seconds| recording.lanes[0].profile.loader_parts.push(("Blur".into(), seconds));
+        |recording: &mut Recording, seconds| recording.ranks[0].profile.loader_parts.push(("Blur".into(), seconds));
     separates("slow_preprocessing", [3.0, 0.6], on(Pipeline { workers: 2, ..CPU_BOUND }, blurred));
 }
 
@@ -85,8 +85,8 @@ fn slow_preprocessing() {
 fn a_slow_function_that_more_workers_would_hide_is_left_alone() {
     let found = |hazards| {
         Pipeline { workers: 1, cpu: 0.3, ..HEALTHY }.with(|recording| {
-            recording.lanes[0].profile.loader_parts.push(("Blur".into(), 3.0));
-            recording.lanes[0].facts.loader.hazards = hazards;
+            recording.ranks[0].profile.loader_parts.push(("Blur".into(), 3.0));
+            recording.ranks[0].facts.loader.hazards = hazards;
         })
     };
     assert_eq!(ids(&found(vec![])), ["too_few_workers"]);
@@ -103,7 +103,7 @@ fn data_that_is_read_from_storage_again_gets_no_promise_of_faster_epochs() {
 #[test]
 fn worker_startup_is_not_advised_where_workers_are_kept_already() {
     let restarting = |recording: &mut Recording, persistent| {
-        let loader = &mut recording.lanes[0].facts.loader;
+        let loader = &mut recording.ranks[0].facts.loader;
         (loader.batches_per_epoch, loader.persistent_workers) = (Some(40), Some(persistent));
         in_stage(recording, FullStep, |window| window.times.restart = vec![6.0]);
     };
@@ -120,7 +120,7 @@ fn cpu_contention_names_the_neighbour() {
             window.usage.machine_cpu = window.usage.cpu.map(|cpu| cpu + cores * window.usage.seconds);
             window.work.iter_mut().zip(0..).for_each(|(work, number)| work.worker = Some(number));
         });
-        recording.lanes[0].facts.loader.workers = Some(16);
+        recording.ranks[0].facts.loader.workers = Some(16);
     };
     let found = separates("cpu_contention", [8.0, 1.0], on(CPU_BOUND, crowded));
     assert!(found.verdict.causes[0].evidence.contains("ffmpeg (pid 77)"));
@@ -244,7 +244,7 @@ fn the_answer_on_the_disks_health_claims_only_what_was_counted() {
 
 fn with_step_part(name: &'static str) -> impl Fn(&mut Recording, f64) {
     move |recording, seconds| {
-        recording.lanes[0].profile.step_parts.push((name.into(), seconds));
+        recording.ranks[0].profile.step_parts.push((name.into(), seconds));
         in_readings(recording, |reading| reading.utilization = Some(0.7));
     }
 }
@@ -273,7 +273,7 @@ fn varying_shapes_only_where_they_cost_time() {
 #[test]
 fn not_on_gpu_only_where_there_is_one() {
     separates("not_on_gpu", [true, false], |gpu| {
-        Pipeline { gpu, ..HEALTHY }.with(|r| r.lanes[0].facts.model.devices = vec!["cpu".into()])
+        Pipeline { gpu, ..HEALTHY }.with(|r| r.records[0].facts.model.devices = vec!["cpu".into()])
     });
 }
 
@@ -289,7 +289,7 @@ fn small_batches() {
 #[test]
 fn no_mixed_precision_only_with_tensor_cores() {
     let in_float32 = |recording: &mut Recording, tensor_cores| {
-        recording.lanes[0].facts.model.precision = Some("float32".into());
+        recording.ranks[0].facts.model.precision = Some("float32".into());
         recording.machine.gpus[0].tensor_cores = Some(tensor_cores);
     };
     separates("no_mixed_precision", [true, false], on(HEALTHY, in_float32));
@@ -322,7 +322,7 @@ fn epoch_end_work() {
     separates(
         "epoch_end_work",
         [100.0, 15.0],
-        on(HEALTHY, |r, seconds| r.lanes[0].windows[2].times.epoch_end = vec![seconds]),
+        on(HEALTHY, |r, seconds| r.records[0].windows[2].times.epoch_end = vec![seconds]),
     );
 }
 
@@ -330,8 +330,8 @@ fn epoch_end_work() {
 fn straggler_but_not_where_all_ranks_are_slow() {
     let found = separates("straggler", [false, true], |all_slow| {
         let mut recording = job(4, DISK_BOUND);
-        let slow = recording.lanes[3].windows.clone();
-        recording.lanes.iter_mut().filter(|_| all_slow).for_each(|lane| lane.windows = slow.clone());
+        let slow = recording.ranks[3].windows.clone();
+        recording.ranks.iter_mut().filter(|_| all_slow).for_each(|record| record.windows = slow.clone());
         diagnose(&recording)
     });
     assert_eq!(ids(&found)[..2], ["straggler", "slow_storage"]);
@@ -355,7 +355,7 @@ fn one_process_on_two_gpus_gets_a_row_for_each() {
     let findings = HEALTHY.with(|recording| {
         let second = stallcheck::recording::machine::Gpu { index: 1, uuid: Some("GPU-2".into()), ..Default::default() };
         recording.machine.gpus.push(second);
-        recording.lanes[0].facts.model.gpu_uuids.push("GPU-2".into());
+        recording.ranks[0].facts.model.gpu_uuids.push("GPU-2".into());
         recording.timeline.iter_mut().for_each(|moment| moment.gpus.push(Default::default()));
     });
     let rows: Vec<_> =

@@ -44,7 +44,7 @@ fn both(seconds: f64) -> FixedWork {
 fn against(before: Pipeline, after: Pipeline, machine: f64) -> (i32, String) {
     let calibrated = |pipeline: Pipeline, seconds| {
         let mut recording = pipeline.record();
-        for window in recording.lanes[0].windows.iter_mut().filter(|window| window.stage == Stage::CachedBatch) {
+        for window in recording.ranks[0].windows.iter_mut().filter(|window| window.stage == Stage::CachedBatch) {
             window.calibration = Some(Calibration { own_core: both(seconds), all_cores: both(seconds) });
         }
         recording
@@ -69,7 +69,7 @@ fn a_slower_runner_excuses_cpu_work_but_not_a_slower_model() {
 fn a_stage_on_one_thread_is_held_against_its_own_core_at_its_own_time() {
     let run = |slowdown: f64, own_core: f64| {
         let mut recording = Pipeline { gpu: false, workers: 0, ..HEALTHY }.record();
-        for window in &mut recording.lanes[0].windows {
+        for window in &mut recording.ranks[0].windows {
             let (slowdown, own_core) =
                 if window.stage == Stage::LoaderOnly { (slowdown, own_core) } else { (1.0, 1.0) };
             (window.times.seconds, window.times.wait) = (slowdown * window.times.seconds, slowdown * window.times.wait);
@@ -86,7 +86,7 @@ fn a_stage_on_one_thread_is_held_against_its_own_core_at_its_own_time() {
 fn a_loader_is_excused_by_slower_sorting_and_a_model_by_slower_arithmetic() {
     let run = |stage: Option<Stage>, work: FixedWork| {
         let mut recording = Pipeline { gpu: false, workers: 0, ..HEALTHY }.record();
-        for window in &mut recording.lanes[0].windows {
+        for window in &mut recording.ranks[0].windows {
             let slowdown = if Some(window.stage) == stage { 1.3 } else { 1.0 };
             (window.times.seconds, window.times.wait) = (slowdown * window.times.seconds, slowdown * window.times.wait);
             window.usage.cpu = Some(window.usage.seconds);

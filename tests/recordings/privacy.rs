@@ -26,9 +26,9 @@ fn with_users_text(words: &str) -> Recording {
     recording.data.as_mut().unwrap().root = words.into();
     recording.skipped_images = vec![SkippedImage { path: words.into(), reason: words.into() }];
     (recording.ending.message, recording.ending.output) = (Some(format!("it failed: {words}")), vec![words.into()]);
-    let lane = &mut recording.lanes[0];
-    lane.facts.loader.place.as_mut().unwrap().file = words.into();
-    lane.profile.loader_parts.push((words.into(), 9.0));
+    let record = &mut recording.ranks[0];
+    record.facts.loader.place.as_mut().unwrap().file = words.into();
+    record.profile.loader_parts.push((words.into(), 9.0));
     recording
 }
 

@@ -76,10 +76,10 @@ impl Pipeline {
         Window { stage, role, trial: None, times, work: work.collect(), usage, calibration: None }
     }
 
-    /// Adds windows to the first lane, and the readings that go with them.
+    /// Adds windows to the first rank, and the readings that go with them.
     pub fn extend(&self, recording: &mut Recording, stage: Stage, role: Role, windows: usize) {
         for number in 0..windows {
-            let at = recording.lanes[0].windows.last().map_or(0.0, |last| last.usage.at + last.usage.seconds);
+            let at = recording.ranks[0].windows.last().map_or(0.0, |last| last.usage.at + last.usage.seconds);
             let window = self.window(stage, role, at, 1.0 + self.noise * [1.0, -1.0][number % 2]);
             let gpu = GpuReading {
                 utilization: Some(0.97 * (1.0 - window.times.wait / window.times.seconds)),
@@ -94,7 +94,7 @@ impl Pipeline {
                 disk_bytes_per_second: Usage::rate([&window.usage], |usage| usage.storage_bytes),
                 gpus: self.gpu.then_some(gpu).into_iter().collect(),
             });
-            recording.lanes[0].windows.push(window);
+            recording.ranks[0].windows.push(window);
         }
     }
 
@@ -173,7 +173,7 @@ impl Pipeline {
         let mut recording = Recording {
             command: ["stallcheck", "run", "train.py"].map(String::from).into(),
             machine,
-            lanes: vec![Lane { ranks_on_node: 1, facts, profile, ..Lane::default() }],
+            ranks: vec![RankRecord { ranks_on_node: 1, facts, profile, ..RankRecord::default() }],
             data: Some(DataSet {
                 root: "/data/photos".into(),
                 mount: Some(mount),
@@ -210,9 +210,9 @@ pub fn place(function: &str, line: u32) -> Place {
 
 pub fn in_stage(recording: &mut Recording, stage: Stage, change: impl Fn(&mut Window)) {
     recording
-        .lanes
+        .ranks
         .iter_mut()
-        .flat_map(|lane| &mut lane.windows)
+        .flat_map(|record| &mut record.windows)
         .filter(|window| window.stage == stage)
         .for_each(change);
 }
@@ -228,11 +228,11 @@ pub fn ids(findings: &Findings) -> Vec<&str> {
 /// A job in which the last rank has the loader of `slow`, and the others wait for it inside their step.
 pub fn job(ranks: u32, slow: Pipeline) -> Recording {
     let mut recording = slow.record();
-    let mut waiting = HEALTHY.record().lanes.remove(0);
-    for (window, theirs) in waiting.windows.iter_mut().zip(&recording.lanes[0].windows).take(6) {
+    let mut waiting = HEALTHY.record().ranks.remove(0);
+    for (window, theirs) in waiting.windows.iter_mut().zip(&recording.ranks[0].windows).take(6) {
         (window.times.seconds, window.usage) = (theirs.times.seconds, theirs.usage.clone());
     }
-    recording.lanes[0].rank = ranks - 1;
-    recording.lanes.splice(0..0, (0..ranks - 1).map(|rank| Lane { rank, ..waiting.clone() }));
+    recording.ranks[0].rank = ranks - 1;
+    recording.ranks.splice(0..0, (0..ranks - 1).map(|rank| RankRecord { rank, ..waiting.clone() }));
     recording
 }

@@ -14,13 +14,13 @@ const NO_WORKERS: Pipeline = Pipeline { workers: 0, cpu: 0.3, ..HEALTHY };
 fn tuned(pipeline: Pipeline, counts: &[u32], change: impl FnOnce(&mut Recording)) -> Findings {
     let mut recording = pipeline.record();
     change(&mut recording);
-    let own = recording.lanes[0].facts.loader.settings();
+    let own = recording.ranks[0].facts.loader.settings();
     for workers in counts.iter().flat_map(|&workers| [pipeline.workers, workers]).chain([pipeline.workers]) {
         let trial = Some(recording.trials.len());
         let settings = Settings { workers, persistent_workers: workers > 0, ..own };
         recording.trials.push(Trial { settings, ..Trial::default() });
         Pipeline { workers, ..pipeline }.extend(&mut recording, Stage::FullStep, Role::Measured, 4);
-        recording.lanes[0].windows.iter_mut().rev().take(4).for_each(|window| window.trial = trial);
+        recording.ranks[0].windows.iter_mut().rev().take(4).for_each(|window| window.trial = trial);
     }
     diagnose(&recording)
 }
@@ -41,8 +41,8 @@ fn the_stock_recipe_is_given_only_a_flag_that_exists() {
 #[test]
 fn a_slow_function_is_left_alone_where_a_safe_setting_was_measured_to_hide_it() {
     let found = tuned(Pipeline { cpu: 0.11, ..NO_WORKERS }, &[1], |recording| {
-        recording.lanes[0].profile.loader_parts.push(("Blur".into(), 3.0));
-        recording.lanes[0].facts.loader.hazards = vec![Hazard::UnshardedStream];
+        recording.ranks[0].profile.loader_parts.push(("Blur".into(), 3.0));
+        recording.ranks[0].facts.loader.hazards = vec![Hazard::UnshardedStream];
     });
     assert_eq!(ids(&found), ["too_few_workers"]);
 }

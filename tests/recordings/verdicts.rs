@@ -56,7 +56,7 @@ fn on_a_drifting_cpu_with_no_workers_the_wait_decides() {
 #[test]
 fn a_disturbed_cached_stage_sells_no_gpu_where_the_wait_decided() {
     let found = Pipeline { step: 0.02, cpu: 0.24, workers: 0, gpu: false, ..HEALTHY }.with(|recording| {
-        let cached = recording.lanes[0].windows.iter_mut().filter(|window| window.stage == Stage::CachedBatch);
+        let cached = recording.ranks[0].windows.iter_mut().filter(|window| window.stage == Stage::CachedBatch);
         for (window, factor) in cached.zip([1.0, 40.0, 1.0, 1.0, 40.0, 1.0]) {
             window.times.seconds *= factor;
             window.usage.cpu = Some(window.usage.seconds);
@@ -204,8 +204,8 @@ proptest! {
     #[test]
     fn a_run_cut_off_anywhere_gives_a_report_that_opens_again(pipeline in pipelines(), kept in 0..18usize, emptied in 0..18usize) {
         let mut recording = pipeline.record();
-        recording.lanes[0].windows[emptied].times = Default::default();
-        recording.lanes[0].windows.truncate(kept);
+        recording.ranks[0].windows[emptied].times = Default::default();
+        recording.ranks[0].windows.truncate(kept);
         let report = Report::of(&recording);
         prop_assert_eq!(serde_json::from_str::<Report>(&serde_json::to_string(&report).unwrap()).unwrap(), report);
         prop_assert!(kept > 6 || diagnose(&recording).verdict.bottleneck == Bottleneck::Inconclusive);

@@ -112,7 +112,7 @@ pub fn memory_growth(case: &Case) -> Option<Cause> {
     let evidence = &case.evidence;
     // With no workers, the batches that are kept for replay would count as growth.
     let windows =
-        timed_full_steps(evidence.lane).into_iter().filter(|w| evidence.workers() > 0 || w.role == Role::Soak);
+        timed_full_steps(evidence.record).into_iter().filter(|w| evidence.workers() > 0 || w.role == Role::Soak);
     let levels: Vec<(f64, f64)> = windows.filter_map(|w| Some((w.usage.at, w.usage.memory.loader_bytes?))).collect();
     let (first, middle, last) = (levels.first()?, levels.get(levels.len() / 2)?, levels.last()?);
     let (growth, late_rate) = (last.1 - first.1, ratio(last.1 - middle.1, last.0 - middle.0)?);

@@ -93,7 +93,7 @@ pub fn slows_down(case: &Case) -> Option<Cause> {
         "The disk gave {} at first, and {} from {} into the soak.",
         bytes_per_second(before),
         bytes_per_second(after),
-        duration(soak::seconds_into(case.evidence.lane, change.at()))
+        duration(soak::seconds_into(case.evidence.record, change.at()))
     );
     let fix = "Check its temperature and health (SMART), or a cloud volume's burst credits. \
                stallcheck data DIR --scratch DIR shows whether fresh copies read faster.";

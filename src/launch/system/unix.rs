@@ -48,16 +48,16 @@ pub fn freeze_wrappers(root: u32, trainer: u32) {
 }
 
 /// The keeper's hold on everything that it starts.
-pub struct Custody;
+pub struct Descendants;
 
-impl Custody {
-    pub fn take() -> anyhow::Result<Custody> {
+impl Descendants {
+    pub fn take() -> anyhow::Result<Descendants> {
         // Orphans then come here and not to init, ranks in their own sessions too.
         #[cfg(target_os = "linux")]
         let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
         // `pkill stallcheck` reaches the keeper too, which must last until the workload is dead.
         ctrlc::set_handler(|| {})?;
-        Ok(Custody)
+        Ok(Descendants)
     }
 
     /// Stops all, wrappers first, and only then kills, so that none gets to react to another's death.

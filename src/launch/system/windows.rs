@@ -25,13 +25,13 @@ pub fn detach(command: &mut Command) {
 pub fn freeze_wrappers(_root: u32, _trainer: u32) {}
 
 /// A job object with the keeper in it: whenever the keeper ends, the system kills the rest.
-pub struct Custody(Job);
+pub struct Descendants(Job);
 
-impl Custody {
-    pub fn take() -> anyhow::Result<Custody> {
+impl Descendants {
+    pub fn take() -> anyhow::Result<Descendants> {
         let job = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())?;
         job.assign_current_process()?;
-        Ok(Custody(job))
+        Ok(Descendants(job))
     }
 
     /// Wrappers first. Closing the job would kill the keeper too, so it stays open until the keeper exits.

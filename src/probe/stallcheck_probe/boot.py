@@ -21,7 +21,7 @@ def start() -> None:
 
 
 def _install() -> None:
-    from . import custom_loader, guard, imports, scout, torch_loaders, work
+    from . import custom_loader, discovery, guard, imports, torch_loaders, work
 
     options = json.loads(os.environ["STALLCHECK_PROBE"])
     link.folder = options["folder"]
@@ -38,4 +38,4 @@ def _install() -> None:
         custom_loader.install(options["loader"])
     # Workers and fork servers are started with -c, and must not get a thread before they fork.
     if getattr(sys, "argv", ["-c"])[0] != "-c":
-        scout.start()
+        discovery.start()

@@ -9,7 +9,7 @@ import threading
 from time import perf_counter
 from typing import Any
 
-from . import describe, devices, ending, guard, link, pulse, ranks, scout, step_profile, work
+from . import describe, devices, discovery, ending, guard, heartbeat, link, ranks, step_profile, work
 from .boundary import Boundary
 from .selection import Selection
 from .source import Epoch, Source
@@ -44,9 +44,9 @@ class Conductor:
         return getattr(self.inside, "fetch", False)
 
     def on_optimizer_step(self, optimizer: Any) -> None:
-        if not scout.optimizer_steps:
+        if not discovery.optimizer_steps:
             guard.seal()
-        scout.optimizer_steps += 1
+        discovery.optimizer_steps += 1
         describe.note_optimizer(optimizer)
         self.selection.note_step()
         self.stepped = True
@@ -58,8 +58,8 @@ class Conductor:
     def fetch(self, epoch: Epoch, iterator: Any, named: bool = False) -> Any:
         """What the script gets in place of `next(iterator)`."""
         self.inside.fetch = True
-        scout.fetching = True
-        pulse.fetches += 1
+        discovery.fetching = True
+        heartbeat.fetches += 1
         try:
             source = epoch.source
             if source is self.selection.primary:
@@ -78,7 +78,7 @@ class Conductor:
         finally:
             self.script_error = None
             self.inside.fetch = False
-            scout.fetching = False
+            discovery.fetching = False
 
     def _real(self, epoch: Epoch, iterator: Any) -> Any:
         metered = not epoch.source.workers() and self.selection.includes(epoch.source)
@@ -94,18 +94,18 @@ class Conductor:
             raise
 
     def _observe(self, epoch: Epoch, iterator: Any, named: bool) -> Any:
-        scout.start()
+        discovery.start()
         source, entered = epoch.source, perf_counter()
         batch = self._real(epoch, iterator)
         if not epoch.delivered:
             source.first_batch_seconds = epoch.start_seconds + perf_counter() - entered
         epoch.delivered += 1
         self.selection.note_fetch(source)
-        scout.note_fetch()
+        discovery.note_fetch()
         if batch is not None and self.selection.takes(source, named):
             guard.seal()
             ending.watch()
-            scout.note_selected()
+            discovery.note_selected()
             source.ring.offer(batch)
             self.epoch = epoch
             self._announce_workers(epoch, iterator)
@@ -113,7 +113,7 @@ class Conductor:
             first = source.first_batch_seconds
             rank, self.shortest_epoch = ranks.meet(epoch.length, patience=10 + 3 * first)
             self.facts_sent = describe.facts(self.selection, epoch)
-            pulse.start()
+            heartbeat.start()
             order = link.ask("ready", facts=self.facts_sent, first_batch_seconds=first, rank=rank)
             self._obey(order, epoch, iterator, perf_counter())
         return batch

@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-from . import devices, scout
+from . import devices, discovery
 from .selection import Selection
 from .source import Epoch, Source
 
@@ -73,7 +73,7 @@ def _software() -> dict[str, Any]:
 
 def _model(selection: Selection) -> dict[str, Any]:
     global _placement
-    torch, model = sys.modules.get("torch"), scout.model
+    torch, model = sys.modules.get("torch"), discovery.model
     if not torch:
         return {}
     parameters = _parameters or (list(itertools.islice(model.parameters(), 50)) if model is not None else [])

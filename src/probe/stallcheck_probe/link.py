@@ -69,13 +69,13 @@ def send(event: str, **fields: object) -> None:
             await_kill()
 
 
-def send_pulses(pulses: Iterable[Mapping[str, object]]) -> None:
+def send_heartbeats(heartbeats: Iterable[Mapping[str, object]]) -> None:
     """On a connection of their own: a named pipe takes no write while `ask` is reading from it."""
     try:
         stream = _dial()
-        _write(stream, "hello_for_pulses", {"pid": os.getpid()})
-        for pulse in pulses:
-            _write(stream, "pulse", pulse)
+        _write(stream, "hello_for_heartbeats", {"pid": os.getpid()})
+        for heartbeat in heartbeats:
+            _write(stream, "heartbeat", heartbeat)
     except OSError:
         await_kill()
 

@@ -75,7 +75,7 @@ def meet(epoch_length: int | None, patience: float) -> tuple[dict[str, Any] | No
 
 
 def relay(order: dict[str, Any]) -> dict[str, str]:
-    """A blocking `get` would hold the store's lock, which the script and the pulse need too."""
+    """A blocking `get` would hold the store's lock, which the script and the heartbeat need too."""
     key = order["key"]
     try:
         if order["order"] == "publish":

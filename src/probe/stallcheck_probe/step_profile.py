@@ -9,7 +9,7 @@ import sys
 import threading
 from typing import Any, Callable
 
-from . import describe, devices, link, scout
+from . import describe, devices, discovery, link
 from .stacks import Sampler
 
 _SAMPLE_EVERY = 0.002
@@ -66,9 +66,9 @@ class _Marks:
             self._wrap(torch.Tensor, "to", "transfer")
             self._wrap(torch.Tensor, "cuda", "transfer")
             self._watch_precision(torch)
-        elif scout.model is not None:  # Patching classes would make it compile again.
-            self._hook(scout.model.register_forward_pre_hook(lambda *_: self._enter("forward")))
-            self._hook(scout.model.register_forward_hook(lambda *_: self._leave()))
+        elif discovery.model is not None:  # Patching classes would make it compile again.
+            self._hook(discovery.model.register_forward_pre_hook(lambda *_: self._enter("forward")))
+            self._hook(discovery.model.register_forward_hook(lambda *_: self._leave()))
 
     def _hook(self, handle: Any) -> None:
         self.undo.callback(handle.remove)
@@ -97,7 +97,7 @@ class _Marks:
         def note(module: Any, inputs: Any, output: Any) -> None:
             describe.activation_dtype = str(output.dtype).replace("torch.", "")
 
-        modules = scout.model.modules() if scout.model is not None else ()
+        modules = discovery.model.modules() if discovery.model is not None else ()
         layers = [m for m in modules if type(m) in (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)]
         if layers:
             self._hook(layers[len(layers) // 2].register_forward_hook(note))

@@ -48,21 +48,21 @@ const REMOTE_WAITS: [&str; 10] = [
 pub struct Threads {
     pids: Vec<u32>,
     listed_at: Option<Instant>,
-    main: Rota,
-    others: Rota,
+    main: RoundRobin,
+    others: RoundRobin,
     file_wait: f64,
     paths_looked_up: usize,
     sightings: Vec<Sighting>,
 }
 
 #[derive(Default)]
-struct Rota {
+struct RoundRobin {
     /// Each as /proc/PID/task/TID.
     threads: Vec<PathBuf>,
     next: usize,
 }
 
-impl Rota {
+impl RoundRobin {
     /// The next few threads, and how many each stands for.
     fn take(&mut self, most: usize) -> (Vec<PathBuf>, f64) {
         let count = most.min(self.threads.len());

@@ -5,7 +5,7 @@ use super::stop::Stop;
 use crate::diagnosis::estimate::{mean, ratio};
 use crate::protocol::Run;
 use crate::recording::timing::Stage;
-use crate::recording::{Lane, Role, Window};
+use crate::recording::{RankRecord, Role, Window};
 use crate::units::{count, duration};
 
 /// The first windows may have been flattered by a full queue, so the next is never much longer.
@@ -34,33 +34,33 @@ impl<'a> Block<'a> {
 
 impl Session<'_> {
     /// The largest over the ranks, since all wait for the slowest.
-    fn slowest(&self, figure: impl Fn(&Lane) -> Option<f64>) -> Option<f64> {
-        self.recording.lanes.iter().filter_map(figure).reduce(f64::max)
+    fn slowest(&self, figure: impl Fn(&RankRecord) -> Option<f64>) -> Option<f64> {
+        self.recording.ranks.iter().filter_map(figure).reduce(f64::max)
     }
 
-    pub fn lane(&self) -> &Lane {
-        &self.recording.lanes[0]
+    pub fn record(&self) -> &RankRecord {
+        &self.recording.ranks[0]
     }
 
     pub fn workers(&self, trial: Option<usize>) -> u32 {
-        trial.map_or(self.lane().facts.loader.workers.unwrap_or(0), |index| {
+        trial.map_or(self.record().facts.loader.workers.unwrap_or(0), |index| {
             self.recording.trials[index].settings.workers
         })
     }
 
     /// How long one worker takes for a batch.
     fn fetch_seconds(&self) -> f64 {
-        let of_lane = |lane: &Lane| {
-            let work = lane.windows.iter().rev().take(24).flat_map(|window| &window.work);
+        let of_rank = |record: &RankRecord| {
+            let work = record.windows.iter().rev().take(24).flat_map(|window| &window.work);
             ratio(work.clone().map(|work| work.seconds).sum(), work.map(|work| work.batches).sum())
         };
-        self.slowest(of_lane).unwrap_or(self.lane().first_batch_seconds)
+        self.slowest(of_rank).unwrap_or(self.record().first_batch_seconds)
     }
 
     fn recent(&self, stage: Stage, trial: Option<usize>, seconds: fn(&Window) -> f64) -> Option<f64> {
-        self.slowest(|lane| {
+        self.slowest(|record| {
             let recent =
-                lane.windows.iter().rev().filter(|window| window.stage == stage && window.trial == trial).take(3);
+                record.windows.iter().rev().filter(|window| window.stage == stage && window.trial == trial).take(3);
             ratio(recent.clone().map(seconds).sum(), recent.map(|window| window.times.batches as f64).sum())
         })
     }
@@ -73,7 +73,7 @@ impl Session<'_> {
 
     /// How long a batch will take on the clock, with its share of the epoch's boundary.
     pub fn seconds_per_batch(&self, stage: Stage, trial: Option<usize>) -> f64 {
-        let (lane, workers) = (self.lane(), self.workers(trial));
+        let (record, workers) = (self.record(), self.workers(trial));
         let supply = self.fetch_seconds() / f64::from(workers.max(1));
         let seen = self.recent(stage, trial, |window| window.times.seconds);
         let steady = match stage {
@@ -81,13 +81,13 @@ impl Session<'_> {
             Stage::CachedBatch => seen.unwrap_or(self.step_seconds()),
             Stage::LoaderOnly => seen.unwrap_or(0.0).max(supply),
         };
-        let usual = |list: fn(&Window) -> &[f64]| mean(lane.windows.iter().rev().take(24).flat_map(list).copied());
-        let restarts = workers > 0 && lane.facts.loader.persistent_workers == Some(false);
+        let usual = |list: fn(&Window) -> &[f64]| mean(record.windows.iter().rev().take(24).flat_map(list).copied());
+        let restarts = workers > 0 && record.facts.loader.persistent_workers == Some(false);
         let restart =
-            usual(|window| &window.times.restart).unwrap_or(if restarts { lane.first_batch_seconds } else { 0.0 });
+            usual(|window| &window.times.restart).unwrap_or(if restarts { record.first_batch_seconds } else { 0.0 });
         let between =
             if stage == Stage::LoaderOnly { 0.0 } else { usual(|window| &window.times.epoch_end).unwrap_or(0.0) };
-        (steady + ratio(restart + between, lane.facts.loader.batches_per_epoch.unwrap_or(0) as f64).unwrap_or(0.0))
+        (steady + ratio(restart + between, record.facts.loader.batches_per_epoch.unwrap_or(0) as f64).unwrap_or(0.0))
             .max(1e-6)
     }
 
@@ -95,7 +95,7 @@ impl Session<'_> {
     pub fn burst(&self, stage: Stage, trial: Option<usize>) -> u64 {
         let workers = u64::from(self.workers(trial).max(1));
         match stage {
-            _ if self.lane().facts.loader.kind == crate::recording::facts::LoaderKind::BuiltIn => 1,
+            _ if self.record().facts.loader.kind == crate::recording::facts::LoaderKind::BuiltIn => 1,
             Stage::CachedBatch => 1,
             Stage::LoaderOnly => workers,
             Stage::FullStep if self.loader_is_near_its_limit(trial) => workers,
@@ -109,7 +109,7 @@ impl Session<'_> {
 
     pub fn batches_for(&self, block: &Block) -> u64 {
         let earlier = self
-            .lane()
+            .record()
             .windows
             .iter()
             .filter(|window| window.stage == block.stage || block.stage == Stage::CachedBatch);
@@ -120,8 +120,8 @@ impl Session<'_> {
 
     /// Times one window. Returns why its trial failed, if it did.
     pub fn window(&mut self, block: &Block, batches: u64, discard: u32) -> Result<Option<String>, Stop> {
-        let waited = |lane: &Lane| {
-            let last = lane.windows.last().filter(|last| last.stage == block.stage && last.trial == block.trial)?;
+        let waited = |record: &RankRecord| {
+            let last = record.windows.last().filter(|last| last.stage == block.stage && last.trial == block.trial)?;
             ratio(last.times.wait, last.times.seconds)
         };
         let run = Run {
@@ -135,11 +135,11 @@ impl Session<'_> {
         block.label.clone_into(&mut self.stage);
         self.progress.begin(block.label);
         let error = self.command(Command::Time { run, role: block.role, trial: block.trial })?;
-        let times = self.lane().windows.last().map(|window| window.times.clone()).unwrap_or_default();
+        let times = self.record().windows.last().map(|window| window.times.clone()).unwrap_or_default();
         if let Some(seconds) =
             ratio(times.seconds, times.batches as f64).filter(|&seconds| seconds > 0.0 && error.is_none())
         {
-            self.crew.slowest_step = self.crew.slowest_step.max(std::time::Duration::from_secs_f64(seconds));
+            self.trainers.slowest_step = self.trainers.slowest_step.max(std::time::Duration::from_secs_f64(seconds));
             let rate =
                 times.samples.map(|samples| format!(", {} samples/s", count((samples as f64 / times.seconds) as u64)));
             if block.role != Role::LeadIn {
@@ -160,7 +160,7 @@ impl Session<'_> {
 
     /// Throws away the batches that queued up meanwhile, and lets the queue find its level.
     pub fn lead_in(&mut self, block: &Block, always_discard: bool) -> Result<(), Stop> {
-        let queued = self.lane().facts.loader.queue_depth;
+        let queued = self.record().facts.loader.queue_depth;
         let flatters = always_discard || block.stage == Stage::LoaderOnly || self.loader_is_near_its_limit(None);
         // A hand-written loader may have a queue that it does not tell of.
         if flatters || self.step_seconds() < block.seconds {
@@ -172,7 +172,7 @@ impl Session<'_> {
 
     /// Lets the workers fill their queue, so that they take nothing from what comes next.
     pub fn let_workers_rest(&mut self) -> Result<(), Stop> {
-        let queued = f64::from(self.lane().facts.loader.queue_depth);
+        let queued = f64::from(self.record().facts.loader.queue_depth);
         if queued > 0.0 {
             let filling = queued * self.fetch_seconds() / f64::from(self.workers(None).max(1));
             self.command(Command::Rest { seconds: 1.5 * filling + 0.1 })?;

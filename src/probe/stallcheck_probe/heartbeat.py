@@ -28,19 +28,21 @@ def start() -> None:
     global _started_in
     if _started_in != os.getpid():
         _started_in = os.getpid()
-        pulses = _pulses(threading.get_ident())
-        threading.Thread(target=link.send_pulses, args=(pulses,), name="stallcheck-pulse", daemon=True).start()
+        heartbeats = _heartbeats(threading.get_ident())
+        threading.Thread(
+            target=link.send_heartbeats, args=(heartbeats,), name="stallcheck-heartbeat", daemon=True
+        ).start()
 
 
-def _pulses(thread_id: int) -> Iterator[dict[str, Any]]:
+def _heartbeats(thread_id: int) -> Iterator[dict[str, Any]]:
     last_fetches = -1
     for beat in itertools.count():
-        pulse = {"rank": ranks.rank, "beat": beat, "fetches": fetches, **_whereabouts(thread_id)}
-        yield pulse
+        heartbeat = {"rank": ranks.rank, "beat": beat, "fetches": fetches, **_whereabouts(thread_id)}
+        yield heartbeat
         if ranks.supervisors > 1:
             # The store goes with the node that hosts it.
             with contextlib.suppress(RuntimeError):
-                ranks.store.set(f"pulse/{ranks.rank}", json.dumps(pulse))
+                ranks.store.set(f"heartbeat/{ranks.rank}", json.dumps(heartbeat))
                 if ranks.rank == 0 and fetches == last_fetches:
                     yield from _of_others()
         last_fetches = fetches
@@ -59,6 +61,6 @@ def _whereabouts(thread_id: int) -> dict[str, Any]:
 
 
 def _of_others() -> Iterator[dict[str, Any]]:
-    for key in (f"pulse/{rank}" for rank in range(1, ranks.world_size)):
+    for key in (f"heartbeat/{rank}" for rank in range(1, ranks.world_size)):
         if ranks.store.check([key]):
             yield json.loads(ranks.store.get(key))

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::collector::Collector;
+use super::heartbeats::Heartbeats;
 use super::inbox::{Inbox, Mail};
-use super::ledger::Ledger;
-use super::pulses::Pulses;
 use super::stop::{Stop, lost_a_peer};
 use crate::launch::{Launch, Workload};
 use crate::protocol::channel::Sender;
@@ -37,15 +37,15 @@ pub struct Member {
     answer: Option<Event>,
 }
 
-pub struct Crew<'a> {
+pub struct Trainers<'a> {
     pub workload: Workload,
     pub sampler: Sampler,
-    pub ledger: Ledger,
-    pub pulses: Pulses,
+    pub collector: Collector,
+    pub heartbeats: Heartbeats,
     /// In the order of their ranks.
     pub members: Vec<Member>,
     pub connections: HashMap<u32, Sender>,
-    /// The last that the scout reported, and its count of steps with no fetch.
+    /// The last that the probe reported, and its count of steps with no fetch.
     pub candidates: Vec<Candidate>,
     pub steps_without_loader: Vec<u64>,
     /// The command itself has ended well, though what it started may run on.
@@ -59,15 +59,20 @@ pub struct Crew<'a> {
     interrupted: &'a AtomicBool,
 }
 
-impl<'a> Crew<'a> {
-    pub fn start(launch: &Launch, private_folder: &Path, gpus: Gpus, interrupted: &'a AtomicBool) -> Result<Crew<'a>> {
+impl<'a> Trainers<'a> {
+    pub fn start(
+        launch: &Launch,
+        private_folder: &Path,
+        gpus: Gpus,
+        interrupted: &'a AtomicBool,
+    ) -> Result<Trainers<'a>> {
         let (workload, listener) = Workload::start(launch, private_folder)?;
-        Ok(Crew {
+        Ok(Trainers {
             sampler: Sampler::start(workload.root(), gpus),
             inbox: Inbox::open(listener),
             workload,
-            ledger: Ledger::default(),
-            pulses: Pulses::default(),
+            collector: Collector::default(),
+            heartbeats: Heartbeats::default(),
             members: Vec::new(),
             connections: HashMap::new(),
             candidates: Vec::new(),
@@ -133,8 +138,8 @@ impl<'a> Crew<'a> {
         if Instant::now() < self.deadline {
             return Ok(());
         }
-        let stuck = self.pulses.stuck(&self.ranks(), self.has_ranks(), HUNG_AFTER.max(3 * self.slowest_step));
-        Err(stuck.map_or_else(|| Stop::OutOfTime(self.pulses.place()), Stop::Hung))
+        let stuck = self.heartbeats.stuck(&self.ranks(), self.has_ranks(), HUNG_AFTER.max(3 * self.slowest_step));
+        Err(stuck.map_or_else(|| Stop::OutOfTime(self.heartbeats.place()), Stop::Hung))
     }
 
     /// Waits until the workers have filled their queue and stopped, or for this long at most.
@@ -220,7 +225,7 @@ impl<'a> Crew<'a> {
 
     fn handle(&mut self, pid: u32, event: Event) -> Result<(), Stop> {
         match event {
-            Event::Hello { .. } | Event::HelloForPulses { .. } => {}
+            Event::Hello { .. } | Event::HelloForHeartbeats { .. } => {}
             Event::Ready { ref facts, first_batch_seconds, rank } => {
                 let (facts, rank) = ((**facts).clone(), rank.unwrap_or_default());
                 self.enrol(Member { pid, rank, facts, first_batch_seconds, answer: Some(event) });
@@ -231,7 +236,7 @@ impl<'a> Crew<'a> {
                     .filter(|member| member.pid == pid)
                     .for_each(|member| member.answer = Some(event.clone()));
             }
-            Event::Pulse(pulse) => self.pulses.note(pulse),
+            Event::Heartbeat(heartbeat) => self.heartbeats.note(heartbeat),
             Event::Workers { pids } => self.add_workers(pid, &pids),
             Event::Work(work) => {
                 let owner = self
@@ -243,16 +248,16 @@ impl<'a> Crew<'a> {
                 if let Some(owner) = owner.filter(|_| work.worker.is_some()) {
                     self.add_workers(owner, &[pid]);
                 }
-                if self.members.iter().any(|member| member.pid == pid) || self.ledger.all_workers().contains(&pid) {
+                if self.members.iter().any(|member| member.pid == pid) || self.collector.all_workers().contains(&pid) {
                     work.files
                         .iter()
                         .for_each(|path| self.sampler.note(Sighting { how: Seen::OpenedInFetch, path: path.into() }));
                 }
-                self.ledger.add_work(pid, &work);
+                self.collector.add_work(pid, &work);
             }
-            Event::Profile(profile) => self.ledger.add_profile(pid, profile),
-            Event::SkippedImage(image) => self.ledger.add_skipped(image),
-            Event::Guard { action, path } => self.ledger.add_guarded(action, path),
+            Event::Profile(profile) => self.collector.add_profile(pid, profile),
+            Event::SkippedImage(image) => self.collector.add_skipped(image),
+            Event::Guard { action, path } => self.collector.add_guarded(action, path),
             Event::Candidates { candidates, steps } if self.members.is_empty() => {
                 if !candidates.is_empty() {
                     self.candidates = candidates;
@@ -289,8 +294,8 @@ impl<'a> Crew<'a> {
     }
 
     fn add_workers(&mut self, trainer: u32, pids: &[u32]) {
-        if self.ledger.add_workers(trainer, pids) {
-            self.sampler.retarget(|targets| targets.workers = self.ledger.all_workers());
+        if self.collector.add_workers(trainer, pids) {
+            self.sampler.retarget(|targets| targets.workers = self.collector.all_workers());
         }
     }
 }

@@ -35,7 +35,7 @@ def start() -> None:
     global _started_in
     if _started_in != os.getpid():
         _started_in = os.getpid()
-        threading.Thread(target=_run, name="stallcheck-scout", daemon=True).start()
+        threading.Thread(target=_run, name="stallcheck-discovery", daemon=True).start()
 
 
 def note_fetch() -> None:

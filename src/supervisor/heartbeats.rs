@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::protocol::Pulse;
+use crate::protocol::Heartbeat;
 use crate::units::duration;
 
-/// Three missed pulses.
+/// Three missed heartbeats.
 pub const SILENT: Duration = Duration::from_millis(3500);
 const RANKS_NAMED: usize = 8;
 
 struct Seen {
-    pulse: Pulse,
+    heartbeat: Heartbeat,
     beat_at: Instant,
     fetched_at: Instant,
 }
@@ -23,17 +23,18 @@ impl Seen {
 }
 
 #[derive(Default)]
-pub struct Pulses(BTreeMap<u32, Seen>);
+pub struct Heartbeats(BTreeMap<u32, Seen>);
 
-impl Pulses {
-    pub fn note(&mut self, pulse: Pulse) {
-        let (now, last) = (Instant::now(), self.0.get(&pulse.rank));
-        let beat_at = last.filter(|last| last.pulse.beat == pulse.beat).map_or(now, |last| last.beat_at);
-        let fetched_at = last.filter(|last| last.pulse.fetches == pulse.fetches).map_or(now, |last| last.fetched_at);
-        self.0.insert(pulse.rank, Seen { pulse, beat_at, fetched_at });
+impl Heartbeats {
+    pub fn note(&mut self, heartbeat: Heartbeat) {
+        let (now, last) = (Instant::now(), self.0.get(&heartbeat.rank));
+        let beat_at = last.filter(|last| last.heartbeat.beat == heartbeat.beat).map_or(now, |last| last.beat_at);
+        let fetched_at =
+            last.filter(|last| last.heartbeat.fetches == heartbeat.fetches).map_or(now, |last| last.fetched_at);
+        self.0.insert(heartbeat.rank, Seen { heartbeat, beat_at, fetched_at });
     }
 
-    /// Of the ranks that are not in `here`: those whose pulse has stopped for this long while rank 0 was listening.
+    /// Of the ranks that are not in `here`: those whose heartbeat has stopped for this long while rank 0 was listening.
     pub fn silent(&self, here: &[u32], span: Duration) -> Option<String> {
         let listening = self.0.get(&0).is_some_and(|leader| leader.fetched_at.elapsed() > span);
         let silent =
@@ -44,21 +45,21 @@ impl Pulses {
     /// Who has taken no batch for this long, and where.
     pub fn stuck(&self, here: &[u32], has_ranks: bool, span: Duration) -> Option<String> {
         let idle = self.0.values().map(|seen| seen.fetched_at.elapsed()).min().filter(|&idle| idle > span)?;
-        // Rank 0 passes on the pulses of other nodes, so its silence is no sign of theirs.
+        // Rank 0 passes on the heartbeats of other nodes, so its silence is no sign of theirs.
         let is_passing_on = self.0.get(&0).is_some_and(|leader| !leader.is_frozen());
-        let heard = self.0.values().filter(|seen| is_passing_on || here.contains(&seen.pulse.rank));
-        let suspicion = |seen: &Seen| (!seen.pulse.waits_for_others, seen.is_frozen());
+        let heard = self.0.values().filter(|seen| is_passing_on || here.contains(&seen.heartbeat.rank));
+        let suspicion = |seen: &Seen| (!seen.heartbeat.waits_for_others, seen.is_frozen());
         let strongest = heard.clone().map(suspicion).max()?;
         let suspects: Vec<&Seen> = heard.filter(|seen| suspicion(seen) == strongest).collect();
-        let ranks: Vec<u32> = suspects.iter().map(|seen| seen.pulse.rank).collect();
+        let ranks: Vec<u32> = suspects.iter().map(|seen| seen.heartbeat.rank).collect();
         let who = if has_ranks { name(&ranks)? } else { "the script".into() };
-        let place = suspects[0].pulse.place.as_ref().map(|place| format!(", at {place}")).unwrap_or_default();
+        let place = suspects[0].heartbeat.place.as_ref().map(|place| format!(", at {place}")).unwrap_or_default();
         Some(format!("{who} took no batch for {}{place}", duration(idle.as_secs_f64())))
     }
 
     /// The line that the first rank is on.
     pub fn place(&self) -> Option<String> {
-        Some(self.0.values().next()?.pulse.place.as_ref()?.to_string())
+        Some(self.0.values().next()?.heartbeat.place.as_ref()?.to_string())
     }
 }
 

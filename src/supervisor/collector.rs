@@ -13,7 +13,7 @@ const MAX_WORKERS: usize = 256;
 const MAX_SKIPPED_IMAGES: usize = 10_000;
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Collector {
     /// For each trainer, its latest workers.
     workers: HashMap<u32, Vec<u32>>,
     work: BTreeMap<(u32, Option<u32>), LoaderWork>,
@@ -22,7 +22,7 @@ pub struct Ledger {
     pub skipped_images: BTreeMap<String, SkippedImage>,
 }
 
-impl Ledger {
+impl Collector {
     /// False if all were known.
     pub fn add_workers(&mut self, trainer: u32, pids: &[u32]) -> bool {
         let new: Vec<u32> =
