@@ -46,7 +46,7 @@ fn worker_advice_counts_cores_for_each_rank() {
     separates(
         "too_few_workers",
         [1, 4],
-        on(Pipeline { workers: 2, ..CPU_BOUND }, |r, ranks| r.records[0].ranks_on_node = ranks),
+        on(Pipeline { workers: 2, ..CPU_BOUND }, |r, ranks| r.ranks[0].ranks_on_node = ranks),
     );
 }
 
@@ -273,7 +273,7 @@ fn varying_shapes_only_where_they_cost_time() {
 #[test]
 fn not_on_gpu_only_where_there_is_one() {
     separates("not_on_gpu", [true, false], |gpu| {
-        Pipeline { gpu, ..HEALTHY }.with(|r| r.records[0].facts.model.devices = vec!["cpu".into()])
+        Pipeline { gpu, ..HEALTHY }.with(|r| r.ranks[0].facts.model.devices = vec!["cpu".into()])
     });
 }
 
@@ -322,7 +322,7 @@ fn epoch_end_work() {
     separates(
         "epoch_end_work",
         [100.0, 15.0],
-        on(HEALTHY, |r, seconds| r.records[0].windows[2].times.epoch_end = vec![seconds]),
+        on(HEALTHY, |r, seconds| r.ranks[0].windows[2].times.epoch_end = vec![seconds]),
     );
 }
 

@@ -28,9 +28,9 @@ def start() -> None:
     global _started_in
     if _started_in != os.getpid():
         _started_in = os.getpid()
-        heartbeats = _heartbeats(threading.get_ident())
+        beats = _heartbeats(threading.get_ident())
         threading.Thread(
-            target=link.send_heartbeats, args=(heartbeats,), name="stallcheck-heartbeat", daemon=True
+            target=link.send_heartbeats, args=(beats,), name="stallcheck-heartbeat", daemon=True
         ).start()
 
 
