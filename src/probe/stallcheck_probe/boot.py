@@ -21,7 +21,8 @@ def start() -> None:
 
 
 def _install() -> None:
-    from . import custom_loader, discovery, guard, imports, torch_loaders, work
+    from . import guard, imports
+    from .loaders import discovery, named, torch_patches, work
 
     options = json.loads(os.environ["STALLCHECK_PROBE"])
     link.folder = options["folder"]
@@ -33,9 +34,9 @@ def _install() -> None:
         lambda action, path: link.send("guard", action=action, path=path),
     )
     work.install()
-    imports.after_import("torch", lambda torch: torch_loaders.install(torch, conduct=not options["loader"]))
+    imports.after_import("torch", lambda torch: torch_patches.install(torch, conduct=not options["loader"]))
     if options["loader"]:
-        custom_loader.install(options["loader"])
+        named.install(options["loader"])
     # Workers and fork servers are started with -c, and must not get a thread before they fork.
     if getattr(sys, "argv", ["-c"])[0] != "-c":
         discovery.start()

@@ -8,9 +8,10 @@ import os
 import sys
 from typing import Any
 
-from . import devices, discovery
-from .selection import Selection
-from .source import Epoch, Source
+from .loaders import discovery
+from .loaders.selection import Selection
+from .loaders.source import Epoch, Source
+from .step import devices
 
 # A module of each framework that is on the stack when it fetches. The outermost one drives the loop.
 _FRAMEWORKS = {

@@ -10,7 +10,7 @@ from time import perf_counter
 from types import FrameType, ModuleType
 from typing import Any, Callable
 
-from . import conductor, frames, imports, link
+from .. import conductor, frames, imports, link
 from .source import Epoch, Source
 
 _GENERATOR_FLAG = 0x20

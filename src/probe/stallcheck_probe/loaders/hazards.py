@@ -7,7 +7,7 @@ import linecache
 import sys
 from typing import Any
 
-from . import frames, link
+from .. import frames, link
 
 _ASKED_FLAG = "asked-for-worker-info"
 

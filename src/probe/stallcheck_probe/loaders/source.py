@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import link
 from .ring import Ring
 
 
@@ -67,9 +68,9 @@ class Epoch:
     def worker_pids(self, iterator: Any) -> list[int]:
         return []
 
+    def announce_workers(self, iterator: Any) -> None:
+        if pids := self.worker_pids(iterator):
+            link.send("workers", pids=pids)
+
     def stop(self, iterator: Any) -> None:
         """Ends its workers."""
-
-    def configure(self, iterator: Any, settings: dict[str, Any] | None) -> None:
-        """Restarts the iterator with other settings, or with the script's own."""
-        raise NotImplementedError("this loader has no settings")

@@ -7,12 +7,10 @@ import multiprocessing
 import sys
 from typing import Any, Callable
 
-from . import hazards, link, thread_caps
+from . import hazards
 from .source import Epoch, Source
 
 _SETTINGS = ("num_workers", "prefetch_factor", "persistent_workers", "pin_memory", "timeout")
-# A worker that cannot get shared memory never answers, and a trial must not hang the run.
-_TRIAL_TIMEOUT = 30.0
 
 # `_BaseDataLoaderIter.__next__` as PyTorch wrote it.
 real_next: Callable[[Any], Any] = next
@@ -113,32 +111,3 @@ class TorchEpoch(Epoch):
         if hasattr(iterator, "_shutdown_workers"):
             with contextlib.suppress(Exception):
                 iterator._shutdown_workers()
-
-    def configure(self, iterator: Any, settings: dict[str, Any] | None) -> None:
-        """Rebuilds the iterator in place, since the script holds it. Later epochs get the settings from the loader."""
-        loader, module = self.source.loader, _dataloader()
-        values = self.source.own_settings
-        if settings is not None:
-            workers = settings["workers"]
-            if workers and hazards.holds_hdf5_handle(loader.dataset) and not values["num_workers"]:
-                raise RuntimeError("the data set has opened an HDF5 file by now, which workers would share")
-            values = {
-                "num_workers": workers,
-                "prefetch_factor": (settings["prefetch_factor"] or 2) if workers else None,
-                "persistent_workers": bool(workers and settings["persistent_workers"]),
-                "pin_memory": settings["pin_memory"],
-                "timeout": (values["timeout"] or _TRIAL_TIMEOUT + 10 * self.source.first_batch_seconds) * bool(workers),
-            }
-        link.set_flag(thread_caps.FLAG, bool(settings and settings["cap_threads"]))
-        vars(loader).update(values)
-        vars(iterator).clear()
-        iterator._shutdown = True  # For `__del__`, should the start fail.
-        many = bool(values["num_workers"])
-        iterator.__class__ = module._MultiProcessingDataLoaderIter if many else module._SingleProcessDataLoaderIter
-        iterator.__init__(loader)
-        iterator._stallcheck = self
-        vars(loader)["_iterator"] = iterator if values["persistent_workers"] else None
-        if settings is not None and getattr(iterator, "_worker_pids_set", False):
-            # A worker that dies must fail the fetch, where the trial can be given up, and not the step.
-            module._utils.signal_handling._remove_worker_pids(id(iterator))
-            iterator._worker_pids_set = False

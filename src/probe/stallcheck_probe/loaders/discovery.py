@@ -10,7 +10,7 @@ import time
 from types import FrameType
 from typing import Any
 
-from . import frames, link
+from .. import frames, link
 
 _SAMPLE_EVERY = 0.01
 _REPORT_EVERY = 1.5

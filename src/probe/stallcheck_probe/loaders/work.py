@@ -10,8 +10,8 @@ import time
 from types import ModuleType
 from typing import Any, Callable
 
-from . import guard, imports, link
-from .stacks import Sampler
+from .. import guard, imports, link
+from ..stacks import Sampler
 
 PROFILE_FLAG = "profile-loader"
 

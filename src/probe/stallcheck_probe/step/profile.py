@@ -9,8 +9,10 @@ import sys
 import threading
 from typing import Any, Callable
 
-from . import describe, devices, discovery, link
-from .stacks import Sampler
+from .. import describe, link
+from ..loaders import discovery
+from ..stacks import Sampler
+from . import devices
 
 _SAMPLE_EVERY = 0.002
 

@@ -11,7 +11,9 @@ from time import perf_counter
 from types import ModuleType
 from typing import Any, Callable
 
-from . import conductor, frames, hazards, link, ranks, thread_caps, torch_source, work
+from .. import conductor, frames, link, ranks
+from ..changes import thread_caps
+from . import hazards, torch_source, work
 from .torch_source import TorchEpoch, TorchSource
 
 # Loaders by where they were made, to recognise one that the script makes anew for each epoch.

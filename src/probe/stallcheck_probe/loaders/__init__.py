@@ -1,0 +1,1 @@
+"""Where batches come from: finding the training loader, fetching from it, metering it and replaying it."""

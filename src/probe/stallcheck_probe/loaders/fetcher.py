@@ -1,0 +1,61 @@
+"""Fetches real batches from the script's loaders."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Callable
+
+from . import work
+from .selection import Selection
+from .source import Epoch, Source
+
+
+class Fetcher:
+    """`recover` is asked about each error of a loader, and returns whether to fetch again."""
+
+    def __init__(self, selection: Selection, recover: Callable[[Epoch, Any, Exception], bool]) -> None:
+        self._selection = selection
+        self._recover = recover
+        # Where each companion has got to.
+        self.companions: dict[Source, tuple[Epoch, Any]] = {}
+        # What the script's own code last raised, as opposed to the probe's.
+        self.script_error: BaseException | None = None
+
+    def fetch(self, epoch: Epoch, iterator: Any) -> Any:
+        metered = not epoch.source.workers() and self._selection.includes(epoch.source)
+        try:
+            return work.meter.measure(epoch.fetch, iterator) if metered else epoch.fetch(iterator)
+        except StopIteration:
+            raise
+        except Exception as error:
+            if self._recover(epoch, iterator, error):
+                return self.fetch(epoch, iterator)
+            self.script_error = error
+            raise
+
+    def discard(self, epoch: Epoch, iterator: Any, count: int) -> None:
+        """Drops batches that the workers made ahead of time."""
+        with contextlib.suppress(StopIteration):
+            for _ in range(min(count, epoch.source.queue_depth())):
+                epoch.shifted = True
+                self.fetch(epoch, iterator)
+
+    def run_out(self, epoch: Epoch, iterator: Any) -> None:
+        try:
+            epoch.has_run_out = epoch.run_out(iterator)
+        except Exception as error:
+            self.script_error = error
+            raise
+
+    def fetch_from_companions(self) -> None:
+        """One batch of each, through the ends of their epochs."""
+        for source in self._selection.companions:
+            if source not in self.companions:
+                continue
+            epoch, iterator = self.companions[source]
+            try:
+                self.fetch(epoch, iterator)
+            except StopIteration:
+                iterator = epoch.again(iterator)
+                self.companions[source] = (epoch, iterator)
+                epoch.announce_workers(iterator)

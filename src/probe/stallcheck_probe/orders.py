@@ -1,0 +1,90 @@
+"""Reports each window to the supervisor, and carries out the orders that come back."""
+
+from __future__ import annotations
+
+from time import perf_counter
+from typing import Any
+
+from . import describe, heartbeat, link, ranks
+from .changes.trial import Trial
+from .loaders import work
+from .loaders.drain import drain
+from .loaders.fetcher import Fetcher
+from .loaders.selection import Selection
+from .loaders.source import Epoch
+from .step import devices
+from .step.clock import StepClock
+from .step.profile import StepProfile
+from .step.window import Window
+
+
+class Orders:
+    def __init__(self, selection: Selection, fetcher: Fetcher, clock: StepClock, trial: Trial) -> None:
+        self._selection, self._fetcher, self._clock, self._trial = selection, fetcher, clock, trial
+        self.profile: StepProfile | None = None
+        self._facts_sent: dict[str, Any] = {}
+        self._profiling_loader = False
+
+    def first_window(self, epoch: Epoch, iterator: Any) -> Window:
+        """Says that the training loader is found."""
+        devices.synchronize()
+        first = epoch.source.first_batch_seconds
+        rank, self._clock.shortest_epoch = ranks.meet(epoch.length, patience=10 + 3 * first)
+        self._facts_sent = describe.facts(self._selection, epoch)
+        heartbeat.start()
+        order = link.ask("ready", facts=self._facts_sent, first_batch_seconds=first, rank=rank)
+        return self._obey(order, epoch, iterator, perf_counter())
+
+    def next_window(self, closing: Window, epoch: Epoch, iterator: Any) -> Window:
+        devices.synchronize()
+        ended = perf_counter()
+        if self.profile:
+            self.profile.finish()
+            self.profile = None
+        return self._obey(self._report(closing, epoch, ended), epoch, iterator, ended)
+
+    def _report(self, window: Window, epoch: Epoch, ended: float) -> dict[str, Any]:
+        work.meter.flush()
+        if error := self._trial.take_error():
+            return link.ask("configured", error=error)
+        facts = self._facts_sent if self._trial.active else describe.facts(self._selection, epoch)
+        changed, self._facts_sent = facts != self._facts_sent, facts
+        times = {**window.times(ended), "position": epoch.delivered}
+        return link.ask("window", times=times, facts=facts if changed else None)
+
+    def _obey(self, order: dict[str, Any], epoch: Epoch, iterator: Any, edge: float) -> Window:
+        """Carries out orders until one needs the training loop, and returns the window that it opens."""
+        while True:
+            if order["order"] == "configure":
+                order = link.ask("configured", error=self._configure(order, epoch, iterator))
+                continue
+            if order["order"] in ("publish", "collect"):
+                order = link.ask("relayed", **ranks.relay(order))
+                continue
+            window = self._open(order, epoch, iterator, edge)
+            if window.stage != "loader_only":
+                return window
+            iterator = drain(self._fetcher, window, self._clock.restart, epoch, iterator)
+            edge = perf_counter()
+            order = self._report(window, epoch, edge)
+
+    def _open(self, order: dict[str, Any], epoch: Epoch, iterator: Any, edge: float) -> Window:
+        ranks.exchange_gradients(not order["alone"])
+        if order["discard"] or order["stage"] != "full_step":
+            self._clock.restart.batches_left = 0
+        depths = {source: source.queue_depth() for source in self._selection.companions}
+        self._clock.discard_from_companions = depths if order["discard"] else {}
+        draining = order["stage"] == "loader_only"
+        if self._profiling_loader != (draining and order["profile"]):
+            self._profiling_loader = not self._profiling_loader
+            link.set_flag(work.PROFILE_FLAG, self._profiling_loader)
+        self._fetcher.discard(epoch, iterator, order["discard"])
+        if order["profile"] and not draining:
+            self.profile = StepProfile(order["batches"])
+        return Window(order, edge if order["continues"] else perf_counter())
+
+    def _configure(self, order: dict[str, Any], epoch: Epoch, iterator: Any) -> str | None:
+        start_seconds = self._trial.begin(epoch, iterator, order)
+        if start_seconds is not None:
+            self._clock.restart.begin(start_seconds, epoch.source.workers(), epoch.length)
+        return self._trial.take_error()

@@ -1,0 +1,1 @@
+"""The training step's clock and profile."""
