@@ -1,5 +1,6 @@
 //! Reads the CPU, the disks and the GPUs beside a workload. With `launch`, the only platform code.
 
+mod ancestry;
 pub mod calibration;
 #[cfg(feature = "tch")]
 pub mod cuda_uuid;

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
+use super::ancestry::descendants;
 #[cfg(target_os = "linux")]
 use super::linux::shares_a_core_with;
 use crate::recording::machine::Neighbour;
@@ -54,22 +55,6 @@ impl Processes {
         let find = |pid| self.0.as_ref()?.process(Pid::from_u32(pid));
         descendants(root, parents).into_iter().filter_map(find).collect()
     }
-}
-
-/// `root` and all below it, parents first, from (child, parent) pairs.
-pub fn descendants(root: u32, parents: impl Iterator<Item = (u32, u32)>) -> Vec<u32> {
-    let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
-    // Windows reuses ids, so a process can appear to descend from its own child.
-    for (child, parent) in parents.filter(|&(child, _)| child != root) {
-        children.entry(parent).or_default().push(child);
-    }
-    let (mut tree, mut next) = (vec![root], 0);
-    while let Some(pid) = tree.get(next) {
-        let below = children.remove(pid).unwrap_or_default();
-        tree.extend(below);
-        next += 1;
-    }
-    tree
 }
 
 pub fn is_alive(pid: u32) -> bool {

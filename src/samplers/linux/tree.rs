@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use procfs::process::Process;
 
-use crate::samplers::processes::descendants;
+use crate::samplers::ancestry::descendants;
 
 #[derive(Default)]
 pub struct Tree {
