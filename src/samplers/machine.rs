@@ -2,38 +2,36 @@
 
 use std::path::Path;
 
-use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
-use super::{limits, mount};
+use super::limits::Limits;
+use super::mount;
 use crate::recording::machine::Machine;
 
 /// Below this share of its own top speed, the CPU has been capped on purpose or by heat.
 const CAPPED_CLOCK_SHARE: f64 = 0.7;
 
 pub fn describe() -> Machine {
-    let wanted =
-        RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()).with_memory(MemoryRefreshKind::everything());
+    let wanted = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
     let system = System::new_with_specifics(wanted).ok();
     let cpus = system.as_ref().map_or(&[][..], System::cpus);
-    let memory = system.as_ref().map_or(0, System::total_memory);
     // A container inherits only the kernel's name, and a custom kernel leaves only the variable.
     let in_wsl = System::kernel_version().is_ok_and(|kernel| kernel.to_lowercase().contains("microsoft"))
         || std::env::var_os("WSL_DISTRO_NAME").is_some();
     let os = System::long_os_version().unwrap_or_else(|_| std::env::consts::OS.into());
     let parallelism = std::thread::available_parallelism().map_or(1, usize::from);
-    Machine {
+    let mut machine = Machine {
         os: if in_wsl { format!("{os} under WSL") } else { os },
         windows: cfg!(windows) || in_wsl,
         cpu: cpus.first().map_or("unknown CPU", |cpu| cpu.brand().trim()).into(),
         logical_cores: cpus.len().max(parallelism) as u32,
         affinity_cores: affinity_cores(),
-        quota_cores: limits::cpu_quota_cores(),
         cpu_slowed_by: cpu_slowed_by(Path::new("/sys")),
-        memory_bytes: limits::memory_limit_bytes().map_or(memory, |limit| limit.min(memory)),
-        usable_memory_bytes: limits::usable_memory_bytes(),
         shared_memory_bytes: cfg!(target_os = "linux").then(|| mount::free_bytes(Path::new("/dev/shm"))).flatten(),
         ..Machine::default()
-    }
+    };
+    Limits::own().apply_to(&mut machine);
+    machine
 }
 
 #[cfg(target_os = "linux")]

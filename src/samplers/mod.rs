@@ -18,6 +18,7 @@ pub mod thread_clock;
 
 use std::path::PathBuf;
 
+use limits::Limits;
 pub use sampler::Sampler;
 
 use crate::recording::usage::Usage;
@@ -33,6 +34,13 @@ pub struct Targets {
     /// The loader's worker processes. With none, the trainers do the loading, and for `watch` the whole tree.
     pub workers: Vec<u32>,
     pub device: Option<String>,
+}
+
+impl Targets {
+    /// The process whose limits count. A launcher may have put it in another control group than its own.
+    fn subject(&self) -> u32 {
+        self.trainers.first().copied().unwrap_or(self.root)
+    }
 }
 
 /// A file that the loader had open.
@@ -52,7 +60,7 @@ pub enum Seen {
 
 trait Backend: Send {
     /// Running totals. `at` and `seconds` are left to the caller.
-    fn totals(&mut self, targets: &Targets) -> Usage;
+    fn totals(&mut self, targets: &Targets, limits: &Limits) -> Usage;
 
     /// Looks at what the loader's threads are doing, `elapsed` seconds after the last look.
     fn glance(&mut self, _elapsed: f64) {}

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use super::processes::Processes;
-use super::{Backend, Targets};
+use super::{Backend, Limits, Targets};
 use crate::recording::usage::{Memory, Usage};
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl Portable {
 }
 
 impl Backend for Portable {
-    fn totals(&mut self, targets: &Targets) -> Usage {
+    fn totals(&mut self, targets: &Targets, _: &Limits) -> Usage {
         self.processes.refresh_counters();
         let machine_cpu = self.add_machine_cpu();
         let tree = self.processes.tree(targets.root);

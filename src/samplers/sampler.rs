@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use super::gpu::Gpus;
-use super::{Backend, Seen, Sighting, Targets};
+use super::{Backend, Limits, Seen, Sighting, Targets};
 use crate::recording::machine::Machine;
 use crate::recording::usage::{Moment, Usage};
 
@@ -24,6 +24,7 @@ struct State {
     backend: Box<dyn Backend>,
     gpus: Gpus,
     targets: Targets,
+    limits: Limits,
     last_totals: Usage,
     moment_every: f64,
     timeline: Vec<Moment>,
@@ -37,6 +38,7 @@ impl Sampler {
             backend: super::backend(),
             gpus,
             targets: Targets { root, ..Targets::default() },
+            limits: Limits::of(root).unwrap_or_default(),
             last_totals: Usage::default(),
             moment_every: FIRST_MOMENT_EVERY,
             timeline: Vec::new(),
@@ -59,7 +61,14 @@ impl Sampler {
     }
 
     pub fn retarget(&self, change: impl FnOnce(&mut Targets)) {
-        change(&mut self.state().targets);
+        let mut state = self.state();
+        let before = state.targets.subject();
+        change(&mut state.targets);
+        if state.targets.subject() != before
+            && let Some(limits) = Limits::of(state.targets.subject())
+        {
+            state.limits = limits;
+        }
     }
 
     pub fn note(&self, sighting: Sighting) {
@@ -80,7 +89,7 @@ impl Sampler {
     pub fn update(&self, machine: &mut Machine) {
         let mut state = self.state();
         machine.affinity_cores = state.backend.affinity_cores(&state.targets).or(machine.affinity_cores);
-        machine.usable_memory_bytes = super::limits::usable_memory_bytes();
+        state.limits.apply_to(machine);
         state.gpus.count_processes();
         machine.gpus = state.gpus.described().to_vec();
         machine.gpu_driver = state.gpus.driver();
@@ -109,7 +118,7 @@ fn sample_until_dropped(shared: &Weak<Mutex<State>>) {
 impl State {
     fn totals(&mut self) -> Usage {
         let now = self.began.elapsed().as_secs_f64();
-        Usage { at: now, seconds: now, ..self.backend.totals(&self.targets) }
+        Usage { at: now, seconds: now, ..self.backend.totals(&self.targets, &self.limits) }
     }
 
     fn add_moment(&mut self) {
@@ -142,7 +151,10 @@ impl State {
     }
 
     fn note(&mut self, sighting: Sighting) {
-        if self.count(sighting.how) < MAX_SIGHTINGS {
+        // A loader that does not shuffle comes to its further folders late.
+        let is_elsewhere = || self.sightings.iter().all(|known| known.path.parent() != sighting.path.parent());
+        let count = self.count(sighting.how);
+        if count < MAX_SIGHTINGS || (count < 2 * MAX_SIGHTINGS && is_elsewhere()) {
             self.sightings.insert(sighting);
         }
     }

@@ -19,7 +19,9 @@ def test_narrowed_affinity_is_a_limit_and_more_workers_are_not_advised(bench):
     assert len(run.report["stages"]["full_step"]["load"]["worker_cpu_cores"]) == 2
 
 
-def test_a_cpu_quota_is_a_limit_and_not_a_slow_disk(bench):
+@pytest.fixture
+def under_quota(bench):
+    """The words that run a command in a control group with 0.7 cores."""
     first_version = Path("/sys/fs/cgroup/cpu/cpu.cfs_quota_us").exists()
     group = Path("/sys/fs/cgroup", "cpu" if first_version else "", f"stallcheck-test-{os.getpid()}")
     try:
@@ -27,11 +29,27 @@ def test_a_cpu_quota_is_a_limit_and_not_a_slow_disk(bench):
         (group / ("cpu.cfs_quota_us" if first_version else "cpu.max")).write_text("70000")
     except OSError:
         pytest.skip("needs root, and a cgroup with the CPU controller")
+    yield ["sh", "-c", 'echo $$ >"$0"/cgroup.procs && exec "$@"', str(group)]
+    bench.survivors(patience=15)
+    group.rmdir()
+
+
+def test_watch_reads_the_quota_of_its_target_and_not_its_own(bench, under_quota):
+    idle = ["sh", "-c", "echo started; exec sleep 60"]
+    jobs = [subprocess.Popen([*under, *idle], stdout=subprocess.PIPE) for under in (under_quota, [])]
     try:
-        run = bench.script(CPU_BOUND, under=["sh", "-c", 'echo $$ >"$0"/cgroup.procs && exec "$@"', group])
+        assert all(job.stdout.readline() for job in jobs)
+        confined = bench.run(jobs[0].pid, "--budget", "1s", command="watch")
+        free = bench.run(jobs[1].pid, "--budget", "1s", command="watch", under=under_quota)
     finally:
-        bench.survivors(patience=15)
-        group.rmdir()
+        for job in jobs:
+            job.kill()
+            job.wait()
+    assert confined.report["machine"]["quota_cores"] == 0.7 != free.report["machine"]["quota_cores"]
+
+
+def test_a_cpu_quota_is_a_limit_and_not_a_slow_disk(bench, under_quota):
+    run = bench.script(CPU_BOUND, under=under_quota)
     assert "quota allows only 0.7 cores" in run.expect("data_loading").causes["cpu_limit"]["evidence"]
 
 

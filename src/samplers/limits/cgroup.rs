@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 const UNLIMITED_BYTES: u64 = 1 << 62;
 
 /// For each controller, the process's own group and every visible ancestor: all their limits apply.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Cgroup {
     pub cpu: Vec<PathBuf>,
     pub memory: Vec<PathBuf>,

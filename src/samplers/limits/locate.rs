@@ -5,23 +5,28 @@ use std::path::{Component, Path, PathBuf};
 use super::cgroup::Cgroup;
 use crate::samplers::mount::table::{self, Entry};
 
-pub fn own() -> Cgroup {
-    locate(&std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default(), &table::read())
+pub fn of(pid: u32) -> Option<Cgroup> {
+    let membership = |process: &str| std::fs::read_to_string(format!("/proc/{process}/cgroup")).ok();
+    let own = membership("self")?;
+    let theirs = if pid == std::process::id() { own.clone() } else { membership(&pid.to_string())? };
+    Some(locate(&theirs, &own, &table::read()))
 }
 
-fn locate(membership: &str, mounts: &[Entry]) -> Cgroup {
-    let groups = |controller| groups(controller, membership, mounts).unwrap_or_default();
+fn locate(membership: &str, own_membership: &str, mounts: &[Entry]) -> Cgroup {
+    let groups = |controller| groups(controller, membership, own_membership, mounts).unwrap_or_default();
     Cgroup { cpu: groups("cpu"), memory: groups("memory") }
 }
 
-fn groups(controller: &str, membership: &str, mounts: &[Entry]) -> Option<Vec<PathBuf>> {
-    // Lines are `id:controllers:path`. Version 2 has one line, with no controllers named.
-    let path_for = |controller: &str| {
-        let mut lines = membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-        lines.find(|(names, _)| names.split(',').any(|name| name == controller)).map(|(_, path)| Path::new(path))
-    };
-    let version_1 = path_for(controller);
-    let path = version_1.or_else(|| path_for(""))?;
+/// Lines are `id:controllers:path`. Version 2 has one line, with no controllers named.
+fn path_in<'a>(membership: &'a str, controller: &str) -> Option<&'a Path> {
+    let mut lines = membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    lines.find(|(names, _)| names.split(',').any(|name| name == controller)).map(|(_, path)| Path::new(path))
+}
+
+fn groups(controller: &str, membership: &str, own_membership: &str, mounts: &[Entry]) -> Option<Vec<PathBuf>> {
+    let version_1 = path_in(membership, controller);
+    let hierarchy = if version_1.is_some() { controller } else { "" };
+    let path = path_in(membership, hierarchy)?;
     let serves_controller = |mount: &&Entry| match version_1 {
         Some(_) => mount.file_system == "cgroup" && mount.options.iter().any(|option| option == controller),
         None => mount.file_system == "cgroup2",
@@ -31,7 +36,10 @@ fn groups(controller: &str, membership: &str, mounts: &[Entry]) -> Option<Vec<Pa
     // A container often sees the host's name for its group, with only that group mounted.
     let below = path.strip_prefix(&mount.root).ok();
     let below = below.filter(|below| !below.components().any(|part| part == Component::ParentDir));
-    Some(below.unwrap_or(Path::new("")).ancestors().map(|group| mount.mount_point.join(group)).collect())
+    // That group is ours, so it says nothing of a process in another.
+    let is_ours = path_in(own_membership, hierarchy) == Some(path);
+    let below = below.or(is_ours.then_some(Path::new("")))?;
+    Some(below.ancestors().map(|group| mount.mount_point.join(group)).collect())
 }
 
 #[cfg(test)]
@@ -49,7 +57,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, format!("{content}\n")).unwrap();
         }
-        (locate(membership, &table::parse(&mounts.replace('@', root.path().to_str().unwrap()))), root)
+        (locate(membership, membership, &table::parse(&mounts.replace('@', root.path().to_str().unwrap()))), root)
     }
 
     #[test]
@@ -100,6 +108,14 @@ mod tests {
         let files = [("memory.max", "500")];
         let (cgroup, _root) = machine("0::/../other\n", "1 0 0:1 / @ rw - cgroup2 cgroup2 rw", &files);
         assert_eq!((cgroup.memory.len(), cgroup.memory_limit_bytes()), (1, Some(500)));
+    }
+
+    #[test]
+    fn another_process_has_its_own_groups_and_never_ours() {
+        let mounts = table::parse("1 0 0:1 / /groups rw - cgroup2 cgroup2 rw");
+        let visible = locate("0::/job\n", "0::/shell\n", &mounts);
+        assert_eq!(visible.cpu, ["/groups/job", "/groups"].map(PathBuf::from));
+        assert!(locate("0::/../other\n", "0::/\n", &mounts).memory.is_empty());
     }
 
     #[test]

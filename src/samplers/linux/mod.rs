@@ -11,7 +11,7 @@ use procfs::{Current, CurrentSI, KernelStats};
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use super::{Backend, Sighting, Targets};
+use super::{Backend, Limits, Sighting, Targets};
 use crate::recording::usage::{Memory, Usage};
 
 const SECTOR_BYTES: f64 = 512.0;
@@ -26,7 +26,7 @@ pub struct Procfs {
 }
 
 impl Backend for Procfs {
-    fn totals(&mut self, targets: &Targets) -> Usage {
+    fn totals(&mut self, targets: &Targets, limits: &Limits) -> Usage {
         let members = self.tree.members(targets.root);
         self.loaders = match (&targets.workers[..], &targets.trainers[..]) {
             ([], []) => members.clone(),
@@ -43,7 +43,7 @@ impl Backend for Procfs {
             machine_cpu: busy_seconds(&allowed_cores(targets)),
             trainer_cpu: trainer.as_ref().map(|stat| stat.sum_exec_runtime as f64 / 1e9),
             trainer_run_queue: trainer.map(|stat| stat.run_delay as f64 / 1e9),
-            throttled: super::limits::cpu_throttled_seconds(),
+            throttled: limits.throttled_seconds(),
             file_wait: self.threads.file_wait(),
             device_bytes: disk.as_ref().map(|disk| (disk.sectors_read + disk.sectors_written) as f64 * SECTOR_BYTES),
             device_busy: disk.map(|disk| disk.time_in_progress as f64 / 1000.0),
