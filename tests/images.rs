@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 const COLOURS: [[u8; 3]; 2] = [[200, 40, 60], [30, 90, 220]];
 const GREYS: [[u8; 3]; 2] = [[50; 3], [180; 3]];
-const FIXTURES: [(&str, &str, [[u8; 3]; 2]); 13] = [
+const FIXTURES: [(&str, &str, [[u8; 3]; 2]); 22] = [
     ("baseline.jpg", "JPEG", COLOURS),
     ("progressive.jpg", "JPEG", COLOURS),
     ("cmyk.jpg", "JPEG", COLOURS),
@@ -28,6 +28,15 @@ const FIXTURES: [(&str, &str, [[u8; 3]; 2]); 13] = [
     ("palette.bmp", "BMP", COLOURS),
     ("lzw.tiff", "TIFF", COLOURS),
     ("cmyk.tiff", "TIFF", COLOURS),
+    ("palette.tiff", "TIFF", COLOURS),
+    ("palette-big.tiff", "TIFF", COLOURS),
+    ("ycbcr.tiff", "TIFF", COLOURS),
+    ("float.tiff", "TIFF", GREYS),
+    ("signed.tiff", "TIFF", GREYS),
+    ("grey-alpha.tiff", "TIFF", GREYS),
+    ("gif-inside.jpg", "GIF", COLOURS),
+    ("colour.ppm", "PPM", COLOURS),
+    ("grey.pgm", "PPM", GREYS),
 ];
 
 fn fixture_path(name: &str) -> PathBuf {
@@ -66,7 +75,7 @@ fn assert_scan(files: &[&str], used: &str, classes: usize, expected: &[&str]) {
 #[test]
 fn classes_are_the_folders_under_the_root() {
     assert_scan(&["dog/1.jpg", "cat/2.jpg", "cat/1.jpg"], "", 2, &["0 cat/1.jpg", "0 cat/2.jpg", "1 dog/1.jpg"]);
-    assert_scan(&["1.jpg", "2.png"], "", 1, &["0 1.jpg", "0 2.png"]);
+    assert_scan(&["1.jpg", "2.png", "3.ppm"], "", 1, &["0 1.jpg", "0 2.png", "0 3.ppm"]);
     assert_scan(&["a/x/y/1.jpg", "a/z/1.jpg", "b/1.jpg"], "", 2, &["0 a/x/y/1.jpg", "0 a/z/1.jpg", "1 b/1.jpg"]);
     assert_scan(&["1.jpg", "a/1.jpg", "z.jpg"], "", 2, &["0 1.jpg", "1 a/1.jpg", "0 z.jpg"]);
     assert_scan(&["my cats/A B.JPEG", "犬/é.Png"], "", 2, &["0 my cats/A B.JPEG", "1 犬/é.Png"]);

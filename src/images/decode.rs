@@ -12,6 +12,8 @@ use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, ScanlineReadStatus};
 
+use super::rare_tiff;
+
 /// Larger than any phone's or full-frame camera's usual photo, and 300 MB in each worker once decoded.
 pub const MAX_PIXELS: u64 = 100_000_000;
 
@@ -22,7 +24,7 @@ const MAX_BYTES: u64 = MAX_PIXELS * 9;
 pub struct Header {
     pub width: u32,
     pub height: u32,
-    /// `JPEG`, `PNG`, `WebP`, `BMP` or `TIFF`.
+    /// `JPEG`, `PNG`, `WebP`, `BMP`, `TIFF`, `GIF` or `PPM`.
     pub format: &'static str,
 }
 
@@ -41,6 +43,7 @@ pub fn header(path: &Path) -> Result<Header> {
     let (width, height) = without_panic(|| match format {
         // The image crate would read the whole of a JPEG first.
         ImageFormat::Jpeg => jpeg_size(&mut jpeg_decoder(file)),
+        ImageFormat::Tiff => rare_tiff::size(file).map_err(damaged),
         _ => Ok(general_decoder(file, format)?.dimensions()),
     })?;
     Ok(Header { width, height, format: name })
@@ -93,7 +96,10 @@ impl Decoder {
     }
 
     fn decode_other(&mut self, bytes: &[u8], format: ImageFormat) -> Result<(u32, u32)> {
-        let decoder = general_decoder(Cursor::new(bytes), format)?;
+        let decoder = match general_decoder(Cursor::new(bytes), format) {
+            Err(_) if format == ImageFormat::Tiff => return self.decode_rare_tiff(bytes),
+            other => other?,
+        };
         let (width, height) = decoder.dimensions();
         check_size(width, height)?;
         if decoder.color_type() == image::ColorType::Rgb8 {
@@ -101,6 +107,15 @@ impl Decoder {
         } else {
             self.pixels = DynamicImage::from_decoder(decoder).map_err(damaged)?.into_rgb8().into_raw();
         }
+        Ok((width, height))
+    }
+
+    fn decode_rare_tiff(&mut self, bytes: &[u8]) -> Result<(u32, u32)> {
+        let (width, height) = rare_tiff::size(Cursor::new(bytes)).map_err(damaged)?;
+        check_size(width, height)?;
+        let pixels = rare_tiff::decode(bytes, MAX_BYTES as usize).map_err(damaged)?;
+        ensure!(pixels.len() == width as usize * height as usize, damaged("it has too few pixels"));
+        self.pixels = pixels.into_flattened();
         Ok((width, height))
     }
 
@@ -121,7 +136,11 @@ fn recognise(start: &[u8]) -> Result<(ImageFormat, &'static str)> {
         Ok(format @ ImageFormat::WebP) => (format, "WebP"),
         Ok(format @ ImageFormat::Bmp) => (format, "BMP"),
         Ok(format @ ImageFormat::Tiff) => (format, "TIFF"),
-        _ => bail!("not a JPEG, PNG, WebP, BMP or TIFF image"),
+        Ok(format @ ImageFormat::Gif) => (format, "GIF"),
+        Ok(format @ ImageFormat::Pnm) => (format, "PPM"),
+        // BigTIFF, which the image crate reads but does not recognise.
+        _ if start.starts_with(b"II+\0") || start.starts_with(b"MM\0+") => (ImageFormat::Tiff, "TIFF"),
+        _ => bail!("not a JPEG, PNG, WebP, BMP, TIFF, GIF or PPM image"),
     })
 }
 

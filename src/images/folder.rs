@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use walkdir::{DirEntry, WalkDir};
 
-const EXTENSIONS: [&str; 9] = ["jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff"];
+const EXTENSIONS: [&str; 11] = ["jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "ppm", "pgm"];
 const TRAINING_SPLITS: [&str; 2] = ["train", "training"];
 const OTHER_SPLITS: [&str; 6] = ["val", "valid", "validation", "test", "testing", "eval"];
 
@@ -35,7 +35,7 @@ pub fn scan(root: &Path) -> Result<ImageFolder> {
     let start = training_split(root).unwrap_or_else(|| root.to_owned());
     let mut paths = image_paths(&start);
     if paths.is_empty() {
-        bail!("no images in {}: looked for JPEG, PNG, WebP, BMP and TIFF files at every depth", start.display());
+        bail!("no images in {}: looked for JPEG, PNG, WebP, BMP, TIFF and PPM files at every depth", start.display());
     }
     if let Some(split) = training_split(&common_folder(&paths))
         && paths.iter().any(|path| path.starts_with(&split))
