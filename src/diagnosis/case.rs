@@ -1,13 +1,13 @@
 //! Everything that a rule may look at.
 
 use super::evidence::Evidence;
-use super::findings::Tuning;
 use super::forecast::Pipeline;
-use super::parts::{self, Parts};
+use super::parts::{self, LoaderPart, Parts};
+use super::settings;
 use super::thresholds::OVERSIZED;
+use super::trials::{self, Credit, Tuning};
 use super::verdict::{self, Judgement, Ruling};
-use super::{settings, trials};
-use crate::recording::facts::Settings;
+use crate::recording::change::Change;
 
 /// Random crops need this much more than the crop: 256 for 224.
 const RESIZED_MARGIN: f64 = 8.0 / 7.0;
@@ -59,13 +59,14 @@ impl<'a> Case<'a> {
         pipeline.scale_processing((1.0 - share_of_loader / processing).max(0.0));
     }
 
-    pub fn with_workers(&self, workers: u32) -> Settings {
-        Settings { workers, ..self.evidence.facts.loader.settings() }
+    /// What `--tune` found out about the changes that pass this test.
+    pub fn credit(&self, is_meant: impl Fn(Change) -> bool) -> Credit {
+        self.tuning.as_ref().map_or(Credit::Untried, |tuning| tuning.credit(is_meant))
     }
 
     /// The number of workers to advise, within what memory allows.
     pub fn advised_workers(&self) -> u32 {
-        let fits = |&workers: &u32| settings::shortage(&self.evidence, &self.with_workers(workers)).is_none();
+        let fits = |&workers: &u32| settings::shortage(&self.evidence, &[Change::Workers(workers)]).is_none();
         let most = (self.pipeline.workers..=self.pipeline.best_workers(u32::MAX)).rev().find(fits);
         self.pipeline.best_workers(most.unwrap_or(0))
     }
@@ -76,7 +77,7 @@ impl<'a> Case<'a> {
         let (width, height) = self.evidence.facts.loader.image_size().filter(|_| self.parts.resizing > 0.0)?;
         let short_side = (width.min(height) as f64 * RESIZED_MARGIN).round();
         let kept = (short_side / f64::from(stored.width.min(stored.height).max(1))).powi(2).min(1.0);
-        let decode_and_resize = parts::share_of(&self.parts.loader, parts::DECODE) + self.parts.resizing;
+        let decode_and_resize = parts::share_of(&self.parts.loader, &LoaderPart::Decode) + self.parts.resizing;
         let speedup = self.data_gain(|pipeline| {
             self.cut_processing(pipeline, decode_and_resize * (1.0 - kept));
             // On a share the cost is in opening each file, whatever its size.

@@ -27,6 +27,14 @@ impl Estimate {
         Some(Estimate { mean, margin: (pairs.len() > 1).then(|| t(pairs.len() - 1) * variance.sqrt() / count) })
     }
 
+    /// Of independent estimates of the same thing.
+    pub fn mean_of(estimates: impl IntoIterator<Item = Estimate>) -> Option<Estimate> {
+        let estimates: Vec<Estimate> = estimates.into_iter().collect();
+        let squares: Option<f64> = estimates.iter().map(|estimate| Some(estimate.margin?.powi(2))).sum();
+        let margin = squares.map(|squares| squares.sqrt() / estimates.len() as f64);
+        Some(Estimate { mean: mean(estimates.iter().map(|estimate| estimate.mean))?, margin })
+    }
+
     pub fn relative_margin(&self) -> Option<f64> {
         ratio(self.margin?, self.mean)
     }

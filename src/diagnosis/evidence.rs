@@ -1,10 +1,10 @@
 //! The figures that the verdict and every cause are read from.
 
-use super::change::{self, Change};
 use super::estimate::ratio;
 use super::gpu_load::GpuLoad;
 use super::loading::Loading;
 use super::pace::{Boundary, Pace, mean_of, work_by_worker};
+use super::shift::{self, Shift};
 use super::thresholds::{CONTENTION_FACTOR, CORES_BUSY, LARGE_PART, NEIGHBOURS, SWAPPING};
 use crate::recording::facts::{Facts, LoaderKind};
 use crate::recording::timing::Stage;
@@ -18,7 +18,7 @@ pub struct Evidence<'a> {
     pub facts: &'a Facts,
     pub boundary: Boundary,
     /// Where the run changed its pace for good, only what came after is used.
-    pub change: Option<Change<'a>>,
+    pub shift: Option<Shift<'a>>,
     pub full: Pace<'a>,
     pub cached: Option<Pace<'a>>,
     pub loader_only: Option<Pace<'a>>,
@@ -31,7 +31,7 @@ impl<'a> Evidence<'a> {
     /// Of the rank that waits longest for data. In a job, the others wait for that one.
     pub fn of_job(recording: &'a Recording) -> Option<Evidence<'a>> {
         let waited = |record: &RankRecord| -> f64 {
-            change::timed_full_steps(record).iter().map(|window| window.times.wait + window.times.head_wait).sum()
+            shift::timed_full_steps(record).iter().map(|window| window.times.wait + window.times.head_wait).sum()
         };
         let records = recording.ranks.iter().rev().map(|record| (waited(record), record));
         Evidence::of(recording, records.max_by(|a, b| a.0.total_cmp(&b.0))?.1)
@@ -40,15 +40,15 @@ impl<'a> Evidence<'a> {
     /// `None` until a full step has been timed.
     pub fn of(recording: &'a Recording, record: &'a RankRecord) -> Option<Evidence<'a>> {
         let (facts, boundary) = (&record.facts, boundary(record));
-        let timed = change::timed_full_steps(record);
-        let change = change::find(&timed).filter(|change| is_lasting(change, recording));
-        let since = change.as_ref().map_or(0.0, Change::at);
+        let timed = shift::timed_full_steps(record);
+        let shift = shift::find(&timed).filter(|shift| is_lasting(shift, recording));
+        let since = shift.as_ref().map_or(0.0, Shift::at);
         let windows = |stage: Stage, role: Role| -> Vec<&Window> {
             let all = record.windows.iter().filter(|w| w.stage == stage && w.role == role && w.trial.is_none());
             let late: Vec<&Window> = all.clone().filter(|window| window.usage.at >= since).collect();
             if late.len() > 1 { late } else { all.collect() }
         };
-        let full = Pace::of(change.as_ref().map_or(timed, |change| change.after.clone()), boundary)?;
+        let full = Pace::of(shift.as_ref().map_or(timed, |shift| shift.after.clone()), boundary)?;
         let (replaying, draining) = (Boundary { restart: None, ..boundary }, Boundary { epoch_end: None, ..boundary });
         let mut evidence = Evidence {
             cached: Pace::of(windows(Stage::CachedBatch, Role::Measured), replaying),
@@ -59,7 +59,7 @@ impl<'a> Evidence<'a> {
             record,
             facts,
             boundary,
-            change,
+            shift,
             full,
         };
         let loading = |pace: &Pace| Loading::of(pace, &facts.loader, evidence.cores_are_full(pace));
@@ -133,6 +133,11 @@ impl<'a> Evidence<'a> {
         self.cached.as_ref().map_or(0.0, |cached| (self.full.step - cached.step).max(0.0))
     }
 
+    /// As much of that as the loader's use of the CPU can explain.
+    pub fn slowed_by_loader(&self) -> f64 {
+        self.step_slowed_by().min(self.most_contention())
+    }
+
     /// The most that the loader's use of the CPU can add to a step.
     pub fn most_contention(&self) -> f64 {
         if self.loading.in_workers {
@@ -178,10 +183,10 @@ impl<'a> Evidence<'a> {
 }
 
 /// A soak is run to find changes. In a short run only the cache filling up is one, and the rest is noise.
-fn is_lasting(change: &Change, recording: &Recording) -> bool {
+fn is_lasting(shift: &Shift, recording: &Recording) -> bool {
     let read = |windows: &[&Window]| Usage::rate(windows.iter().map(|window| &window.usage), |usage| usage.file_wait);
-    let cache_filled = read(&change.before) > Some(LARGE_PART) && read(&change.after) < Some(LARGE_PART / 3.0);
-    change.after.iter().any(|window| window.role == Role::Soak) || (cache_filled && recording.cold.is_none())
+    let cache_filled = read(&shift.before) > Some(LARGE_PART) && read(&shift.after) < Some(LARGE_PART / 3.0);
+    shift.after.iter().any(|window| window.role == Role::Soak) || (cache_filled && recording.cold.is_none())
 }
 
 fn boundary(record: &RankRecord) -> Boundary {

@@ -1,51 +1,66 @@
-//! What the diagnosis finds. These types are part of the JSON report, so their fields may grow but not change.
+//! What the diagnosis finds. The types that are serialised are part of the JSON report, so they may grow but not change.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
-use crate::recording::facts::{Place, Settings};
-use crate::recording::{SweepPoint, timing::Stage};
+use super::causes::Cause;
+use super::headline::Headline;
+use super::parts::{FullStepPart, LoaderPart, Part, StepPart};
+use super::questions::Answer;
+use super::ranks::RankRow;
+use super::soak::Soak;
+use super::trials::Tuning;
+use super::upgrades::Upgrade;
+use crate::recording::machine::Neighbour;
+use crate::recording::timing::Stage;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Findings {
-    pub verdict: Verdict,
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Diagnosis {
+    pub headline: Headline,
+    /// In the order in which to deal with them.
+    pub causes: Vec<Cause>,
     pub stages: Stages,
-    #[serde(default)]
     pub breakdown: Breakdown,
-    #[serde(default)]
-    pub what_would_help: Vec<Remedy>,
-    #[serde(default)]
+    /// Each with its predicted gain.
+    pub upgrades: Vec<(Upgrade, f64)>,
     pub answers: Vec<Answer>,
-    /// With `--tune`.
     pub tuning: Option<Tuning>,
-    /// With `--soak`.
     pub soak: Option<Soak>,
-    /// With several ranks, or several GPUs in one process: a row for each GPU of each rank.
-    #[serde(default)]
     pub ranks: Vec<RankRow>,
     /// From `watch`, which has no stages.
     pub observed: Option<Load>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Breakdown {
+    pub full_step: Vec<Part<FullStepPart>>,
+    pub loader: Vec<Part<LoaderPart>>,
+    pub step: Vec<Part<StepPart>>,
+}
+
+/// Another program on the machine.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Process {
+    pub name: String,
+    pub pid: u32,
+}
+
+impl From<&Neighbour> for Process {
+    fn from(neighbour: &Neighbour) -> Process {
+        Process { name: neighbour.name.clone(), pid: neighbour.pid }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Bottleneck {
     DataLoading,
     DiskIo,
     Compute,
     #[default]
     Inconclusive,
-}
-
-impl Bottleneck {
-    pub fn label(self) -> &'static str {
-        match self {
-            Bottleneck::DataLoading => "data loading",
-            Bottleneck::DiskIo => "disk I/O",
-            Bottleneck::Compute => "compute",
-            Bottleneck::Inconclusive => "inconclusive",
-        }
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -56,46 +71,6 @@ pub enum Resource {
     Storage,
     Memory,
     Network,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Verdict {
-    pub bottleneck: Bottleneck,
-    pub limited_by: Option<Resource>,
-    /// The share of the full step that free data would save.
-    pub stall_share: Option<f64>,
-    /// Half the width of its 95% interval.
-    pub stall_share_margin: Option<f64>,
-    /// What free data would gain.
-    pub max_speedup: Option<f64>,
-    pub epoch_seconds: Option<f64>,
-    pub epoch_seconds_with_free_data: Option<f64>,
-    #[serde(default)]
-    pub summary: String,
-    /// What limits the verdict, such as a later epoch that will differ.
-    #[serde(default)]
-    pub caveats: Vec<String>,
-    #[serde(default)]
-    pub evidence: Vec<String>,
-    /// Largest gain first.
-    #[serde(default)]
-    pub causes: Vec<Cause>,
-    /// Changes that people try, and that would gain nothing here.
-    #[serde(default)]
-    pub will_not_help: Vec<String>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Cause {
-    pub id: String,
-    pub evidence: String,
-    pub fix: String,
-    pub place: Option<Place>,
-    /// Of the whole training, from this fix alone.
-    pub speedup: Option<f64>,
-    /// False where `speedup` is a prediction.
-    pub measured: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -152,97 +127,4 @@ pub struct Load {
     pub disk_busy_share: Option<f64>,
     pub gpu_utilization: Option<f64>,
     pub gpu_memory_bytes: Option<u64>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Breakdown {
-    /// Of the full step: the step, waiting, restarts and the work between epochs.
-    pub full_step: Vec<Part>,
-    /// Of the time that one worker takes for a batch.
-    pub loader: Vec<Part>,
-    /// Of the step with free data.
-    pub step: Vec<Part>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Part {
-    pub name: String,
-    pub share: f64,
-    pub seconds_per_batch: f64,
-    /// The user's line that takes most of it.
-    pub place: Option<Place>,
-}
-
-impl Part {
-    pub fn place_beside_name(&self) -> Option<Place> {
-        Some(self.place.as_ref()?.beside(&self.name))
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Remedy {
-    pub id: String,
-    pub change: String,
-    /// Predicted, up to the next bottleneck.
-    pub speedup: f64,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Answer {
-    pub id: String,
-    pub question: String,
-    pub answer: String,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Tuning {
-    /// Of `best` over the script's own settings, from a second measurement of both. 1 where nothing beat them.
-    pub measured_speedup: Option<f64>,
-    pub best: Option<Settings>,
-    /// `best`, as the script's framework spells it.
-    pub line_to_paste: Option<String>,
-    pub trials: Vec<TrialRow>,
-    pub sweep: Vec<SweepPoint>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct TrialRow {
-    pub settings: Settings,
-    /// How they differ from the script's.
-    pub change: String,
-    pub speedup: Option<f64>,
-    /// Why it was skipped or given up.
-    pub failure: Option<String>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Soak {
-    pub seconds: f64,
-    pub epochs_ended: u64,
-    /// Seconds into the soak.
-    pub slowed_at: Option<f64>,
-    pub summary: String,
-    /// Seconds into the soak, and seconds per batch.
-    pub series: Vec<(f64, f64)>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct RankRow {
-    pub rank: u32,
-    /// `data_loading`, `disk_io`, `compute`, `inconclusive`, or `waiting` for another rank.
-    pub state: String,
-    pub seconds_per_batch: Option<f64>,
-    pub data_wait_seconds: Option<f64>,
-    /// With free data and no exchange of gradients.
-    pub own_step_seconds: Option<f64>,
-    pub device: Option<String>,
-    pub gpu_utilization: Option<f64>,
 }

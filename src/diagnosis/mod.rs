@@ -1,57 +1,62 @@
 //! All judgement: a pure function from a recording to findings. `docs/method.md` gives the reasoning.
+//!
+//! Findings are numbers and types. `report::wording` has every word that a user reads about them.
 
 pub mod case;
-mod causes;
-pub mod change;
+pub mod causes;
+pub mod caveats;
 pub mod estimate;
 pub mod evidence;
-mod figures;
 pub mod findings;
 mod forecast;
 pub mod gpu_load;
-mod headline;
+pub mod headline;
 mod loading;
-mod observed;
+pub mod observed;
 mod pace;
-mod parts;
-mod questions;
-mod ranks;
+pub mod parts;
+pub mod questions;
+pub mod ranks;
 pub mod settings;
-mod soak;
+pub mod shift;
+pub mod soak;
+mod stacks;
+mod stages;
 pub mod thresholds;
 pub mod trials;
+pub mod upgrades;
 pub mod verdict;
 
 use case::Case;
 use evidence::Evidence;
-use findings::{Breakdown, Findings, Verdict};
+use findings::{Breakdown, Diagnosis};
 
 use crate::recording::{Engine, Recording};
 
-pub fn diagnose(recording: &Recording) -> Findings {
+pub fn diagnose(recording: &Recording) -> Diagnosis {
     if recording.engine == Engine::Observed {
         return observed::diagnose(recording);
     }
-    let Some(case) = Evidence::of_job(recording).map(Case::new) else {
-        return Findings {
-            verdict: Verdict { summary: headline::TOO_FEW_STEPS.into(), ..Verdict::default() },
-            ..Findings::default()
-        };
-    };
+    let Some(case) = Evidence::of_job(recording).map(Case::new) else { return Diagnosis::default() };
     let evidence = &case.evidence;
-    let full_step = case
-        .judgement
-        .stall
-        .map(|stall| figures::full_step_parts(evidence, case.ruling(), stall.mean))
-        .unwrap_or_default();
-    Findings {
-        answers: questions::answers(&case),
-        verdict: headline::verdict(&case, causes::find(&case)),
-        stages: figures::stages(evidence),
-        breakdown: Breakdown { full_step, loader: case.parts.loader.clone(), step: case.parts.step.clone() },
-        what_would_help: questions::what_would_help(&case),
+    let soak = soak::summarise(evidence);
+    let detected = causes::detect(&case);
+    let answers = questions::answers(&case, &detected, soak.as_ref());
+    let causes = causes::worth_fixing(&case, detected);
+    let full_step = case.judgement.stall.map(|stall| stages::full_step_parts(evidence, case.ruling(), stall.mean));
+    Diagnosis {
+        headline: headline::of(&case, &causes),
+        causes,
+        stages: stages::of(evidence),
+        breakdown: Breakdown {
+            full_step: full_step.unwrap_or_default(),
+            loader: case.parts.loader.clone(),
+            step: case.parts.step.clone(),
+        },
+        upgrades: upgrades::predict(&case),
+        answers,
         tuning: case.tuning.clone(),
-        soak: soak::summarise(evidence),
+        soak,
         ranks: ranks::rows(&case),
         observed: None,
     }

@@ -1,72 +1,77 @@
 //! The verdict on a job that was only watched. Counters show which resource is full, and no more.
 
-use super::figures;
-use super::findings::{Bottleneck, Findings, Resource, Verdict};
+use super::caveats::{Caveat, Ground};
+use super::findings::{Bottleneck, Diagnosis, Resource};
 use super::gpu_load::GpuLoad;
-use super::thresholds::{CORES_BUSY, GPU_BUSY, GPU_STARVED, SWAPPING, WATCHED_FILE_WAIT};
+use super::headline::{Headline, Summary};
+use super::stages;
+use super::thresholds::*;
 use crate::recording::Recording;
 use crate::recording::facts::ModelFacts;
 use crate::recording::usage::Usage;
-use crate::units::{bytes_per_second, counted, percent};
 
-/// CPU time is counted in hundredths of a second, and the GPU's over up to a whole one.
-const MIN_SECONDS: f64 = 1.5;
-const STAGED_RUN: &str = "stallcheck run can tell.";
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Observation {
+    TooBrief,
+    GpuBusy {
+        utilization: f64,
+    },
+    Swapping,
+    WaitsForFiles {
+        bytes_per_second: Option<f64>,
+    },
+    /// Whether with loading or with the model, counters cannot show.
+    CpuBusy {
+        cores: f64,
+    },
+    NothingFull,
+}
 
-pub fn diagnose(recording: &Recording) -> Findings {
+pub fn diagnose(recording: &Recording) -> Diagnosis {
     let spans: Vec<&Usage> = recording.observed.iter().collect();
     let rate = |field: fn(&Usage) -> Option<f64>| Usage::rate(spans.iter().copied(), field);
     let gpus = GpuLoad::of_each(recording, &ModelFacts::default(), &[(0.0, f64::INFINITY)]);
     // In a container NVML's process ids are the host's, so the job's GPU is known only if one alone is in use.
     let in_use: Vec<&GpuLoad> = gpus.iter().filter(|load| load.gpu.processes_during != Some(0)).collect();
     let sole = in_use.first().copied().filter(|load| in_use.len() == 1 && load.gpu.processes_during <= Some(1));
-    let load = figures::load(&spans, &recording.machine, sole);
+    let load = stages::load(&spans, &recording.machine, sole);
     let (cores, blocked) = (load.cpu_cores.unwrap_or(0.0), rate(|usage| usage.file_wait).unwrap_or(0.0));
     let remote = recording.data.as_ref().and_then(|data| data.mount.as_ref()).is_some_and(|mount| mount.is_remote());
     let gpu_works = in_use.iter().any(|load| load.utilization() >= Some(GPU_STARVED));
-    let unsure = |resource, summary: String| (Bottleneck::Inconclusive, resource, summary);
-    let (bottleneck, limited_by, summary) = if spans.iter().map(|span| span.seconds).sum::<f64>() < MIN_SECONDS {
-        unsure(None, "The job was watched too briefly to tell.".into())
-    } else if let Some(busy) = load.gpu_utilization.filter(|&busy| busy >= GPU_BUSY && cores > 0.05) {
-        (Bottleneck::Compute, Some(Resource::Gpu), format!("The GPU is busy {} of the time.", percent(busy)))
+    let observation = if spans.iter().map(|span| span.seconds).sum::<f64>() < WATCHED_SECONDS {
+        Observation::TooBrief
+    } else if let Some(utilization) = load.gpu_utilization.filter(|&busy| busy >= GPU_BUSY && cores > WATCHED_AWAKE) {
+        Observation::GpuBusy { utilization }
     } else if blocked >= WATCHED_FILE_WAIT && rate(|usage| usage.swapped_in_bytes) >= Some(SWAPPING) {
-        unsure(Some(Resource::Memory), "The job waits while the machine swaps. Free some memory.".into())
+        Observation::Swapping
     } else if blocked >= WATCHED_FILE_WAIT && blocked > cores && !gpu_works {
-        let delivered = if remote { load.requested_bytes_per_second } else { load.disk_bytes_per_second };
-        let delivered =
-            delivered.map(|rate| format!(", which arrive at {}", bytes_per_second(rate))).unwrap_or_default();
-        let resource = if remote { Resource::Network } else { Resource::Storage };
-        (
-            Bottleneck::DiskIo,
-            Some(resource),
-            format!("The job spends more time waiting for files{delivered}, than on the CPU."),
-        )
+        let bytes_per_second = if remote { load.requested_bytes_per_second } else { load.disk_bytes_per_second };
+        Observation::WaitsForFiles { bytes_per_second }
     } else if cores >= CORES_BUSY * recording.machine.usable_cores().min(1.0) && !gpu_works {
-        let busy = counted(cores, "core");
-        unsure(
-            Some(Resource::Cpu),
-            format!(
-                "The job keeps {busy} busy. Counters cannot show whether with loading or with the model: {STAGED_RUN}"
-            ),
-        )
+        Observation::CpuBusy { cores }
     } else {
-        unsure(None, format!("No resource is clearly full. {STAGED_RUN}"))
+        Observation::NothingFull
     };
-    let mut caveats = vec![
-        "Observed, not staged: the job was not touched, so there is no stall share and no gain to predict.".into(),
-    ];
+    let (bottleneck, limited_by) = match observation {
+        Observation::TooBrief | Observation::NothingFull => (Bottleneck::Inconclusive, None),
+        Observation::GpuBusy { .. } => (Bottleneck::Compute, Some(Resource::Gpu)),
+        Observation::Swapping => (Bottleneck::Inconclusive, Some(Resource::Memory)),
+        Observation::WaitsForFiles { .. } if remote => (Bottleneck::DiskIo, Some(Resource::Network)),
+        Observation::WaitsForFiles { .. } => (Bottleneck::DiskIo, Some(Resource::Storage)),
+        Observation::CpuBusy { .. } => (Bottleneck::Inconclusive, Some(Resource::Cpu)),
+    };
+    let mut caveats = vec![Caveat::OnlyObserved];
     if sole.is_none() && !in_use.is_empty() {
-        caveats.push("Several processes use the GPUs, so their load cannot be put down to this job.".into());
+        caveats.push(Caveat::GpusShared);
     }
-    let waits = rate(|usage| usage.file_wait)
-        .map(|threads| format!("On average {threads:.1} of its threads were blocked on files."));
-    let verdict = Verdict {
+    let blocked_threads = rate(|usage| usage.file_wait).map(|threads| Ground::BlockedOnFiles { threads });
+    let headline = Headline {
         bottleneck,
         limited_by,
-        summary,
+        summary: Summary::Observed(observation),
         caveats,
-        evidence: waits.into_iter().collect(),
-        ..Verdict::default()
+        grounds: blocked_threads.into_iter().collect(),
+        ..Headline::default()
     };
-    Findings { verdict, observed: Some(load), ..Findings::default() }
+    Diagnosis { headline, observed: Some(load), ..Diagnosis::default() }
 }

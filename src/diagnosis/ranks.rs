@@ -3,11 +3,33 @@
 use super::case::Case;
 use super::estimate::{median, ratio};
 use super::evidence::Evidence;
-use super::findings::{Bottleneck, RankRow};
 use super::gpu_load::{GpuLoad, settled_spans};
 use super::thresholds::{RANK_LAG, STALL};
 
+/// One GPU of one rank.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RankRow {
+    pub rank: u32,
+    /// For another rank. The job's bottleneck is that of the ranks that do not.
+    pub waits: bool,
+    pub seconds_per_batch: f64,
+    pub data_wait_seconds: f64,
+    /// With free data and no exchange of gradients.
+    pub own_step_seconds: Option<f64>,
+    pub device: Option<Device>,
+    pub gpu_utilization: Option<f64>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Device {
+    /// As nvidia-smi numbers it.
+    Gpu(u32),
+    /// As PyTorch names it.
+    Torch(String),
+}
+
 /// One rank that holds the others up.
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Lag {
     pub rank: u32,
     /// Its wait for data, or else its own step.
@@ -55,12 +77,6 @@ pub fn exchange(case: &Case) -> Option<(f64, f64)> {
 
 pub fn rows(case: &Case) -> Vec<RankRow> {
     let (ranks, slowest) = (each(case), lag(case).map(|lag| lag.rank));
-    let job = match case.ruling().bottleneck() {
-        Bottleneck::DataLoading => "data_loading",
-        Bottleneck::DiskIo => "disk_io",
-        Bottleneck::Compute => "compute",
-        Bottleneck::Inconclusive => "inconclusive",
-    };
     let mut rows = Vec::new();
     for evidence in &ranks {
         let (rank, model) = (evidence.record.rank, &evidence.facts.model);
@@ -68,11 +84,11 @@ pub fn rows(case: &Case) -> Vec<RankRow> {
         let waits = slowest.map_or(is_fed && rank != case.evidence.record.rank, |slowest| rank != slowest);
         let row = RankRow {
             rank,
-            state: if waits { "waiting" } else { job }.into(),
-            seconds_per_batch: Some(evidence.full.total.mean),
-            data_wait_seconds: Some(data_wait(evidence)),
+            waits,
+            seconds_per_batch: evidence.full.total.mean,
+            data_wait_seconds: data_wait(evidence),
             own_step_seconds: own_step(evidence),
-            device: model.devices.first().cloned(),
+            device: model.devices.first().cloned().map(Device::Torch),
             gpu_utilization: evidence.record.gpu_utilization,
         };
         let loads = GpuLoad::of_each(evidence.recording, model, &settled_spans(&evidence.full.windows));
@@ -81,7 +97,7 @@ pub fn rows(case: &Case) -> Vec<RankRow> {
             continue;
         }
         let with_gpu = |load: &GpuLoad| RankRow {
-            device: Some(format!("GPU {}", load.gpu.index)),
+            device: Some(Device::Gpu(load.gpu.index)),
             gpu_utilization: load.utilization(),
             ..row.clone()
         };

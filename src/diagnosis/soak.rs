@@ -1,14 +1,50 @@
 //! Describes how a long run changed over time.
 
-use super::change::{Change, step_time};
 use super::estimate::ratio;
 use super::evidence::Evidence;
-use super::findings::Soak;
+use super::findings::Process;
 use super::gpu_load::GpuLoad;
-use super::thresholds::{GPU_THROTTLED, MEMORY_GROWTH, NEIGHBOURS, SLOWDOWN, SWAPPING, WATCHED_FILE_WAIT};
+use super::shift::{Shift, step_time};
+use super::thresholds::*;
 use crate::recording::usage::{Throttle, Usage};
 use crate::recording::{RankRecord, Role, Window};
-use crate::units::{bytes, bytes_per_second, counted, duration};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Soak {
+    pub seconds: f64,
+    pub epochs_ended: u64,
+    pub new_pace: Option<NewPace>,
+    /// Seconds into the soak, and seconds per batch.
+    pub series: Vec<(f64, f64)>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct NewPace {
+    /// Seconds into the soak.
+    pub at: f64,
+    /// Seconds per batch.
+    pub before: f64,
+    pub after: f64,
+    pub slower: bool,
+    pub coincided: Vec<Coincidence>,
+}
+
+/// A counter that moved when the pace did.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Coincidence {
+    CacheRanOut,
+    /// In bytes a second.
+    DiskSlowed {
+        before: f64,
+        after: f64,
+    },
+    GpuThrottled,
+    MemoryGrew {
+        bytes: f64,
+    },
+    Swapping,
+    Neighbour(Option<Process>),
+}
 
 fn rate(windows: &[&Window], field: impl Fn(&Usage) -> Option<f64>) -> Option<f64> {
     Usage::rate(windows.iter().map(|window| &window.usage), field)
@@ -25,14 +61,14 @@ pub fn seconds_into(record: &RankRecord, at: f64) -> f64 {
 }
 
 /// The disk's rate before and after, where it fell while the loader waited for it.
-pub fn disk_slowed(change: &Change) -> Option<(f64, f64)> {
-    let [before, after] = [&change.before, &change.after].map(|side| rate(side, |usage| usage.storage_bytes));
-    let waits = rate(&change.after, |usage| usage.file_wait).is_none_or(|threads| threads >= WATCHED_FILE_WAIT);
+pub fn disk_slowed(shift: &Shift) -> Option<(f64, f64)> {
+    let [before, after] = [&shift.before, &shift.after].map(|side| rate(side, |usage| usage.storage_bytes));
+    let waits = rate(&shift.after, |usage| usage.file_wait).is_none_or(|threads| threads >= WATCHED_FILE_WAIT);
     Some((before?, after?)).filter(|&(before, after)| waits && after > 0.0 && before >= SLOWDOWN * after)
 }
 
-fn what_moved(evidence: &Evidence, change: &Change) -> Vec<String> {
-    let (before, after, recording) = (&change.before[..], &change.after[..], evidence.recording);
+fn what_moved(evidence: &Evidence, shift: &Shift) -> Vec<Coincidence> {
+    let (before, after, recording) = (&shift.before[..], &shift.after[..], evidence.recording);
     let rise = |field: &dyn Fn(&Usage) -> Option<f64>| Some(rate(after, field)? - rate(before, field)?);
     let hot = |windows: &[&Window]| {
         let load = GpuLoad::busiest(recording, &evidence.facts.model, windows)?;
@@ -46,20 +82,16 @@ fn what_moved(evidence: &Evidence, change: &Change) -> Vec<String> {
     let crowded = cores >= Some(NEIGHBOURS * recording.machine.usable_cores())
         || traffic
             .zip(rate(after, |usage| usage.storage_bytes))
-            .is_some_and(|(theirs, ours)| theirs > NEIGHBOURS * ours.max(4e6));
-    let who = recording.neighbours.first().map(|other| format!(" ({}, pid {})", other.name, other.pid));
+            .is_some_and(|(theirs, ours)| theirs > NEIGHBOURS * ours.max(QUIET_DISK));
+    let more_misses = missed(after).zip(missed(before)).map(|(late, early)| late - early);
+    let throttled = hot(after) >= Some(GPU_THROTTLED) && hot(before) < Some(GPU_THROTTLED);
     let moved = [
-        missed(after)
-            .zip(missed(before))
-            .filter(|(late, early)| late - early >= 0.3)
-            .map(|_| "the cache ran out".into()),
-        disk_slowed(change)
-            .map(|(a, b)| format!("the disk slowed from {} to {}", bytes_per_second(a), bytes_per_second(b))),
-        (hot(after) >= Some(GPU_THROTTLED) && hot(before) < Some(GPU_THROTTLED))
-            .then(|| "the GPU was throttled".into()),
-        growth.map(|more| format!("the loader's memory grew by {}", bytes(more))),
-        (rise(&|usage| usage.swapped_in_bytes) >= Some(SWAPPING)).then(|| "the machine began to swap".into()),
-        crowded.then(|| format!("another process arrived{}", who.unwrap_or_default())),
+        (more_misses >= Some(CACHE_RAN_OUT)).then_some(Coincidence::CacheRanOut),
+        disk_slowed(shift).map(|(before, after)| Coincidence::DiskSlowed { before, after }),
+        throttled.then_some(Coincidence::GpuThrottled),
+        growth.map(|bytes| Coincidence::MemoryGrew { bytes }),
+        (rise(&|usage| usage.swapped_in_bytes) >= Some(SWAPPING)).then_some(Coincidence::Swapping),
+        crowded.then(|| Coincidence::Neighbour(recording.neighbours.first().map(Process::from))),
     ];
     moved.into_iter().flatten().collect()
 }
@@ -69,36 +101,11 @@ pub fn summarise(evidence: &Evidence) -> Option<Soak> {
     let into = |at| seconds_into(evidence.record, at);
     let seconds = windows.last().map(|last| into(last.usage.at + last.usage.seconds))?;
     let epochs_ended = windows.iter().map(|window| window.times.epoch_end.len() as u64).sum();
-    let ends =
-        if epochs_ended > 0 { format!(" and {}", counted(epochs_ended as f64, "epoch end")) } else { String::new() };
-    let mut summary = format!("In {}{ends}, ", duration(seconds));
-    match &evidence.change {
-        None => summary += "the pace did not change.",
-        Some(change) => {
-            let [before, after] =
-                [&change.before, &change.after].map(|side| step_time(side).map_or(0.0, |time| time.mean));
-            summary += &format!(
-                "a batch went from {} to {} after {}",
-                duration(before),
-                duration(after),
-                duration(into(change.at()))
-            );
-            let moved = what_moved(evidence, change);
-            summary += &match (change.slower, moved.is_empty()) {
-                (false, _) => ".".into(),
-                (true, true) => ". No counter moved with it.".into(),
-                (true, false) => format!(", when {}.", moved.join(" and ")),
-            };
-            summary += " The verdict is about the later part.";
-        }
-    }
+    let new_pace = evidence.shift.as_ref().map(|shift| {
+        let [before, after] = [&shift.before, &shift.after].map(|side| step_time(side).map_or(0.0, |time| time.mean));
+        NewPace { at: into(shift.at()), before, after, slower: shift.slower, coincided: what_moved(evidence, shift) }
+    });
     let point =
         |window: &&Window| Some((into(window.usage.at), ratio(window.times.seconds, window.times.batches as f64)?));
-    Some(Soak {
-        seconds,
-        epochs_ended,
-        slowed_at: evidence.change.as_ref().filter(|change| change.slower).map(|change| into(change.at())),
-        summary,
-        series: windows.iter().filter_map(point).collect(),
-    })
+    Some(Soak { seconds, epochs_ended, new_pace, series: windows.iter().filter_map(point).collect() })
 }

@@ -59,3 +59,19 @@ pub const SLOWDOWN: f64 = 1.2;
 pub const RANK_LAG: f64 = 0.15;
 /// Threads blocked on files, on average, from which a watched job is waiting for storage.
 pub const WATCHED_FILE_WAIT: f64 = 0.5;
+/// Of the loader or the step. Smaller parts are lumped together.
+pub const SMALLEST_PART: f64 = 0.01;
+/// Of free memory, the most that more workers and their batches may take.
+pub const MEMORY_SHARE: f64 = 0.7;
+/// Times the tuned loader's CPU time for a sample. The stock torchvision recipe takes two to three.
+pub const USUAL_CODE: f64 = 3.5;
+/// Cores. A loader that needs fewer to feed the step raises no question about the CPU.
+pub const CORES_WORTH_COUNTING: f64 = 0.2;
+/// Of the bytes read: a rise in cache misses that explains a slower pace.
+pub const CACHE_RAN_OUT: f64 = 0.3;
+/// Bytes a second. Other traffic on a disk is measured against this where the job itself reads less.
+pub const QUIET_DISK: f64 = 4e6;
+/// Seconds of watching. CPU time is counted in hundredths of a second, and the GPU's over up to a whole one.
+pub const WATCHED_SECONDS: f64 = 1.5;
+/// Cores. A watched job that uses fewer is not what keeps a GPU busy.
+pub const WATCHED_AWAKE: f64 = 0.05;

@@ -1,72 +1,131 @@
 //! Reads the trials of `--tune`.
 
-use super::estimate::{Estimate, mean};
+use super::estimate::Estimate;
 use super::evidence::Evidence;
-use super::findings::{TrialRow, Tuning};
 use super::pace::{Boundary, Pace, mean_of};
-use super::settings;
 use super::thresholds::AS_GOOD;
+use crate::recording::change::Change;
 use crate::recording::facts::Settings;
-use crate::recording::{Role, Window};
+use crate::recording::{Role, SweepPoint, TrialFailure, Window};
+
+const NO_GAIN: Estimate = Estimate { mean: 1.0, margin: Some(0.0) };
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Tuning {
+    /// The script's own.
+    pub settings: Settings,
+    /// With the gain from a second measurement, where there was time for one.
+    pub best: Option<Measured>,
+    pub trials: Vec<Outcome>,
+    pub sweep: Vec<SweepPoint>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Measured {
+    pub changes: Vec<Change>,
+    pub speedup: Estimate,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Outcome {
+    pub changes: Vec<Change>,
+    pub speedup: Option<Estimate>,
+    pub failure: Option<TrialFailure>,
+}
+
+/// What the trials say about one setting.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Credit {
+    Untried,
+    InVain,
+    /// Its own part of the winner's gain, with any change that has no effect without it.
+    Gained(Measured),
+}
 
 fn pace(evidence: &Evidence, index: usize) -> Option<Estimate> {
     let trial = evidence.recording.trials.get(index).filter(|trial| trial.failure.is_none())?;
+    let settings = evidence.facts.loader.settings().with(&trial.changes);
     let windows = |role| evidence.record.windows.iter().filter(move |w| w.trial == Some(index) && w.role == role);
     let restarts: fn(&Window) -> &[f64] = |window| &window.times.restart;
     // Where no epoch ended in the trial, its own start shows what a restart costs.
     let started = mean_of(windows(Role::LeadIn), restarts);
-    let keeps_workers = trial.settings.persistent_workers || trial.settings.workers == 0;
+    let keeps_workers = settings.persistent_workers || settings.workers == 0;
     let inferred = started.map(|seconds| if keeps_workers { seconds.min(evidence.loading.wall) } else { seconds });
     let restart = mean_of(windows(Role::Measured), restarts).or(inferred);
-    let boundary = Boundary { restart, workers: trial.settings.workers, ..evidence.boundary };
+    let boundary = Boundary { restart, workers: settings.workers, ..evidence.boundary };
     Some(Pace::of(windows(Role::Measured).collect(), boundary)?.total)
 }
 
-/// Against the script's own settings just before and just after, so that drift cancels.
-pub fn speedup(evidence: &Evidence, index: usize) -> Option<f64> {
-    let (trials, own) = (&evidence.recording.trials, evidence.facts.loader.settings());
-    let baseline = |other: usize| pace(evidence, other).filter(|_| trials[other].settings == own).map(|pace| pace.mean);
+/// Against the script as written just before and just after, so that drift cancels.
+fn speedup(evidence: &Evidence, index: usize) -> Option<Estimate> {
+    let trials = &evidence.recording.trials;
+    let baseline = |other: usize| pace(evidence, other).filter(|_| trials[other].changes.is_empty());
     let around = [(0..index).rev().find_map(baseline), (index + 1..trials.len()).find_map(baseline)];
-    Some(mean(around.into_iter().flatten())? / pace(evidence, index)?.mean)
+    Estimate::mean_of(around.into_iter().flatten())?.over(&pace(evidence, index)?)
 }
 
 /// Trials run from cheap to dear, and each must beat all before it by more than noise.
-pub fn winner(evidence: &Evidence) -> Option<(Settings, f64)> {
-    let own = evidence.facts.loader.settings();
-    let tried =
-        evidence.recording.trials.iter().enumerate().filter(|(_, trial)| !trial.confirms && trial.settings != own);
-    let speedups = tried.filter_map(|(index, trial)| Some((trial.settings, speedup(evidence, index)?)));
-    let best = speedups.fold((own, 1.0), |best, next| if next.1 > AS_GOOD * best.1 { next } else { best });
-    (best.0 != own).then_some(best)
+pub fn winner(evidence: &Evidence) -> Option<Measured> {
+    let mut best = Measured { changes: Vec::new(), speedup: NO_GAIN };
+    for (index, trial) in evidence.recording.trials.iter().enumerate() {
+        let speedup = speedup(evidence, index).filter(|_| !trial.confirms && !trial.changes.is_empty());
+        if let Some(speedup) = speedup.filter(|speedup| speedup.mean > AS_GOOD * best.speedup.mean) {
+            best = Measured { changes: trial.changes.clone(), speedup };
+        }
+    }
+    (!best.changes.is_empty()).then_some(best)
 }
 
 pub fn summarise(evidence: &Evidence) -> Option<Tuning> {
-    let (recording, own) = (evidence.recording, evidence.facts.loader.settings());
+    let recording = evidence.recording;
     if recording.trials.is_empty() && recording.sweep.is_empty() {
         return None;
     }
-    let changed = || recording.trials.iter().enumerate().filter(|(_, trial)| trial.settings != own);
-    let again = mean(changed().filter(|(_, trial)| trial.confirms).filter_map(|(index, _)| speedup(evidence, index)));
-    let best = winner(evidence).map(|(best, first)| (best, again.unwrap_or(first))).filter(|best| best.1 > AS_GOOD);
-    let listed =
-        recording.trials.iter().enumerate().filter(|(_, t)| !t.confirms && (t.settings != own || t.failure.is_some()));
-    let trials: Vec<TrialRow> = listed
-        .map(|(index, trial)| TrialRow {
-            settings: trial.settings,
-            change: if trial.settings == own {
-                "any change".into()
-            } else {
-                settings::spell(evidence.facts, &trial.settings)
-            },
-            speedup: speedup(evidence, index),
-            failure: trial.failure.clone(),
-        })
-        .collect();
+    let (mut trials, mut confirmations) = (Vec::new(), Vec::new());
+    for (index, trial) in recording.trials.iter().enumerate() {
+        let speedup = speedup(evidence, index).filter(|_| !trial.changes.is_empty());
+        if trial.confirms {
+            confirmations.extend(speedup);
+        } else if !trial.changes.is_empty() || trial.failure.is_some() {
+            trials.push(Outcome { changes: trial.changes.clone(), speedup, failure: trial.failure.clone() });
+        }
+    }
+    let confirmed = Estimate::mean_of(confirmations);
+    let best = winner(evidence).map(|first| Measured { speedup: confirmed.unwrap_or(first.speedup), ..first });
     Some(Tuning {
-        measured_speedup: best.map(|best| best.1).or(trials.iter().any(|row| row.speedup.is_some()).then_some(1.0)),
-        best: best.map(|best| best.0),
-        line_to_paste: best.map(|best| settings::line_to_paste(evidence, &best.0)),
+        settings: evidence.facts.loader.settings(),
+        best: best.filter(|best| best.speedup.mean > AS_GOOD),
         trials,
         sweep: recording.sweep.clone(),
     })
+}
+
+impl Tuning {
+    pub fn credit(&self, is_meant: impl Fn(Change) -> bool) -> Credit {
+        let measured = || self.trials.iter().filter(|trial| trial.speedup.is_some());
+        let won = self.best.as_ref().and_then(|best| Some((best, *best.changes.iter().find(|&&c| is_meant(c))?)));
+        let Some((best, change)) = won else {
+            let was_tried = measured().any(|trial| trial.changes.iter().any(|&change| is_meant(change)));
+            return if was_tried { Credit::InVain } else { Credit::Untried };
+        };
+        let mut with_change = measured().filter(|trial| trial.changes.contains(&change));
+        let Some(own_part) = with_change.find_map(|trial| self.gain_from(change, trial)) else {
+            return Credit::Untried;
+        };
+        // The winner was measured again, so its figure holds for the whole and bounds any part.
+        let is_whole = own_part.changes == best.changes || own_part.speedup.mean > best.speedup.mean;
+        Credit::Gained(if is_whole { Measured { speedup: best.speedup, ..own_part } } else { own_part })
+    }
+
+    /// Sets a trial against the one that lacks only this change. `None` if that was never run.
+    fn gain_from(&self, change: Change, trial: &Outcome) -> Option<Measured> {
+        let others: Vec<Change> = trial.changes.iter().copied().filter(|&other| other != change).collect();
+        let others = self.settings.net_changes(&others);
+        let without = match others.is_empty() {
+            true => NO_GAIN,
+            false => self.trials.iter().find(|earlier| earlier.changes == others)?.speedup?,
+        };
+        let changes = trial.changes.iter().copied().filter(|one| !others.contains(one)).collect();
+        Some(Measured { changes, speedup: trial.speedup?.over(&without)? })
+    }
 }

@@ -11,8 +11,9 @@ pub mod usage;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use change::Change;
 use ending::{Ending, GuardLog};
-use facts::{Facts, Settings, SkippedImage};
+use facts::{Facts, Hazard, SkippedImage};
 use machine::{DataSet, Machine, Neighbour};
 use timing::{LoaderWork, Profile, Stage, Times};
 use usage::{Moment, Usage};
@@ -99,15 +100,37 @@ pub enum Role {
     Alone,
 }
 
-/// One stretch of training under changed loader settings, or under the script's own for comparison.
+/// One stretch of training under some changes, or as written for comparison.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Trial {
-    pub settings: Settings,
+    /// As `Settings::net_changes` lists them. Empty for the script as written.
+    pub changes: Vec<Change>,
     /// Part of the last round, which measures the winner again so that luck cannot pass for a gain.
     pub confirms: bool,
-    /// Why it was skipped or given up.
-    pub failure: Option<String>,
+    pub failure: Option<TrialFailure>,
+}
+
+/// Why a trial was skipped or given up.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TrialFailure {
+    /// The loader is not a stock `DataLoader`.
+    NotTunable,
+    /// The script must be rid of this first.
+    Needs(Hazard),
+    Shortage(Shortage),
+    OutOfTime,
+    /// With the workload's error.
+    Failed(String),
+}
+
+/// What a change would run out of, in bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shortage {
+    SharedMemory { needed: f64, size: f64 },
+    Memory { needed: f64, free: f64 },
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

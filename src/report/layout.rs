@@ -1,8 +1,9 @@
 //! Lays a report out as a document.
 
 use super::document::{Bar, Block, Document, section};
+use super::findings::{Cause, Part, RankRow, Tuning};
 use super::{Report, setup};
-use crate::diagnosis::findings::{Bottleneck, Cause, Load, Part, RankRow, StageFigures, Tuning};
+use crate::diagnosis::findings::{Bottleneck, Load, StageFigures};
 use crate::diagnosis::thresholds::WORTH_FIXING;
 use crate::units::{bytes, bytes_per_second, capitalised, count, duration, percent, speedup};
 
@@ -126,7 +127,7 @@ fn cause(cause: &Cause) -> String {
     let gain = cause
         .speedup
         .map(|gain| format!(" {} gain: {}.", if cause.measured { "Measured" } else { "Predicted" }, speedup(gain)));
-    format!("{} {}{}", cause.evidence, cause.fix, gain.unwrap_or_default())
+    format!("{} {}", cause.evidence, cause.fix).trim_end().to_owned() + &gain.unwrap_or_default()
 }
 
 fn ranks(rows: &[RankRow]) -> Vec<Block> {

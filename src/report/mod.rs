@@ -2,6 +2,7 @@
 
 pub mod compare;
 pub mod document;
+pub mod findings;
 pub mod gates;
 pub mod html;
 pub mod layout;
@@ -11,18 +12,21 @@ pub mod redact;
 mod regression;
 mod setup;
 pub mod text;
+pub mod wording;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::diagnosis::findings::Findings;
+use crate::diagnosis::diagnose;
 use crate::recording::ending::{Ending, GuardLog};
 use crate::recording::facts::{Facts, SkippedImage};
 use crate::recording::machine::{DataSet, Machine, Neighbour};
 use crate::recording::timing::Stage;
 use crate::recording::usage::Moment;
 use crate::recording::{Engine, Recording};
+use findings::Findings;
 use gates::GateResult;
+use wording::{Quote, Wording};
 
 pub const SCHEMA_VERSION: u32 = 1;
 const SKIPPED_IMAGES_NAMED: usize = 100;
@@ -83,6 +87,11 @@ pub struct Span {
 
 impl Report {
     pub fn of(recording: &Recording) -> Report {
+        Report::quoting(recording, &str::to_owned)
+    }
+
+    /// `quote` gets the user's own text wherever a sentence has it.
+    pub fn quoting(recording: &Recording, quote: Quote) -> Report {
         let first = recording.ranks.first();
         let mut stages: Vec<Span> = Vec::new();
         for window in first.iter().flat_map(|record| &record.windows) {
@@ -95,7 +104,7 @@ impl Report {
         Report {
             schema_version: SCHEMA_VERSION,
             stallcheck_version: env!("CARGO_PKG_VERSION").into(),
-            findings: crate::diagnosis::diagnose(recording),
+            findings: Wording::of(recording).quoting(quote).findings(&diagnose(recording)),
             gates: Vec::new(),
             run: RunDetails {
                 engine: recording.engine,

@@ -8,9 +8,11 @@ use crate::diagnosis::case::Case;
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::thresholds::{AS_GOOD, LARGE_PART};
 use crate::diagnosis::{settings, trials};
+use crate::recording::change::{Change, DEFAULT_PREFETCH_FACTOR};
 use crate::recording::facts::{LoaderKind, Settings};
 use crate::recording::timing::Stage;
-use crate::recording::{Engine, Role, Trial};
+use crate::recording::{Engine, Role, Trial, TrialFailure};
+use crate::report::wording::Wording;
 
 const WINDOW: f64 = 0.4;
 const WINDOWS: usize = 3;
@@ -18,8 +20,8 @@ const WINDOWS: usize = 3;
 const SHORT_EPOCH: f64 = 4.0;
 const CONFIRMATIONS: usize = 2;
 
-/// Changes the best settings so far into the next to try.
-type Idea = Box<dyn Fn(Settings) -> Settings>;
+/// Tried on top of the best changes so far.
+type Idea = Vec<Change>;
 
 pub fn tune(session: &mut Session, job: &Job) -> Result<(), Stop> {
     let Some(ideas) = Evidence::of_job(&session.recording).map(|evidence| ideas(&Case::new(evidence))) else {
@@ -27,42 +29,36 @@ pub fn tune(session: &mut Session, job: &Job) -> Result<(), Stop> {
     };
     let own = session.record().facts.loader.settings();
     if !session.recording.ranks.iter().all(|record| record.facts.loader.tunable) {
-        let failure = Some("this loader is not a stock DataLoader, so it cannot be rebuilt with other settings".into());
-        session.recording.trials.push(Trial { settings: own, confirms: false, failure });
+        session.recording.trials.push(Trial { failure: Some(TrialFailure::NotTunable), ..Trial::default() });
         return Ok(());
     }
     let reserve = session.time_left();
     session.trainers.deadline += job.budget();
     let best = |session: &Session| Evidence::of_job(&session.recording).and_then(|evidence| trials::winner(&evidence));
-    let mut longest = attempt(session, own, false)?;
+    let mut longest = attempt(session, &[], false)?;
     let ceiling = Evidence::of_job(&session.recording).and_then(|evidence| Case::new(evidence).max_speedup());
     for idea in ideas {
-        if best(session).zip(ceiling).is_some_and(|((_, gain), ceiling)| AS_GOOD * gain >= ceiling) {
+        if best(session).zip(ceiling).is_some_and(|(best, ceiling)| AS_GOOD * best.speedup.mean >= ceiling) {
             break;
         }
-        let wanted = idea(best(session).map_or(own, |best| best.0));
-        if session.recording.trials.iter().any(|trial| trial.settings == wanted) {
+        let so_far = best(session).map(|best| best.changes).unwrap_or_default();
+        let wanted = own.net_changes(&[so_far, idea].concat());
+        if session.recording.trials.iter().any(|trial| trial.changes == wanted) {
             continue;
         }
-        let objection = Evidence::of_job(&session.recording).and_then(|evidence| {
-            let first = settings::prerequisite(evidence.facts, &wanted).map(|first| format!("first {first}"));
-            first.or_else(|| settings::shortage(&evidence, &wanted))
-        });
-        let late = || (session.time_left() - reserve < 3.0 * longest).then(|| "the budget ran out".to_owned());
-        if let Some(reason) = objection.or_else(late) {
-            session.recording.trials.push(Trial {
-                settings: wanted,
-                confirms: false,
-                failure: Some(format!("skipped: {reason}")),
-            });
+        let objection =
+            Evidence::of_job(&session.recording).and_then(|evidence| settings::objection(&evidence, &wanted));
+        let late = || (session.time_left() - reserve < 3.0 * longest).then_some(TrialFailure::OutOfTime);
+        if let Some(failure) = objection.or_else(late) {
+            session.recording.trials.push(Trial { changes: wanted, confirms: false, failure: Some(failure) });
             continue;
         }
-        longest = longest.max(attempt(session, wanted, false)?).max(attempt(session, own, false)?);
+        longest = longest.max(attempt(session, &wanted, false)?).max(attempt(session, &[], false)?);
     }
     for _ in 0..CONFIRMATIONS {
-        if let Some((winner, _)) = best(session).filter(|_| session.time_left() - reserve / 2.0 > 3.0 * longest) {
-            attempt(session, winner, true)?;
-            attempt(session, own, true)?;
+        if let Some(winner) = best(session).filter(|_| session.time_left() - reserve / 2.0 > 3.0 * longest) {
+            attempt(session, &winner.changes, true)?;
+            attempt(session, &[], true)?;
         }
     }
     Ok(())
@@ -85,42 +81,39 @@ fn ideas(case: &Case) -> Vec<Idea> {
     let engine = evidence.recording.engine;
     let has_settings = engine == Engine::Script;
     if engine != Engine::Tch && now > 0 && evidence.loading.helper_cpu >= LARGE_PART * evidence.loading.cpu {
-        ideas.push(Box::new(|best| Settings { cap_threads: true, ..best }));
+        ideas.push(vec![Change::CapThreads]);
     }
-    let keep_workers = || -> Idea { Box::new(|best| Settings { persistent_workers: best.workers > 0, ..best }) };
+    let keep_workers = || vec![Change::PersistentWorkers(true)];
     // Restarts would otherwise count against every trial of more workers.
     let restarts_matter = evidence.full.total.mean > AS_GOOD * (evidence.full.total.mean - evidence.full.restart);
     ideas.extend((has_settings && restarts_matter).then(keep_workers));
     for workers in counts {
-        let always_kept = (engine == Engine::Python).then_some(workers > 0);
-        ideas.push(Box::new(move |best| Settings {
-            workers,
-            persistent_workers: always_kept.unwrap_or(best.persistent_workers),
-            ..best
-        }));
+        let always_kept = (engine == Engine::Python).then_some(Change::PersistentWorkers(true));
+        ideas.push([Change::Workers(workers)].into_iter().chain(always_kept).collect());
     }
     if has_settings {
         ideas.push(keep_workers());
         if case.ruling().is_data_side() {
-            let deeper = |best: Settings| (best.workers > 0).then(|| 2 * best.prefetch_factor.unwrap_or(2));
-            ideas.push(Box::new(move |best| Settings { prefetch_factor: deeper(best), ..best }));
+            let factor = evidence.facts.loader.prefetch_factor.unwrap_or(DEFAULT_PREFETCH_FACTOR);
+            ideas.push(vec![Change::PrefetchFactor(2 * factor)]);
         }
         if evidence.facts.model.devices.iter().any(|device| device.starts_with("cuda")) {
-            ideas.push(Box::new(|best| Settings { pin_memory: true, ..best }));
+            ideas.push(vec![Change::PinMemory(true)]);
         }
     }
     ideas
 }
 
 /// Returns how long it took.
-fn attempt(session: &mut Session, settings: Settings, confirms: bool) -> Result<f64, Stop> {
+fn attempt(session: &mut Session, changes: &[Change], confirms: bool) -> Result<f64, Stop> {
     let (began, index) = (std::time::Instant::now(), session.recording.trials.len());
-    session.recording.trials.push(Trial { settings, confirms, failure: None });
-    let change = settings::spell(&session.record().facts, &settings);
+    session.recording.trials.push(Trial { changes: changes.to_vec(), confirms, failure: None });
+    let settings = session.record().facts.loader.settings().with(changes);
+    let change = Wording::of(&session.recording).changes(changes);
     let label = format!("tuning, {}", if change.is_empty() { "as written" } else { &change });
     let block = Block { label: &label, trial: Some(index), ..Block::of(Stage::FullStep, Role::Measured, WINDOW) };
     let failure = run_trial(session, settings, &block)?;
-    session.recording.trials[index].failure = failure.map(|error| format!("failed: {error}"));
+    session.recording.trials[index].failure = failure.map(TrialFailure::Failed);
     Ok(began.elapsed().as_secs_f64())
 }
 

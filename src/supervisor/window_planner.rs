@@ -44,7 +44,7 @@ impl Session<'_> {
 
     pub fn workers(&self, trial: Option<usize>) -> u32 {
         trial.map_or(self.record().facts.loader.workers.unwrap_or(0), |index| {
-            self.recording.trials[index].settings.workers
+            self.record().facts.loader.settings().with(&self.recording.trials[index].changes).workers
         })
     }
 

@@ -1,13 +1,13 @@
 //! For each cause, a recording where it fires and a near miss where it does not.
 
-use stallcheck::diagnosis::diagnose;
-use stallcheck::diagnosis::findings::{Bottleneck, Findings, Resource};
+use stallcheck::diagnosis::findings::{Bottleneck, Resource};
 use stallcheck::recording::facts::{Hazard, LoaderKind};
 use stallcheck::recording::machine::Neighbour;
 use stallcheck::recording::storage::StorageKind;
 use stallcheck::recording::timing::Stage::{CachedBatch, FullStep};
 use stallcheck::recording::usage::Throttle;
 use stallcheck::recording::{Recording, Role};
+use stallcheck::report::findings::Findings;
 
 use crate::simulation::*;
 
@@ -124,6 +124,21 @@ fn cpu_contention_names_the_neighbour() {
     };
     let found = separates("cpu_contention", [8.0, 1.0], on(CPU_BOUND, crowded));
     assert!(found.verdict.causes[0].evidence.contains("ffmpeg (pid 77)"));
+}
+
+#[test]
+fn workers_are_blamed_for_no_more_of_a_slower_step_than_their_cpu_time_explains() {
+    // Something slows the step by 161 ms, and the workers that fill the one core wait for a lock besides.
+    let found = separates("cpu_contention", [0.07, 0.01], |cpu| {
+        Pipeline { cpu, storage: 1.5, cores: 1, ..HEALTHY }.with(|recording| {
+            in_stage(recording, FullStep, |window| {
+                window.times.wait *= 0.45;
+                (window.usage.cpu, window.usage.file_wait) = (Some(window.usage.seconds), Some(0.0));
+            });
+        })
+    });
+    let cause = found.verdict.causes.iter().find(|cause| cause.id == "cpu_contention").unwrap();
+    assert!(cause.evidence.ends_with("it takes 261 ms beside them and 121 ms without."), "{}", cause.evidence);
 }
 
 #[test]

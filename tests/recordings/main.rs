@@ -8,6 +8,7 @@ mod saved;
 mod simulation;
 mod tuning;
 mod verdicts;
+mod wording;
 
 use std::path::Path;
 use std::process::{Command, Output};

@@ -46,6 +46,15 @@ fn every_report_that_a_release_saved_opens_whole() {
 }
 
 #[test]
+fn a_cause_from_a_later_release_is_shown() {
+    let mut saved: Value = serde_json::from_str(RUN).unwrap();
+    saved["verdict"]["causes"][0] = serde_json::json!({"id": "moon_phase", "evidence": "It is full.", "fix": "Wait."});
+    let Saved::Run(report) = read::parse(saved.to_string().as_bytes()).unwrap() else { panic!("not a run") };
+    assert_eq!(report.findings.verdict.causes[0].id, "moon_phase");
+    assert!(plain::render(&layout::of(&report), false).contains("1. It is full. Wait."));
+}
+
+#[test]
 fn the_published_schemas_are_those_of_the_types() {
     for (file, arguments) in
         [("docs/report.schema.json", &["schema"][..]), ("docs/data.schema.json", &["schema", "--data"])]

@@ -1,13 +1,13 @@
 //! Makes the recording that a pipeline with given costs would leave.
 
-use stallcheck::diagnosis::diagnose;
-use stallcheck::diagnosis::findings::Findings;
 use stallcheck::recording::facts::*;
 use stallcheck::recording::machine::*;
 use stallcheck::recording::storage::{Mount, StorageKind};
 use stallcheck::recording::timing::*;
 use stallcheck::recording::usage::*;
 use stallcheck::recording::*;
+use stallcheck::report::Report;
+use stallcheck::report::findings::Findings;
 
 const BATCHES: u64 = 20;
 pub const BATCH_BYTES: f64 = 4e6;
@@ -198,6 +198,11 @@ impl Pipeline {
     pub fn findings(&self) -> Findings {
         self.with(|_| {})
     }
+}
+
+/// The diagnosis, in words.
+pub fn diagnose(recording: &Recording) -> Findings {
+    Report::of(recording).findings
 }
 
 pub fn named(parts: &[(&str, f64)]) -> Vec<(String, f64)> {

@@ -1,28 +1,55 @@
 //! What is read from the trials of `--tune`.
 
-use stallcheck::diagnosis::diagnose;
-use stallcheck::diagnosis::findings::Findings;
-use stallcheck::recording::facts::{Hazard, Settings};
+use stallcheck::recording::change::Change::{self, *};
+use stallcheck::recording::facts::Hazard;
 use stallcheck::recording::timing::Stage;
 use stallcheck::recording::{Engine, Recording, Role, Trial};
+use stallcheck::report::findings::Findings;
 
 use crate::simulation::*;
 
 const NO_WORKERS: Pipeline = Pipeline { workers: 0, cpu: 0.3, ..HEALTHY };
 
-/// Each count of workers is tried between two runs of the pipeline as it is.
-fn tuned(pipeline: Pipeline, counts: &[u32], change: impl FnOnce(&mut Recording)) -> Findings {
-    let mut recording = pipeline.record();
-    change(&mut recording);
-    let own = recording.ranks[0].facts.loader.settings();
-    for workers in counts.iter().flat_map(|&workers| [pipeline.workers, workers]).chain([pipeline.workers]) {
+/// Each list of changes runs as its pipeline does, between two runs of the script's own.
+fn add_trials(recording: &mut Recording, own: Pipeline, trials: Vec<(Vec<Change>, Pipeline)>) {
+    let as_written = || (Vec::new(), own);
+    for (changes, pipeline) in trials.into_iter().flat_map(|trial| [as_written(), trial]).chain([as_written()]) {
         let trial = Some(recording.trials.len());
-        let settings = Settings { workers, persistent_workers: workers > 0, ..own };
-        recording.trials.push(Trial { settings, ..Trial::default() });
-        Pipeline { workers, ..pipeline }.extend(&mut recording, Stage::FullStep, Role::Measured, 4);
+        recording.trials.push(Trial { changes, ..Trial::default() });
+        pipeline.extend(recording, Stage::FullStep, Role::Measured, 4);
         recording.ranks[0].windows.iter_mut().rev().take(4).for_each(|window| window.trial = trial);
     }
-    diagnose(&recording)
+}
+
+fn tuned(pipeline: Pipeline, counts: &[u32], change: impl FnOnce(&mut Recording)) -> Findings {
+    let trial = |&workers: &u32| (vec![Workers(workers), PersistentWorkers(true)], Pipeline { workers, ..pipeline });
+    pipeline.with(|recording| {
+        change(recording);
+        add_trials(recording, pipeline, counts.iter().map(trial).collect());
+    })
+}
+
+#[test]
+fn a_cause_is_credited_with_its_own_setting_alone() {
+    let own = Pipeline { workers: 2, ..CPU_BOUND };
+    let found = own.with(|recording| {
+        in_stage(recording, Stage::FullStep, |window| {
+            window.usage.cpu = Some(8.0 * window.usage.seconds);
+            for work in &mut window.work {
+                (work.helper_cpu, work.run_queue) = (0.6 * work.cpu, Some(0.6 * work.cpu));
+                work.cpu -= work.helper_cpu;
+            }
+        });
+        let capped = Pipeline { cpu: 1.6, ..own };
+        let both = (vec![Workers(8), CapThreads], Pipeline { workers: 8, ..capped });
+        add_trials(recording, own, vec![(vec![CapThreads], capped), both]);
+    });
+    let cause = |id| found.verdict.causes.iter().find(|cause| cause.id == id).unwrap();
+    let (threads, workers) = (cause("thread_oversubscription"), cause("too_few_workers"));
+    let gains = [threads.speedup, workers.speedup, found.tuning.as_ref().unwrap().measured_speedup];
+    assert_eq!(gains.map(|gain| format!("{:.2}", gain.unwrap())), ["1.50", "4.00", "6.00"]);
+    assert_eq!(workers.fix, "Use DataLoader(..., num_workers=8) (main, train.py:40).");
+    assert!(workers.measured && (0.01..0.4).contains(&workers.speedup_margin.unwrap()), "{workers:?}");
 }
 
 #[test]
@@ -36,6 +63,7 @@ fn the_cheapest_of_the_best_settings_wins() {
 fn the_stock_recipe_is_given_only_a_flag_that_exists() {
     let tuning = tuned(NO_WORKERS, &[3], |recording| recording.engine = Engine::Python).tuning.unwrap();
     assert_eq!(tuning.line_to_paste.unwrap(), "--workers 3");
+    assert_eq!(tuning.trials[0].change, "--workers 3");
 }
 
 #[test]

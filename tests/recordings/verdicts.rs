@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use stallcheck::diagnosis::diagnose;
 use stallcheck::diagnosis::findings::{Bottleneck, Resource};
 use stallcheck::recording::timing::Stage;
 use stallcheck::recording::{Recording, Role};

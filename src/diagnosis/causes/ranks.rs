@@ -1,43 +1,27 @@
 //! Causes that only a job of several ranks has.
 
+use super::{Cause, Figures, Remedy};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::estimate::ratio;
-use crate::diagnosis::findings::{Bottleneck, Cause};
-use crate::diagnosis::ranks::{self, Lag};
+use crate::diagnosis::findings::Bottleneck;
+use crate::diagnosis::ranks;
 use crate::diagnosis::thresholds::{HOST_OVERHEAD, WORTH_FIXING};
-use crate::units::{duration, percent};
 
 pub fn straggler(case: &Case) -> Option<Cause> {
-    let Lag { rank, own, typical, on_data } =
-        ranks::lag(case).filter(|_| case.ruling().bottleneck() != Bottleneck::Inconclusive)?;
-    let (own_time, typical_time) = (duration(own), duration(typical));
-    let (found, fix) = if on_data {
-        let what = case.ruling().bottleneck().label();
-        (
-            format!(
-                "Rank {rank} waits {own_time} for each batch ({what}), a typical rank {typical_time}. The others wait for it."
-            ),
-            "The other causes here are that rank's. Look at what differs in its data and its machine.",
-        )
-    } else {
-        (
-            format!(
-                "Rank {rank} takes {own_time} for its own step, a typical rank {typical_time}. The others wait for it."
-            ),
-            "Look for work that only it does, such as logging, for larger samples, or for a slower GPU.",
-        )
-    };
+    let bottleneck = case.ruling().bottleneck();
+    let lag = ranks::lag(case).filter(|_| bottleneck != Bottleneck::Inconclusive)?;
     let full = case.evidence.full.total.mean;
-    let gain = ratio(full, full - (own - typical)).unwrap_or(WORTH_FIXING);
-    let gain = if on_data { gain.min(case.max_speedup()?) } else { gain };
-    Some(Cause::new("straggler", found, fix).predicted(gain))
+    let gain = ratio(full, full - (lag.own - lag.typical)).unwrap_or(WORTH_FIXING);
+    let (remedy, gain) = match lag.on_data {
+        true => (Remedy::CompareRanksData, gain.min(case.max_speedup()?)),
+        false => (Remedy::CompareRanksStep, gain),
+    };
+    Some(Cause::new(Figures::Straggler { lag, bottleneck }, remedy).predicted(case, gain))
 }
 
 pub fn communication(case: &Case) -> Option<Cause> {
     let (exchange, share) = ranks::exchange(case).filter(|found| found.1 >= HOST_OVERHEAD)?;
-    let found =
-        format!("Exchanging gradients between ranks takes {}, {} of the step.", duration(exchange), percent(share));
-    let fix = "Accumulate gradients over 4 steps under no_sync(), or use a faster link between the GPUs.";
+    // Accumulating over four steps saves three exchanges.
     let gain = case.pipeline.speedup(|pipeline| pipeline.scale_step(1.0 - 0.75 * share));
-    Some(Cause::new("communication", found, fix).predicted(gain))
+    Some(Cause::new(Figures::Communication { exchange, share }, Remedy::AccumulateGradients).predicted(case, gain))
 }

@@ -1,67 +1,66 @@
 //! Causes in the disk or the network under the data.
 
+use super::figures::{Rates, Source, Supply};
+use super::{Cause, Figures, Remedy};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::estimate::ratio;
-use crate::diagnosis::findings::Cause;
+use crate::diagnosis::findings::Process;
 use crate::diagnosis::soak;
 use crate::diagnosis::thresholds::NEIGHBOURS;
 use crate::diagnosis::verdict::{Doubt, Ruling};
 use crate::recording::machine::Neighbour;
 use crate::recording::storage::StorageKind;
-use crate::units::{bytes, bytes_per_second, count, duration, percent};
 
-pub fn slow_or_remote(case: &Case) -> Option<Cause> {
-    let evidence = &case.evidence;
+pub fn slow(case: &Case) -> Option<Cause> {
+    let supply = short_supply(case).filter(|_| !case.evidence.is_remote())?;
+    let remedy = match supply.source {
+        Source::Mount(StorageKind::Nvme | StorageKind::Ssd) => Remedy::ShrinkOrRewriteSamples,
+        _ => Remedy::FasterDisk,
+    };
+    Some(Cause::new(Figures::SlowStorage(supply), remedy).predicted(case, gain_from_free_storage(case)))
+}
+
+pub fn remote(case: &Case) -> Option<Cause> {
+    let supply = short_supply(case).filter(|_| case.evidence.is_remote())?;
+    Some(Cause::new(Figures::RemoteStorage(supply), Remedy::CopyLocally).predicted(case, gain_from_free_storage(case)))
+}
+
+fn gain_from_free_storage(case: &Case) -> f64 {
+    case.data_gain(|pipeline| pipeline.scale_storage(0.0))
+}
+
+fn short_supply(case: &Case) -> Option<Supply> {
+    let (evidence, loading) = (&case.evidence, &case.evidence.loading);
     // Below the larger part, storage is still worth naming if a faster one would gain something.
-    if case.ruling() != Ruling::Storage && (evidence.loading.storage_share() < NEIGHBOURS || evidence.is_swapping()) {
+    if case.ruling() != Ruling::Storage && (loading.storage_share() < NEIGHBOURS || evidence.is_swapping()) {
         return None;
     }
-    let mount = evidence.recording.data.as_ref().and_then(|data| data.mount.as_ref());
-    let rates = |seconds: f64| {
-        let each = evidence.ranks_on_node() / seconds;
-        let files = Some(evidence.loading.files * each).filter(|&files| files >= 1.0);
-        let files = files.map(|files| format!("{} files/s", count(files.round() as u64)));
-        let volume =
-            evidence.bytes_per_batch().filter(|_| !evidence.loading.uses_network).map(|b| bytes_per_second(b * each));
-        let samples = || format!("{:.1} batches/s", each);
-        volume.into_iter().chain(files).reduce(|a, b| format!("{a} and {b}")).unwrap_or_else(samples)
+    let source = match evidence.recording.data.as_ref().and_then(|data| data.mount.as_ref()) {
+        _ if loading.uses_network => Source::Sockets,
+        Some(mount) => Source::Mount(mount.kind),
+        None => Source::Unknown,
     };
-    let what = match mount {
-        _ if evidence.loading.uses_network => "network",
-        Some(mount) => mount.label(),
-        None => "storage",
-    };
-    let found = format!(
-        "The {what} delivers {}, and the step needs {}.",
-        rates(evidence.full.total.mean),
-        rates(evidence.free_step())
-    );
-    let (id, fix) = match mount.map(|mount| mount.kind) {
-        _ if evidence.is_remote() => {
-            ("remote_storage", "Copy the data to a local disk first, or pack it into a few large files.")
+    let rates = |seconds_per_batch: f64| {
+        let batches = evidence.ranks_on_node() / seconds_per_batch;
+        Rates {
+            bytes: evidence.bytes_per_batch().filter(|_| !loading.uses_network).map(|bytes| bytes * batches),
+            files: Some(loading.files * batches).filter(|&files| files >= 1.0),
+            batches,
         }
-        Some(StorageKind::Nvme | StorageKind::Ssd) => (
-            "slow_storage",
-            "Store the samples smaller. stallcheck data DIR --scratch DIR shows whether rewriting them helps.",
-        ),
-        _ => ("slow_storage", "Move the data to a faster disk, such as a local SSD, or store the samples smaller."),
     };
-    Some(Cause::new(id, found, fix).predicted(case.data_gain(|pipeline| pipeline.scale_storage(0.0))))
+    Some(Supply { source, delivered: rates(evidence.full.total.mean), needed: rates(evidence.free_step()) })
 }
 
 pub fn exceeds_memory(case: &Case) -> Option<Cause> {
-    let (evidence, recording) = (&case.evidence, case.evidence.recording);
-    let beyond = evidence.share_beyond_memory().filter(|&share| share > 0.0)?;
-    let found = format!(
-        "The data is {}, and {} of memory is free to cache it, so every epoch reads at least {} of it from storage.",
-        bytes(recording.data.as_ref()?.bytes as f64),
-        bytes(recording.machine.usable_memory_bytes as f64),
-        percent(beyond)
-    );
-    let cause =
-        Cause::new("dataset_exceeds_memory", found, "Store it smaller (float16, uint8, compressed), or add memory.");
+    let recording = case.evidence.recording;
+    let figures = Figures::DatasetExceedsMemory {
+        data: recording.data.as_ref()?.bytes as f64,
+        memory: recording.machine.usable_memory_bytes as f64,
+        share_beyond: case.evidence.share_beyond_memory().filter(|&share| share > 0.0)?,
+    };
+    let cause = Cause::new(figures, Remedy::ShrinkDataOrAddMemory);
     match case.ruling() {
-        Ruling::Storage => Some(cause.predicted(case.data_gain(|pipeline| pipeline.scale_storage(0.0)))),
+        Ruling::Storage => Some(cause.predicted(case, gain_from_free_storage(case))),
         Ruling::Unsure(Doubt::OnlyCached) => Some(cause),
         _ => None,
     }
@@ -78,25 +77,17 @@ pub fn competing_io(case: &Case) -> Option<Cause> {
     // A process's counter does not say which disk it uses, so it is the one whose traffic fits.
     let misfit = |other: &&Neighbour| (other.disk_bytes_per_second - others).abs();
     let likeliest = neighbours.iter().min_by(|a, b| misfit(a).total_cmp(&misfit(b)));
-    let who = likeliest.filter(|other| other.disk_bytes_per_second >= NEIGHBOURS * others);
-    let who = who.map_or("Something else".into(), |other| format!("{} (pid {})", other.name, other.pid));
-    let found =
-        format!("{who} moves {} on the same disk, {} of its traffic.", bytes_per_second(others), percent(share));
+    let process = likeliest.filter(|other| other.disk_bytes_per_second >= NEIGHBOURS * others).map(Process::from);
     let gain = case.data_gain(|pipeline| pipeline.scale_storage(1.0 - share));
-    Some(Cause::new("competing_io", found, "Stop it, or give it another disk.").predicted(gain))
+    let figures = Figures::CompetingIo { process, rate: others, share };
+    Some(Cause::new(figures, Remedy::StopOtherTraffic).predicted(case, gain))
 }
 
 pub fn slows_down(case: &Case) -> Option<Cause> {
-    let change = case.evidence.change.as_ref().filter(|change| change.slower && case.ruling() == Ruling::Storage)?;
-    let (before, after) = soak::disk_slowed(change).filter(|_| competing_io(case).is_none())?;
-    let found = format!(
-        "The disk gave {} at first, and {} from {} into the soak.",
-        bytes_per_second(before),
-        bytes_per_second(after),
-        duration(soak::seconds_into(case.evidence.record, change.at()))
-    );
-    let fix = "Check its temperature and health (SMART), or a cloud volume's burst credits. \
-               stallcheck data DIR --scratch DIR shows whether fresh copies read faster.";
-    let gain = case.data_gain(|pipeline| pipeline.scale_storage(after / before));
-    Some(Cause::new("storage_slows_down", found, fix).predicted(gain))
+    let shift = case.evidence.shift.as_ref().filter(|shift| shift.slower && case.ruling() == Ruling::Storage)?;
+    let (rate_before, rate_after) = soak::disk_slowed(shift)?;
+    let seconds_into_soak = soak::seconds_into(case.evidence.record, shift.at());
+    let figures = Figures::StorageSlowsDown { rate_before, rate_after, seconds_into_soak };
+    let gain = case.data_gain(|pipeline| pipeline.scale_storage(rate_after / rate_before));
+    Some(Cause::new(figures, Remedy::CheckDiskHealth).predicted(case, gain))
 }

@@ -1,9 +1,9 @@
 //! The page's charts. Their labels are HTML around a stretched drawing, so that they stay readable on a phone.
 
 use super::{bar, escape};
-use crate::diagnosis::findings::Tuning;
 use crate::recording::timing::Stage;
 use crate::recording::usage::Moment;
+use crate::report::findings::Tuning;
 use crate::report::{Report, Span, layout};
 use crate::units::{bytes_per_second, counted, duration, percent};
 

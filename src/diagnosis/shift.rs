@@ -5,17 +5,17 @@ use super::thresholds::SLOWDOWN;
 use crate::recording::timing::Stage;
 use crate::recording::{RankRecord, Role, Window};
 
-/// On each side of a change, so that each has an interval.
+/// On each side of a shift, so that each has an interval.
 const MIN_WINDOWS: usize = 3;
 
 #[derive(Debug, Clone)]
-pub struct Change<'a> {
+pub struct Shift<'a> {
     pub before: Vec<&'a Window>,
     pub after: Vec<&'a Window>,
     pub slower: bool,
 }
 
-impl Change<'_> {
+impl Shift<'_> {
     pub fn at(&self) -> f64 {
         self.after[0].usage.at
     }
@@ -31,7 +31,7 @@ pub fn step_time(windows: &[&Window]) -> Option<Estimate> {
 }
 
 /// The split that best separates two levels, if their intervals are apart.
-pub fn find<'a>(windows: &[&'a Window]) -> Option<Change<'a>> {
+pub fn find<'a>(windows: &[&'a Window]) -> Option<Shift<'a>> {
     let levels: Vec<f64> = windows.iter().map(|w| (w.times.seconds.max(1e-9) / w.times.batches as f64).ln()).collect();
     let (total, n) = (levels.iter().sum::<f64>(), levels.len() as f64);
     let separation = |split: usize| {
@@ -43,7 +43,7 @@ pub fn find<'a>(windows: &[&'a Window]) -> Option<Change<'a>> {
     let (early, late) = (step_time(before)?, step_time(after)?);
     let factor = ratio(early.mean.max(late.mean), early.mean.min(late.mean))?;
     let apart = (late.mean - early.mean).abs() > early.margin?.hypot(late.margin?);
-    (apart && factor >= SLOWDOWN).then(|| Change {
+    (apart && factor >= SLOWDOWN).then(|| Shift {
         before: before.to_vec(),
         after: after.to_vec(),
         slower: late.mean > early.mean,

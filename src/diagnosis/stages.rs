@@ -2,9 +2,10 @@
 
 use super::estimate::{mean, ratio};
 use super::evidence::Evidence;
-use super::findings::{Load, Part, StageFigures, Stages};
+use super::findings::{Load, StageFigures, Stages};
 use super::gpu_load::GpuLoad;
 use super::pace::{Pace, work_by_worker};
+use super::parts::{FullStepPart, Part};
 use super::thresholds::ONE_THREAD;
 use super::verdict::Ruling;
 use crate::recording::machine::Machine;
@@ -44,7 +45,7 @@ fn calibration(evidence: &Evidence, stage: Stage, pace: &Pace) -> Option<f64> {
         .or_else(|| mean(at_any_time.map(|found| likest(found.all_cores))))
 }
 
-pub fn stages(evidence: &Evidence) -> Stages {
+pub fn of(evidence: &Evidence) -> Stages {
     let figures = |stage: Stage, pace: &Pace| {
         let spans: Vec<&Usage> = pace.windows.iter().map(|window| &window.usage).collect();
         let workers = work_by_worker(pace.windows.iter().copied()).into_iter().filter(|(worker, _)| worker.is_some());
@@ -71,7 +72,7 @@ pub fn stages(evidence: &Evidence) -> Stages {
 }
 
 /// Splits the full step by what the stall costs. The wait alone would mislead: a GPU may be working meanwhile.
-pub fn full_step_parts(evidence: &Evidence, ruling: Ruling, stall_share: f64) -> Vec<Part> {
+pub fn full_step_parts(evidence: &Evidence, ruling: Ruling, stall_share: f64) -> Vec<Part<FullStepPart>> {
     let (full, total) = (&evidence.full, evidence.full.total.mean);
     let stall = (stall_share * total).min(total - full.epoch_end);
     let restart = if evidence.workers() > 0 { full.restart.min(stall) } else { 0.0 };
@@ -79,15 +80,15 @@ pub fn full_step_parts(evidence: &Evidence, ruling: Ruling, stall_share: f64) ->
     let slowed = stall - restart - wait;
     let by_loader = if matches!(ruling, Ruling::Unsure(_)) { 0.0 } else { slowed.min(evidence.most_contention()) };
     let parts = [
-        ("the step itself", total - stall - full.epoch_end),
-        ("waiting for data", wait),
-        ("slowed by the loader", by_loader),
-        ("unexplained", slowed - by_loader),
-        ("loader restarts", restart),
-        ("between epochs", full.epoch_end),
+        (FullStepPart::Step, total - stall - full.epoch_end),
+        (FullStepPart::Waiting, wait),
+        (FullStepPart::SlowedByLoader, by_loader),
+        (FullStepPart::Unexplained, slowed - by_loader),
+        (FullStepPart::Restarts, restart),
+        (FullStepPart::BetweenEpochs, full.epoch_end),
     ];
-    let part = |(name, seconds): (&str, f64)| Part {
-        name: name.into(),
+    let part = |(kind, seconds): (FullStepPart, f64)| Part {
+        kind,
         share: seconds / total,
         seconds_per_batch: seconds,
         place: None,

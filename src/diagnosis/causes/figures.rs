@@ -1,0 +1,95 @@
+//! Every cause, with what was measured about it. `docs/causes.md` describes them.
+
+use strum::{EnumDiscriminants, EnumIter, IntoStaticStr};
+
+use crate::diagnosis::findings::{Bottleneck, Process};
+use crate::diagnosis::parts::{LoaderPart, Overhead, Part};
+use crate::diagnosis::ranks::Lag;
+use crate::recording::storage::StorageKind;
+
+/// A variant's name, in snake case, is the cause's public id. Of two causes that gain the same, the earlier is listed first.
+///
+/// Times are in seconds, sizes in bytes, and rates for one second.
+#[derive(Debug, Clone, PartialEq, EnumDiscriminants)]
+#[strum_discriminants(name(CauseId), derive(EnumIter, IntoStaticStr), strum(serialize_all = "snake_case"))]
+pub enum Figures {
+    SlowStorage(Supply),
+    RemoteStorage(Supply),
+    CompetingIo { process: Option<Process>, rate: f64, share: f64 },
+    StorageSlowsDown { rate_before: f64, rate_after: f64, seconds_into_soak: f64 },
+
+    TooFewWorkers { workers: u32, fetch: f64, cores: f64, for_each_rank: bool },
+    IdleWorkers { active: u32, workers: u32 },
+    WorkerStartup { restart: f64, epoch: f64 },
+    OversizedImages { stored: (u32, u32), in_batch: (u64, u64), decode_and_resize: f64 },
+    SlowPreprocessing(Part<LoaderPart>),
+
+    CpuContention(Contention),
+    ThreadOversubscription { workers: u32, cores: f64 },
+    SharedMemoryLimit { size: f64, needed: f64, workers: u32 },
+    Swapping { rate: f64 },
+
+    HostOverhead { share: f64, largest: Option<Part<Overhead>> },
+    VaryingShapes { new_shape: f64, known_shape: f64 },
+    SlowTransfer { share: f64 },
+    SmallBatches { utilization: f64 },
+    NoMixedPrecision { gpu: String },
+    GpuThrottled { by: Brake, clock: Option<Clock> },
+    GpuMemoryFull { used: f64, total: f64 },
+    GpuShared { utilization: f64 },
+    Communication { exchange: f64, share: f64 },
+
+    DatasetExceedsMemory { data: f64, memory: f64, share_beyond: f64 },
+    CpuLimit(CpuLimit),
+    MemoryGrowth { growth: f64, within: f64, runs_out_in: f64 },
+    EpochEndWork { seconds: f64, share: f64 },
+    NotOnGpu { gpu: String },
+    Straggler { lag: Lag, bottleneck: Bottleneck },
+}
+
+/// What storage gives, beside what the step could take.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Supply {
+    pub source: Source,
+    pub delivered: Rates,
+    pub needed: Rates,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Source {
+    Sockets,
+    Mount(StorageKind),
+    Unknown,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Rates {
+    pub bytes: Option<f64>,
+    pub files: Option<f64>,
+    pub batches: f64,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Contention {
+    Neighbours { cores: f64, busiest: Option<Process> },
+    Workers { step_beside_them: f64, step_without: f64 },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum CpuLimit {
+    Speed { slowed_by: String },
+    Quota { usable: f64, all: u32 },
+    Affinity { usable: f64, all: u32 },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Brake {
+    Heat,
+    Hardware,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Clock {
+    pub mhz: f64,
+    pub top_mhz: u32,
+}

@@ -1,0 +1,110 @@
+//! What limits a verdict, and the readings that it rests on.
+
+use super::case::Case;
+use super::shift;
+use super::thresholds::READ_AGAIN;
+use super::verdict::{self, Ruling};
+use crate::recording::Engine;
+use crate::recording::facts::{Hazard, LoaderKind};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Caveat {
+    /// The loader was stallcheck's, and not the user's.
+    TunedLoader,
+    StockLoader,
+    LaterEpochs(LaterEpochs),
+    WarmedUp {
+        seconds_per_batch_at_first: f64,
+    },
+    ColdFailed {
+        reason: String,
+    },
+    OnlyCachedSamples,
+    /// Each worker may yield the whole stream.
+    DuplicatedSamples,
+    OnlyObserved,
+    /// Their load cannot be put down to the watched job.
+    GpusShared,
+}
+
+/// What becomes of a run that waits for storage, once the data has been read.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum LaterEpochs {
+    ExceedMemory { data_bytes: f64, at_best: Length },
+    ReadAgain,
+    Cached { data_bytes: f64, then: Length, remote: bool },
+}
+
+/// In seconds, and for a batch where the epoch's length is unknown.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Length {
+    Epoch(f64),
+    Batch(f64),
+}
+
+/// Times are in seconds.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Ground {
+    WaitForBatch(f64),
+    MakingBatch { wall: f64, cpu: f64, storage: f64, run_queue: Option<f64> },
+    BetweenEpochs { script: f64, restart: Option<f64> },
+    NoEpochEnded,
+    BlockedOnFiles { threads: f64 },
+}
+
+pub fn of(case: &Case) -> Vec<Caveat> {
+    let (evidence, recording) = (&case.evidence, case.evidence.recording);
+    let mut caveats = Vec::new();
+    match recording.engine {
+        Engine::Tch => caveats.push(Caveat::TunedLoader),
+        Engine::Python => caveats.push(Caveat::StockLoader),
+        Engine::Script | Engine::Observed => {}
+    }
+    caveats.extend(later_epochs(case).map(Caveat::LaterEpochs));
+    let sped_up = evidence.shift.as_ref().filter(|shift| !shift.slower);
+    if let Some(early) = sped_up.and_then(|shift| shift::step_time(&shift.before)) {
+        caveats.push(Caveat::WarmedUp { seconds_per_batch_at_first: early.mean });
+    }
+    if let Some(Err(reason)) = &recording.cold {
+        caveats.push(Caveat::ColdFailed { reason: reason.clone() });
+    }
+    if case.ruling() == Ruling::DataLoading && verdict::saw_only_cached_samples(evidence) {
+        caveats.push(Caveat::OnlyCachedSamples);
+    }
+    if evidence.facts.loader.hazards.contains(&Hazard::UnshardedStream) && evidence.workers() > 1 {
+        caveats.push(Caveat::DuplicatedSamples);
+    }
+    caveats
+}
+
+fn later_epochs(case: &Case) -> Option<LaterEpochs> {
+    let evidence = &case.evidence;
+    let data_bytes = evidence.recording.data.as_ref().filter(|_| case.ruling() == Ruling::Storage)?.bytes as f64;
+    let beyond = evidence.share_beyond_memory()?;
+    let seconds = evidence.full.total.mean / case.data_gain(|pipeline| pipeline.scale_storage(beyond));
+    let length = evidence.boundary.batches_per_epoch.map_or(Length::Batch(seconds), |n| Length::Epoch(seconds * n));
+    let from_storage: f64 = evidence.record.windows.iter().filter_map(|window| window.usage.storage_bytes).sum();
+    Some(if beyond > 0.0 {
+        LaterEpochs::ExceedMemory { data_bytes, at_best: length }
+    } else if evidence.recording.cold.is_none() && from_storage >= READ_AGAIN * data_bytes {
+        LaterEpochs::ReadAgain
+    } else {
+        LaterEpochs::Cached { data_bytes, then: length, remote: evidence.is_remote() }
+    })
+}
+
+pub fn grounds(case: &Case) -> Vec<Ground> {
+    let (evidence, loading) = (&case.evidence, &case.evidence.loading);
+    let mut grounds = vec![Ground::WaitForBatch(evidence.full.wait + evidence.full.restart)];
+    if loading.wall > 0.0 {
+        let (wall, cpu, storage, run_queue) = (loading.wall, loading.cpu, loading.storage, loading.run_queue);
+        grounds.push(Ground::MakingBatch { wall, cpu, storage, run_queue });
+    }
+    if evidence.facts.loader.kind != LoaderKind::BuiltIn {
+        grounds.push(match evidence.boundary.epoch_end {
+            Some(script) => Ground::BetweenEpochs { script, restart: evidence.boundary.restart },
+            None => Ground::NoEpochEnded,
+        });
+    }
+    grounds
+}

@@ -1,0 +1,98 @@
+//! The names of the parts of the step and of the loader.
+
+use super::Wording;
+use crate::diagnosis::findings::Breakdown;
+use crate::diagnosis::parts::{FullStepPart, LoaderPart, Overhead, Part, StepPart};
+use crate::report::findings;
+
+const REST: &str = "the rest";
+
+pub enum Name<'a> {
+    Ours(&'static str),
+    Users(&'a str),
+}
+
+pub trait Named {
+    fn name(&self) -> Name<'_>;
+}
+
+impl Named for FullStepPart {
+    fn name(&self) -> Name<'_> {
+        Name::Ours(match self {
+            FullStepPart::Step => "the step itself",
+            FullStepPart::Waiting => "waiting for data",
+            FullStepPart::SlowedByLoader => "slowed by the loader",
+            FullStepPart::Unexplained => "unexplained",
+            FullStepPart::Restarts => "loader restarts",
+            FullStepPart::BetweenEpochs => "between epochs",
+        })
+    }
+}
+
+impl Named for LoaderPart {
+    fn name(&self) -> Name<'_> {
+        match self {
+            LoaderPart::Read => Name::Ours("read"),
+            LoaderPart::Decode => Name::Ours("decode"),
+            LoaderPart::Transform(name) => Name::Users(name),
+            LoaderPart::Collate => Name::Ours("collate"),
+            LoaderPart::HandOver => Name::Ours("hand-over"),
+            LoaderPart::Rest => Name::Ours(REST),
+        }
+    }
+}
+
+impl Named for StepPart {
+    fn name(&self) -> Name<'_> {
+        Name::Ours(match self {
+            StepPart::Transfer => "transfer",
+            StepPart::Forward => "forward",
+            StepPart::Backward => "backward",
+            StepPart::Optimizer => "optimizer",
+            StepPart::Rest => REST,
+        })
+    }
+}
+
+impl Named for Overhead {
+    fn name(&self) -> Name<'_> {
+        match self {
+            Overhead::Function(name) => Name::Users(name),
+            Overhead::Rest => Name::Ours(REST),
+        }
+    }
+}
+
+impl Wording<'_> {
+    pub(super) fn breakdown(&self, breakdown: &Breakdown) -> findings::Breakdown {
+        findings::Breakdown {
+            full_step: self.parts(&breakdown.full_step),
+            loader: self.parts(&breakdown.loader),
+            step: self.parts(&breakdown.step),
+        }
+    }
+
+    fn parts(&self, parts: &[Part<impl Named>]) -> Vec<findings::Part> {
+        let worded = parts.iter().map(|part| findings::Part {
+            name: self.part_name(&part.kind),
+            share: part.share,
+            seconds_per_batch: part.seconds_per_batch,
+            place: part.place.clone(),
+        });
+        worded.collect()
+    }
+
+    fn part_name(&self, kind: &impl Named) -> String {
+        match kind.name() {
+            Name::Ours(name) => name.into(),
+            Name::Users(name) => self.quote(name),
+        }
+    }
+
+    /// `name (file:line)`, with the function too where that is another.
+    pub(super) fn named(&self, part: &Part<impl Named>) -> String {
+        let (Name::Ours(name) | Name::Users(name)) = part.kind.name();
+        let place = part.place.as_ref().map(|place| place.beside(name));
+        format!("{}{}", self.part_name(&part.kind), self.located(place.as_ref()))
+    }
+}
