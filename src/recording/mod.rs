@@ -3,6 +3,7 @@
 pub mod change;
 pub mod ending;
 pub mod facts;
+pub mod inspection;
 pub mod machine;
 pub mod storage;
 pub mod timing;

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::facts::Place;
+use super::inspection::Inspection;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -48,6 +49,23 @@ pub struct Times {
     pub new_shapes: u64,
     /// How many batches of its epoch the loop has had at the end.
     pub position: Option<u64>,
+    pub dispatch: Dispatch,
+}
+
+/// The training process's own part in a `DataLoader`, which no number of workers takes over.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Dispatch {
+    /// How many times the sampler was asked for a batch's indices, and the time that it took.
+    pub draws: f64,
+    pub sampler: f64,
+    /// For each epoch begun: the sampler's time up to its first batch of indices, which is not in `sampler`.
+    pub sampler_starts: Vec<f64>,
+    /// How many batches were taken off the workers' queue, and the time from their first byte until they were whole.
+    pub received: f64,
+    pub receiving: f64,
+    /// Of the thread that pins the workers' batches.
+    pub pinning: f64,
 }
 
 /// Work done to make batches, in one worker or in the training thread, since its last such message.
@@ -61,9 +79,9 @@ pub struct LoaderWork {
     pub seconds: f64,
     /// CPU time of the fetching thread.
     pub cpu: f64,
-    /// CPU time of other threads and child processes during the fetches.
+    /// CPU time of thread pools and child processes.
     pub helper_cpu: f64,
-    /// CPU time between fetches, which goes to passing batches on.
+    /// CPU time that a worker spends passing batches on.
     pub handover_cpu: f64,
     /// Time that the fetching thread was ready to run but had no core.
     pub run_queue: Option<f64>,
@@ -71,6 +89,8 @@ pub struct LoaderWork {
     pub slept: f64,
     /// Time off the CPU inside file reads, where the loader does its own reading and so knows.
     pub file_wait: Option<f64>,
+    /// The cores that the fetching thread may run on. Empty where the system does not say.
+    pub cores: Vec<u32>,
     pub uses_network: bool,
     pub files_opened: u64,
     /// Some of those files.
@@ -88,6 +108,9 @@ impl LoaderWork {
         self.run_queue = sum(self.run_queue, other.run_queue);
         self.slept += other.slept;
         self.file_wait = sum(self.file_wait, other.file_wait);
+        if !other.cores.is_empty() {
+            self.cores.clone_from(&other.cores);
+        }
         self.uses_network |= other.uses_network;
         self.files_opened += other.files_opened;
     }
@@ -103,15 +126,26 @@ pub struct Profile {
     pub loader_parts: Vec<(String, f64)>,
     pub step_stacks: Vec<Stack>,
     pub loader_stacks: Vec<Stack>,
+    /// Of a slow sampler: in its draws, and at an epoch's start.
+    pub sampler_stacks: Vec<Stack>,
+    pub sampler_start_stacks: Vec<Stack>,
+    pub inspection: Option<Inspection>,
 }
 
 impl Profile {
     pub fn add(&mut self, other: Profile) {
         self.step_parts.extend(other.step_parts);
         self.loader_parts.extend(other.loader_parts);
-        for (ours, theirs) in
-            [(&mut self.step_stacks, other.step_stacks), (&mut self.loader_stacks, other.loader_stacks)]
-        {
+        // A named function that wraps a `DataLoader` only waits for the workers.
+        if other.inspection.as_ref().is_some_and(|found| found.in_worker || self.inspection.is_none()) {
+            self.inspection = other.inspection;
+        }
+        for (ours, theirs) in [
+            (&mut self.step_stacks, other.step_stacks),
+            (&mut self.loader_stacks, other.loader_stacks),
+            (&mut self.sampler_stacks, other.sampler_stacks),
+            (&mut self.sampler_start_stacks, other.sampler_start_stacks),
+        ] {
             for stack in theirs {
                 match ours.iter_mut().find(|known| known.frames == stack.frames) {
                     Some(known) => known.seconds += stack.seconds,
@@ -129,6 +163,8 @@ pub struct Stack {
     pub frames: Vec<Frame>,
     /// The source text of the innermost line, which names the C function that it calls.
     pub source: String,
+    /// That of the innermost line in the user's own code.
+    pub own_source: String,
     pub seconds: f64,
 }
 

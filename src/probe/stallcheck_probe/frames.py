@@ -11,7 +11,7 @@ from typing import Any
 _PROBE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 # Shared by many classes, so that only `self` tells them apart.
-_SHARED_METHODS = ("forward", "__call__")
+SHARED_METHODS = ("forward", "__call__")
 
 
 def in_probe(code: CodeType) -> bool:
@@ -29,7 +29,7 @@ def is_own_file(file: str) -> bool:
 def function_name(frame: FrameType) -> str:
     code = frame.f_code
     qualified: str | None = getattr(code, "co_qualname", None)
-    if code.co_varnames[:1] == ("self",) and (qualified is None or code.co_name in _SHARED_METHODS):
+    if code.co_varnames[:1] == ("self",) and (qualified is None or code.co_name in SHARED_METHODS):
         instance = frame.f_locals.get("self")
         if instance is not None:
             return f"{type(instance).__name__}.{code.co_name}"

@@ -29,9 +29,7 @@ def start() -> None:
     if _started_in != os.getpid():
         _started_in = os.getpid()
         beats = _heartbeats(threading.get_ident())
-        threading.Thread(
-            target=link.send_heartbeats, args=(beats,), name="stallcheck-heartbeat", daemon=True
-        ).start()
+        threading.Thread(target=link.send_heartbeats, args=(beats,), name="stallcheck-heartbeat", daemon=True).start()
 
 
 def _heartbeats(thread_id: int) -> Iterator[dict[str, Any]]:

@@ -73,12 +73,21 @@ class Sampler:
                     {"place": {"file": file, "line": line, "function": name}, "own_code": frames.is_own_file(file)}
                     for file, line, name in stack
                 ],
-                "source": linecache.getline(*stack[-1][:2]).strip()[:200],
+                "source": _source(stack[-1]),
+                "own_source": _own_source(stack),
                 "seconds": seconds,
             }
             for stack, seconds in largest
         ]
 
     def stop(self) -> None:
-        self._stopped = True
+        self._stopped, self.active = True, False
         sys.setswitchinterval(self._switch_interval)
+
+
+def _source(frame: tuple[str, int, str]) -> str:
+    return linecache.getline(*frame[:2]).strip()[:200]
+
+
+def _own_source(stack: _Stack) -> str:
+    return next((_source(frame) for frame in reversed(stack) if frames.is_own_file(frame[0])), "")

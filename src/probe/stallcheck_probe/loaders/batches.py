@@ -14,6 +14,7 @@ _ATOMS = (str, bytes, int, float, complex, type(None), type, enum.Enum, types.Mo
 # An object in a batch may point at anything, such as its whole data set.
 _MAX_DEPTH = 8
 _MAX_ITEMS_INSPECTED = 256
+_MAX_OBJECTS_COUNTED = 100_000
 
 
 def is_tensor(value: object) -> bool:
@@ -51,6 +52,33 @@ def arrays_in(batch: object) -> list[Any]:
         else:
             pending.extend((value if isinstance(value, dict) else _attributes(value)).values())
     return found
+
+
+def census(batch: object) -> dict[str, int]:
+    """How many objects a batch is made of, how many of them are tensors, and the bytes that they hold."""
+    pending, seen = [batch], set()
+    objects = tensors = size = 0
+    while pending and objects < _MAX_OBJECTS_COUNTED:
+        value = pending.pop()
+        objects += 1
+        if isinstance(value, _ATOMS):
+            size += len(value) if isinstance(value, (str, bytes)) else 8
+        elif id(value) not in seen:
+            seen.add(id(value))
+            if is_array(value):
+                tensors += is_tensor(value)
+                size += bytes_of(value)
+            elif isinstance(value, (list, tuple)):
+                pending.extend(value[:_MAX_OBJECTS_COUNTED])
+            elif hasattr(type(value), "getbands"):  # A PIL image.
+                size += _image_bytes(value)
+            else:
+                pending.extend((value if isinstance(value, dict) else _attributes(value)).values())
+    return {"objects": objects + len(pending), "tensors": tensors, "bytes": size + 8 * len(pending)}
+
+
+def _image_bytes(image: Any) -> int:
+    return int(image.width * image.height * len(image.getbands()))
 
 
 def shape_of(array: Any) -> tuple[int, ...]:

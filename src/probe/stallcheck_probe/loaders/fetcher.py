@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Callable
 
-from . import work
+from . import dispatch, work
 from .selection import Selection
 from .source import Epoch, Source
 
@@ -22,7 +22,8 @@ class Fetcher:
         self.script_error: BaseException | None = None
 
     def fetch(self, epoch: Epoch, iterator: Any) -> Any:
-        metered = not epoch.source.workers() and self._selection.includes(epoch.source)
+        feeds_step = self._selection.includes(epoch.source)
+        metered = feeds_step and not epoch.source.workers()
         try:
             return work.meter.measure(epoch.fetch, iterator) if metered else epoch.fetch(iterator)
         except StopIteration:
@@ -32,6 +33,9 @@ class Fetcher:
                 return self.fetch(epoch, iterator)
             self.script_error = error
             raise
+        finally:
+            if feeds_step:
+                dispatch.collect(iterator)
 
     def discard(self, epoch: Epoch, iterator: Any, count: int) -> None:
         """Drops batches that the workers made ahead of time."""

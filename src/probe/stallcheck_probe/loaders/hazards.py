@@ -20,8 +20,9 @@ def watch_worker_info(data: Any) -> None:
     @functools.wraps(real)
     def get_worker_info() -> Any:
         nonlocal asked
+        caller = sys._getframe(1).f_code
         # Collate functions, PyTorch's own among them, ask only to know whether to use shared memory.
-        if not asked and "collate" not in sys._getframe(1).f_code.co_name:
+        if not asked and "collate" not in caller.co_name and not frames.in_probe(caller):
             asked = True
             link.set_flag(_ASKED_FLAG)
         return real()

@@ -13,7 +13,7 @@ from typing import Any, Callable
 
 from .. import conductor, frames, link, ranks
 from ..changes import thread_caps
-from . import hazards, torch_source, work
+from . import dispatch, hazards, torch_source, work
 from .torch_source import TorchEpoch, TorchSource
 
 # Loaders by where they were made, to recognise one that the script makes anew for each epoch.
@@ -28,6 +28,7 @@ def install(torch: ModuleType, conduct: bool) -> None:
     _meter_workers(dataloader._utils)
     if conduct:
         hazards.watch_worker_info(torch.utils.data)
+        dispatch.install(dataloader)
         _watch_loaders(dataloader)
 
 
@@ -60,7 +61,7 @@ def _meter_workers(utils: Any) -> None:
             if info is None or work.meter.measuring():
                 return real_fetch(self, indices)
             if work.meter.worker is None:
-                work.meter.worker = info.id
+                work.meter.become_worker(info.id)
                 if link.flag_is_set(thread_caps.FLAG):
                     thread_caps.apply()
             return work.meter.measure(real_fetch, self, indices)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import os
 import sys
 import threading
@@ -12,6 +13,8 @@ from typing import Any, Callable
 
 from .. import guard, imports, link
 from ..stacks import Sampler
+from . import sending
+from .inspection import Inspector
 
 PROFILE_FLAG = "profile-loader"
 
@@ -19,6 +22,8 @@ PROFILE_FLAG = "profile-loader"
 _SEND_EVERY = 0.08
 _SAMPLE_EVERY = 0.004
 _MAX_FILES_SENT = 6
+# Where s3fs, gcsfs and their like make the requests that a fetch waits for.
+_FSSPEC_THREAD = "fsspecIO"
 _NOT_DATA = ("/proc/", "/sys/", "/dev/")
 
 _PORTABLE = sys.platform != "linux" or os.environ.get("STALLCHECK_SAMPLER") == "portable"
@@ -26,9 +31,18 @@ _PORTABLE = sys.platform != "linux" or os.environ.get("STALLCHECK_SAMPLER") == "
 _os_open = os.open
 
 
-def _family_cpu() -> float:
-    times = os.times()
-    return time.process_time() + times.children_user + times.children_system
+class _Cpu:
+    """CPU time so far: of this thread, of those that pass batches on, and of all others and of child processes."""
+
+    def __init__(self) -> None:
+        times = os.times()
+        self.own, self.sending = time.thread_time(), sending.cpu()
+        self.helpers = time.process_time() + times.children_user + times.children_system - self.own - self.sending
+
+
+def _cores() -> list[int]:
+    """Those that this thread may run on. Empty where the system does not say."""
+    return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
 
 
 class Meter:
@@ -40,16 +54,20 @@ class Meter:
         self._files: list[str] = []
         self._files_opened = 0
         self._sent_at = 0.0
-        self._cpu_after_last_fetch: float | None = None
+        self._cpu_at_last_fetch: _Cpu | None = None
+        self._inspection: dict[str, Any] | None = None
         self._schedstat: tuple[int, int | None] = (0, None)
         self._sampler: Sampler | None = None
 
+    def become_worker(self, number: int) -> None:
+        self.worker = number
+        sending.watch()
+
     def measure(self, fetch: Callable[..., Any], *arguments: Any) -> Any:
-        self._follow_profile_flag()
+        if self._follow_profile_flag() and self._claim_inspection():
+            return self._inspect(fetch, *arguments)
         totals, sampler = self._totals, self._sampler
-        queued, family, cpu, began = self._run_queue(), _family_cpu(), time.thread_time(), time.perf_counter()
-        if self.worker is not None and self._cpu_after_last_fetch is not None:
-            totals["handover_cpu"] += family - self._cpu_after_last_fetch
+        queued, before, began = self._run_queue(), _Cpu(), time.perf_counter()
         self._thread_id = threading.get_ident()
         if sampler:
             sampler.active = True
@@ -59,25 +77,53 @@ class Meter:
             self._thread_id = None
             if sampler:
                 sampler.active = False
-        ended, cpu = time.perf_counter(), time.thread_time() - cpu
-        self._cpu_after_last_fetch = _family_cpu()
+        ended, after = time.perf_counter(), _Cpu()
+        # All that a worker does between fetches is the loader's too.
+        since = self._cpu_at_last_fetch if self.worker is not None and self._cpu_at_last_fetch else before
         totals["batches"] += 1
         totals["seconds"] += ended - began
-        totals["cpu"] += cpu
-        totals["helper_cpu"] += max(self._cpu_after_last_fetch - family - cpu, 0.0)
+        totals["cpu"] += after.own - before.own
+        totals["helper_cpu"] += after.helpers - since.helpers
+        totals["handover_cpu"] += before.own - since.own + after.sending - since.sending
         if queued is not None:
             totals["run_queue"] += (self._run_queue() or queued) - queued
         if ended - self._sent_at > _SEND_EVERY:
             self.flush()
+            after.own = time.thread_time()
+        self._cpu_at_last_fetch = after
         return batch
 
-    def _follow_profile_flag(self) -> None:
+    def _follow_profile_flag(self) -> bool:
+        """True when the profile begins."""
         wanted = link.flag_is_set(PROFILE_FLAG)
         if wanted and not self._sampler:
             self._sampler = Sampler(_SAMPLE_EVERY, root=Meter.measure.__code__)
-        elif self._sampler and not wanted:
+            return True
+        if self._sampler and not wanted:
             self._sampler.stop()
             self._sampler = None
+        return False
+
+    def _claim_inspection(self) -> bool:
+        """One fetch for each rank: a worker that starts later would slow a window that counts."""
+        flag = f"inspected-by-{os.getpid()}" if self.worker is None else f"inspected-under-{os.getppid()}"
+        if link.flag_is_set(flag):
+            return False
+        link.set_flag(flag)
+        return True
+
+    def _inspect(self, fetch: Callable[..., Any], *arguments: Any) -> Any:
+        inspector = Inspector()
+        self._thread_id = threading.get_ident()
+        try:
+            batch = inspector.run(fetch, *arguments)
+        finally:
+            self._thread_id = self._cpu_at_last_fetch = None
+        # A batch may hold objects that raise at a mere look.
+        with contextlib.suppress(Exception):
+            self._inspection = inspector.findings(batch, in_worker=self.worker is not None)
+            link.send("profile", inspection=self._inspection)
+        return batch
 
     def measuring(self) -> bool:
         return self._thread_id is not None
@@ -86,11 +132,17 @@ class Meter:
         if not self._totals.get("batches"):
             return
         files = {"files": [os.path.abspath(file) for file in self._files], "files_opened": self._files_opened}
-        link.send("work", worker=self.worker, uses_network=self.uses_network, **files, **self._totals)
+        # The sending threads' time is known only after a delay, and has passed for the helpers' until then.
+        owed = min(self._totals["helper_cpu"], 0.0)
+        self._totals["helper_cpu"] -= owed
+        link.send("work", worker=self.worker, cores=_cores(), uses_network=self.uses_network, **files, **self._totals)
         self._totals.clear()
+        self._totals["helper_cpu"] = owed
         self._files, self._files_opened, self._sent_at = [], 0, time.perf_counter()
         if self._sampler:
-            link.send("profile", loader_stacks=self._sampler.take())
+            # The inspection goes a second time, since what arrives between two windows is dropped.
+            link.send("profile", loader_stacks=self._sampler.take(), inspection=self._inspection)
+            self._inspection = None
 
     def _run_queue(self) -> float | None:
         if sys.platform != "linux" or _PORTABLE:
@@ -119,6 +171,12 @@ class Meter:
 
     def note_connect(self) -> None:
         self.uses_network |= self._thread_id is not None
+
+    def note_request(self) -> None:
+        """On a connection that may be older than the measuring. Trackers send from threads of their own."""
+        if self._thread_id is not None and not self.uses_network:
+            thread = threading.current_thread()
+            self.uses_network = thread.ident == self._thread_id or thread.name == _FSSPEC_THREAD
 
 
 meter = Meter()
@@ -150,11 +208,26 @@ def _watch_connections(socket: ModuleType) -> None:
         real_connect(self, address)
 
     socket.socket.connect = connect
+    _watch_requests(socket.socket, "send", "sendall")
+
+
+def _watch_requests(kind: Any, *methods: str) -> None:
+    def noting(real: Callable[..., Any]) -> Callable[..., Any]:
+        def send(self: Any, *arguments: Any, **keywords: Any) -> Any:
+            if meter.measuring() and getattr(self.family, "name", "").startswith("AF_INET"):
+                meter.note_request()
+            return real(self, *arguments, **keywords)
+
+        return send
+
+    for method in methods:
+        setattr(kind, method, noting(getattr(kind, method)))
 
 
 def install() -> None:
     guard.on_read = lambda path: meter.note_read(path)
     imports.after_import("socket", _watch_connections)
+    imports.after_import("ssl", lambda ssl: _watch_requests(ssl.SSLSocket, "send"))
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=lambda: globals().update(meter=Meter()))
     # With procfs the supervisor sees what a thread is blocked on, so sleeping needs no wrapper.

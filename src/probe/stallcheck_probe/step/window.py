@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..loaders import dispatch
+
 
 class Window:
     def __init__(self, order: dict[str, Any], began: float) -> None:
@@ -19,6 +21,7 @@ class Window:
         self.epoch_end: list[float] = []
         self.restart: list[float] = []
         self.new_shapes = 0
+        self._dispatch = dispatch.Reading()
 
     def count(self, samples: int | None) -> None:
         self.batches += 1
@@ -27,7 +30,7 @@ class Window:
     def times(self, ended: float) -> dict[str, Any]:
         names = ("batches", "samples", "wait", "head_batches", "head_wait", "epoch_end", "restart", "new_shapes")
         seconds = max(ended - self.began - self.excluded, self.wait)
-        return {"seconds": seconds, **{name: getattr(self, name) for name in names}}
+        return {"seconds": seconds, "dispatch": self._dispatch.since(), **{name: getattr(self, name) for name in names}}
 
 
 class Restart:

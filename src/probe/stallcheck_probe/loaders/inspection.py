@@ -1,0 +1,113 @@
+"""Follows one fetch call by call: `Inspection` in `src/recording/inspection.rs`.
+
+That slows the fetch, so it is done once, to a batch that no stage counts.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from time import perf_counter
+from types import CodeType, FrameType
+from typing import Any, Callable
+
+from .. import frames
+from . import batches, pools, randomness
+from .unpacking import Unpacked
+
+# A function may draw only now and then, but each look at the generators takes some 50 microseconds.
+_CALLS_WATCHED = 4
+_MAX_FUNCTIONS = 400
+# Beyond both, following the calls takes most of the fetch's time, and there is little more to learn.
+_MAX_EVENTS = 60_000
+_MAX_EVENTS_A_SECOND = 300_000
+_FETCHER_FILE = os.path.join("data", "_utils", "fetch.py")
+
+
+class Inspector:
+    def __init__(self) -> None:
+        self._functions: dict[str, dict[str, Any]] = {}
+        self._calls: dict[str, int] = {}
+        self._finished: set[CodeType] = set()
+        self._counts_bytes: dict[CodeType, bool] = {}
+        self._open: dict[FrameType, tuple[str, int]] = {}
+        self._unpacked = Unpacked()
+        self._state: list[Any] = []
+        # Rises whenever a generator is seen to have advanced, or may have.
+        self._draws = 0
+        self._events = 0
+        self._began = perf_counter()
+
+    def run(self, fetch: Callable[..., Any], *arguments: Any) -> Any:
+        if sys.getprofile() is not None:  # The script's own profiler.
+            return fetch(*arguments)
+        sys.setprofile(self._on_event)
+        try:
+            return fetch(*arguments)
+        finally:
+            sys.setprofile(None)
+            # Where following was given up, what these went on to do is unknown.
+            for name, _ in self._open.values():
+                self._functions[name]["draws"] = True
+            self._open.clear()
+
+    def findings(self, batch: object, in_worker: bool) -> dict[str, Any]:
+        return {
+            "functions": list(self._functions.values()),
+            "unpacked_bytes": self._unpacked.bytes,
+            "video_frames": self._unpacked.video_frames,
+            "pools": pools.with_several_threads() if in_worker else [],
+            "in_worker": in_worker,
+            **batches.census(batch),
+        }
+
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        self._events += 1
+        try:
+            if event == "call":
+                self._on_call(frame)
+            elif event == "return":
+                self._on_return(frame, argument)
+            elif event == "c_call":
+                self._unpacked.note_native_call(argument)
+        except Exception:  # It would surface in the script's code. Unknown functions count as random.
+            sys.setprofile(None)
+        if not self._events % _MAX_EVENTS and self._events > _MAX_EVENTS_A_SECOND * (perf_counter() - self._began):
+            sys.setprofile(None)
+
+    def _on_call(self, frame: FrameType) -> None:
+        code = frame.f_code
+        if code in self._finished:
+            return
+        if frames.in_probe(code) or len(self._functions) >= _MAX_FUNCTIONS:
+            self._finished.add(code)
+            return
+        name = frames.function_name(frame)
+        self._calls[name] = self._calls.get(name, 0) + 1
+        if self._calls[name] > _CALLS_WATCHED:
+            if code.co_name not in frames.SHARED_METHODS:
+                self._finished.add(code)
+            return
+        self._look_at_generators()
+        if code.co_name == "fetch" and code.co_filename.endswith(_FETCHER_FILE):
+            self._draws = 0  # The sampler's draws choose the samples, and do not change them.
+        self._functions.setdefault(name, {"name": name, "draws": False, "follows_draws": self._draws > 0})
+        self._open[frame] = (name, self._draws)
+        self._draws += randomness.may_draw(frame)
+
+    def _on_return(self, frame: FrameType, result: Any) -> None:
+        code = frame.f_code
+        if frame in self._open:
+            self._look_at_generators()
+            self._draws += randomness.may_draw(frame)
+            name, draws_before = self._open.pop(frame)
+            self._functions[name]["draws"] |= self._draws != draws_before
+        if code not in self._counts_bytes:
+            self._counts_bytes[code] = Unpacked.may_count(code)
+        if self._counts_bytes[code]:
+            self._unpacked.note_return(frame, result)
+
+    def _look_at_generators(self) -> None:
+        state = randomness.shared_state()
+        self._draws += bool(self._state) and state != self._state
+        self._state = state
