@@ -104,9 +104,12 @@ pub struct Run {
     /// What makes the batches where no DataLoader does, such as load_batch or data:Feeder.next
     #[arg(long, value_name = "NAME", value_parser = values::loader, conflicts_with_all = ["data", "synthetic"], help_heading = "Your script")]
     pub loader: Option<String>,
-    /// Let the script really write here. Weights are still diverted
+    /// Let the script really write here. Its weights, and its removals of earlier files, are still diverted
     #[arg(long, value_name = "PATH", conflicts_with_all = ["data", "synthetic"], help_heading = "Your script")]
     pub allow_writes: Vec<PathBuf>,
+    /// Let the script start this program, although the write guard cannot keep it from changing things
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["data", "synthetic"], help_heading = "Your script")]
+    pub allow_program: Vec<String>,
     #[command(flatten)]
     pub images: Images,
     #[command(flatten)]

@@ -37,9 +37,7 @@ enum Exit {
 pub fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
     let outcome = match &words[..] {
-        [_, name, folder, command @ ..] if name == keeper::COMMAND => {
-            keeper::run(Path::new(folder), command).map(|()| Exit::Report)
-        }
+        [_, name, folder] if name == keeper::COMMAND => keeper::run(Path::new(folder)).map(|()| Exit::Report),
         [_, name, options] if name == trainer::COMMAND => {
             let options = serde_json::from_slice(options.as_encoded_bytes()).map_err(anyhow::Error::from);
             options.and_then(|options| trainer::run(&options)).map(|()| Exit::Report)

@@ -4,17 +4,19 @@ use std::io::Write;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, ensure};
-use tempfile::TempDir;
 
 use super::arguments::{EngineName, Images, Run};
 use super::{Exit, complain, present};
 use crate::images::synthetic;
+use crate::launch::Keeper;
+use crate::launch::guard::Allowed;
+use crate::launch::probe::ProbeOptions;
 use crate::recording::ending::Status;
 use crate::recording::{Engine, Recording};
 use crate::samplers::machine;
 use crate::supervisor::job::{Job, Training};
 use crate::supervisor::progress::Progress;
-use crate::{launch, supervisor, trainer};
+use crate::{supervisor, trainer};
 
 /// Names a file that gets the raw recording, unredacted, for a bug report or a test fixture.
 const RECORDING_VARIABLE: &str = "STALLCHECK_RECORDING";
@@ -26,15 +28,9 @@ pub fn run(arguments: Run, interrupted: &AtomicBool) -> Result<Exit> {
     let (training, _samples) = match arguments.command.is_empty() {
         true => image_training(&arguments.images)?,
         false => {
-            let Run { command, loader, allow_writes, .. } = &arguments;
-            (
-                Training::Script {
-                    command: command.clone(),
-                    loader: loader.clone(),
-                    allow_writes: allow_writes.clone(),
-                },
-                None,
-            )
+            let allowed = Allowed { paths: arguments.allow_writes.clone(), programs: arguments.allow_program.clone() };
+            let options = ProbeOptions { loader: arguments.loader.clone(), allowed };
+            (Training::Script { command: arguments.command.clone(), options }, None)
         }
     };
     let Run { budget, soak, tune, cold, share_gpu, show_output, .. } = arguments;
@@ -77,17 +73,17 @@ fn save_raw(recording: &Recording) {
     }
 }
 
-/// With the folder of sample images, which is deleted when it is dropped.
-fn image_training(images: &Images) -> Result<(Training, Option<TempDir>)> {
+/// With the keeper of the sample images' folder.
+fn image_training(images: &Images) -> Result<(Training, Option<Keeper>)> {
     let has_tch = cfg!(feature = "tch");
     ensure!(
         has_tch || images.engine != Some(EngineName::Tch),
         "this build has no tch engine: use --engine python, or build with --features tch"
     );
     trainer::check_model(&images.model)?;
-    let samples = images.synthetic.then(launch::private_folder).transpose()?;
-    samples.iter().try_for_each(|folder| synthetic::write(folder.path()))?;
-    let data = images.data.as_deref().or(samples.as_ref().map(TempDir::path)).context("give --data or --synthetic")?;
+    let samples = images.synthetic.then(|| Keeper::start(false)).transpose()?;
+    samples.iter().try_for_each(|keeper| synthetic::write(keeper.folder()))?;
+    let data = images.data.as_deref().or(samples.as_ref().map(Keeper::folder)).context("give --data or --synthetic")?;
     let options = trainer::Options {
         data: data.into(),
         model: images.model.clone(),

@@ -2,9 +2,11 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 
+use super::guard::Guard;
 use super::probe::Probe;
 use super::unprobed;
 
@@ -21,7 +23,7 @@ pub fn python() -> Result<PathBuf> {
 }
 
 /// Expands `train.py` and `notebook.ipynb`, and refuses what cannot work.
-pub fn resolve(typed: &[OsString], probe: &Probe) -> Result<Vec<OsString>> {
+pub fn resolve(typed: &[OsString], probe: &Probe, guard: &Guard) -> Result<Vec<OsString>> {
     let (first, rest) = typed.split_first().context("no command was given")?;
     let path = Path::new(first);
     let extension = path.extension().map(OsStr::to_ascii_lowercase).unwrap_or_default();
@@ -49,5 +51,26 @@ pub fn resolve(typed: &[OsString], probe: &Probe) -> Result<Vec<OsString>> {
     if let Some(flag) = unprobed::isolating_flag(&words) {
         bail!("python {flag} keeps stallcheck's probe out, so nothing would be measured or guarded; leave {flag} out");
     }
+    if !unprobed::is_python(&words) {
+        check_launcher(&command, probe, guard)?;
+    }
     Ok(command)
+}
+
+/// Refuses a launch script with a line that nothing here could keep from doing harm.
+fn check_launcher(command: &[OsString], probe: &Probe, guard: &Guard) -> Result<()> {
+    let check = |python| {
+        let mut check = Command::new(python);
+        check.arg("-S").arg(probe.script("check_launcher.py")).args(command);
+        check.envs(probe.environment.iter().cloned()).stdin(Stdio::null()).output().ok()
+    };
+    match python().ok().and_then(check).filter(|checked| checked.status.success()) {
+        Some(checked) if !checked.stdout.is_empty() => bail!("{}", String::from_utf8_lossy(&checked.stdout).trim()),
+        None if !guard.locked => bail!(
+            "{} may change your files, and checking it needs a Python 3.9 or later on the PATH; activate the \
+             environment that you train in",
+            Path::new(&command[0]).display()
+        ),
+        _ => Ok(()),
+    }
 }

@@ -1,37 +1,52 @@
-//! The process between the supervisor and the workload.
+//! The process between the supervisor and the workload. It stays outside the kernel's lock, to clean up.
 
-use std::ffi::OsString;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
 
-use super::system;
+use super::guard::shared_memory::Segments;
+use super::{Launch, system};
 use crate::protocol::{Event, channel};
 
 pub const COMMAND: &str = "__keeper";
 
-/// Tells the keeper that the supervisor lives, and will clean up after it.
-pub(super) fn dismiss(input: &mut impl Write) {
-    let _ = input.write_all(b"\n");
+pub fn run(private_folder: &Path) -> Result<()> {
+    let outcome = keep(private_folder);
+    system::remove_tree(private_folder);
+    outcome
 }
 
-pub fn run(private_folder: &Path, command: &[OsString]) -> Result<()> {
-    let (program, arguments) = command.split_first().context("no command")?;
-    let (supervisor, _) = channel::connect()?;
+/// Returns once the supervisor has closed our input, and all that we started is dead.
+fn keep(private_folder: &Path) -> Result<()> {
     let descendants = system::Descendants::take()?;
-    // With no input, a script that asks a question fails at once instead of waiting for ever.
-    match Command::new(program).args(arguments).stdin(Stdio::null()).spawn() {
-        Ok(child) => drop(std::thread::spawn(move || {
-            system::reap_all(child, |code, signal| drop(supervisor.send(&Event::Exited { code, signal })));
-        })),
-        Err(error) => supervisor.send(&Event::NotStarted { reason: error.to_string() })?,
-    }
-    let dismissed = matches!(std::io::stdin().read(&mut [0]), Ok(1));
-    descendants.kill_all();
-    if !dismissed {
-        let _ = std::fs::remove_dir_all(private_folder);
-    }
+    let mut input = std::io::stdin().lock();
+    let Some(launch) = channel::read_message::<Launch>(&mut input)? else { return Ok(()) };
+    let (supervisor, _) = channel::connect()?;
+    let _placeholders = launch.guard.make_missing_places();
+    let mut segments = Segments::before_run(private_folder);
+    let (started, has_started) = std::sync::mpsc::channel::<()>();
+    // The lock binds only the thread that takes it, and that thread's children.
+    std::thread::spawn(move || {
+        let child = start(&launch);
+        drop(started);
+        match child {
+            Ok(child) => system::reap_all(child, |code, signal| drop(supervisor.send(&Event::Exited { code, signal }))),
+            Err(error) => drop(supervisor.send(&Event::NotStarted { reason: format!("{error:#}") })),
+        }
+    });
+    let _ = has_started.recv();
+    let _ = input.read(&mut [0]);
+    descendants.kill_all(|stopped| segments.note_held_by(stopped));
+    segments.remove();
     Ok(())
+}
+
+fn start(launch: &Launch) -> Result<Child> {
+    let (program, arguments) = launch.command.split_first().context("no command")?;
+    launch.guard.lock_this_thread()?;
+    let mut command = Command::new(program);
+    // With no input, a script that asks a question fails at once instead of waiting for ever.
+    Ok(command.args(arguments).envs(launch.environment.iter().cloned()).stdin(Stdio::null()).spawn()?)
 }

@@ -1,9 +1,10 @@
-//! Starts a workload, and makes sure that none of it outlives the run.
+//! Starts a workload, and makes sure that nothing of it outlives the run.
 //!
-//! The supervisor starts a keeper (this binary again), and the keeper starts the command. When the
-//! keeper's input closes, even because the supervisor was killed, it kills all below it.
+//! The supervisor starts a keeper (this binary again), and the keeper starts the command under the kernel's lock. When
+//! the keeper's input closes, even because the supervisor was killed, it kills all below it and cleans up.
 
 pub mod command;
+pub mod guard;
 pub mod keeper;
 pub mod output;
 pub mod probe;
@@ -11,23 +12,29 @@ mod system;
 pub mod unprobed;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, anyhow};
 use interprocess::local_socket::Listener;
+use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use crate::protocol::channel;
+use crate::samplers::mount;
+use guard::Guard;
 use output::Tail;
 
 pub use system::{freeze_wrappers, signal_name};
 
 /// A Unix socket's path has about a hundred bytes, and Python's multiprocessing puts its own in here too.
 const MAX_TEMPORARY_PATH: usize = 40;
+/// A file system refuses writes a little before its last block.
+const NEARLY_FULL_BYTES: u64 = 256 << 10;
 
 /// A folder that only this user can enter, for the channel, the probe and the scratch files.
-pub fn private_folder() -> Result<TempDir> {
+fn private_folder() -> Result<TempDir> {
     let usual = std::env::temp_dir();
     let mut places = vec![usual.clone()];
     if cfg!(unix) {
@@ -42,48 +49,67 @@ pub fn private_folder() -> Result<TempDir> {
 }
 
 /// What to run.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Launch {
     pub command: Vec<OsString>,
     pub environment: Vec<(OsString, OsString)>,
-    pub show_output: bool,
+    pub guard: Guard,
 }
 
-/// Dropping it kills the workload and waits until it has gone.
-pub struct Workload {
-    keeper: Child,
+/// A private folder, and the process that removes it however the supervisor ends.
+///
+/// Dropping it kills what was launched, and waits until all has gone.
+pub struct Keeper {
+    process: Child,
     pub output: Tail,
+    /// Removed from here too, in case the keeper itself was killed.
+    folder: TempDir,
 }
 
-impl Workload {
-    pub fn start(launch: &Launch, private_folder: &Path) -> Result<(Workload, Listener)> {
-        let (listener, address) = channel::listen(private_folder)
-            .with_context(|| format!("cannot open a channel in {}; try another TMPDIR", private_folder.display()))?;
+impl Keeper {
+    pub fn start(show_output: bool) -> Result<Keeper> {
         let (reader, writer) = std::io::pipe()?;
+        let folder = private_folder()?;
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg(keeper::COMMAND).arg(private_folder).args(&launch.command);
-        command.envs(launch.environment.iter().cloned()).env(channel::ADDRESS_VARIABLE, address);
+        command.arg(keeper::COMMAND).arg(folder.path()).env(channel::ADDRESS_VARIABLE, channel::address(folder.path()));
         command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer);
         system::detach(&mut command);
-        let keeper = command.spawn().context("cannot start the workload")?;
-        Ok((Workload { keeper, output: Tail::follow(reader, launch.show_output) }, listener))
+        let process = command.spawn().context("cannot start the workload")?;
+        Ok(Keeper { process, output: Tail::follow(reader, show_output), folder })
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Starts the command, whose processes then connect to the listener.
+    pub fn launch(&mut self, launch: &Launch) -> Result<Listener> {
+        let listener = channel::listen(&channel::address(self.folder()))
+            .with_context(|| format!("cannot open a channel in {}; try another TMPDIR", self.folder().display()))?;
+        let line = serde_json::to_string(launch)? + "\n";
+        let input = self.process.stdin.as_mut().context("the run is over")?;
+        input.write_all(line.as_bytes()).context("cannot start the workload")?;
+        Ok(listener)
     }
 
     /// The keeper's id. Every process of the workload descends from it.
     pub fn root(&self) -> u32 {
-        self.keeper.id()
+        self.process.id()
+    }
+
+    /// The place of the private folder, if it has no room left. Ask before `kill`, which empties it.
+    pub fn full_disk(&self) -> Option<&Path> {
+        mount::free_bytes(self.folder()).filter(|&free| free < NEARLY_FULL_BYTES).and(self.folder().parent())
     }
 
     pub fn kill(&mut self) {
-        if let Some(mut input) = self.keeper.stdin.take() {
-            keeper::dismiss(&mut input);
-        }
-        let _ = self.keeper.wait();
+        drop(self.process.stdin.take());
+        let _ = self.process.wait();
         self.output.finish();
     }
 }
 
-impl Drop for Workload {
+impl Drop for Keeper {
     fn drop(&mut self) {
         self.kill();
     }

@@ -2,10 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
+use super::guard::{Allowed, Guard};
+use super::system;
 use crate::samplers::mount;
 
 /// Every Python file under `src/probe`, as `build.rs` lists them.
@@ -13,11 +16,13 @@ const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/probe_files.r
 
 /// Room for a large model's checkpoint and its successor.
 const MAX_SCRATCH_BYTES: u64 = 8_000_000_000;
+/// Of the table in which the guard's processes mark the names that they divert.
+const TABLE_BYTES: usize = 256 << 10;
 
 #[derive(Debug, Clone, Default)]
 pub struct ProbeOptions {
     pub loader: Option<String>,
-    pub allow_writes: Vec<PathBuf>,
+    pub allowed: Allowed,
 }
 
 pub struct Probe {
@@ -26,36 +31,36 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn unpack(private_folder: &Path, options: &ProbeOptions) -> Result<Probe> {
-        let (code, scratch) = (private_folder.join("probe"), private_folder.join("scratch"));
-        let write_all = || -> std::io::Result<()> {
-            for (name, source) in FILES {
-                let path = code.join(name);
-                std::fs::create_dir_all(path.parent().unwrap_or(&code))?;
-                std::fs::write(path, source)?;
-            }
-            std::fs::create_dir_all(&scratch)
-        };
-        write_all().with_context(|| {
+    pub fn unpack(private_folder: &Path, options: &ProbeOptions, guard: &Guard) -> Result<Probe> {
+        let code = private_folder.join("probe");
+        write_files(private_folder, &code).with_context(|| {
             format!("cannot write to {}; free some space or set TMPDIR to another disk", private_folder.display())
         })?;
-        let allowed: Vec<PathBuf> = options.allow_writes.iter().map(std::path::absolute).collect::<Result<_, _>>()?;
+        let places: Vec<_> = guard.places.iter().map(|place| (place.path.to_string_lossy(), place.kind)).collect();
+        let free_bytes = mount::free_bytes(private_folder).unwrap_or(u64::MAX);
         let settings = json!({
             "folder": private_folder.to_string_lossy(),
-            "scratch": scratch.to_string_lossy(),
-            "scratch_bytes": mount::free_bytes(private_folder).map_or(MAX_SCRATCH_BYTES, |free| MAX_SCRATCH_BYTES.min(free / 3)),
-            "allow_writes": allowed.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
+            "scratch_bytes": MAX_SCRATCH_BYTES.min(free_bytes / 3),
+            "locked": guard.locked,
+            "places": places,
+            "allowed_programs": options.allowed.programs,
             "loader": options.loader,
         });
-        let theirs = std::env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
-        let search_path = std::iter::once(code.clone()).chain(theirs.iter().flat_map(std::env::split_paths));
+        let theirs = env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
+        let search_path = std::iter::once(code.clone()).chain(theirs.iter().flat_map(env::split_paths));
         let environment = vec![
-            ("PYTHONPATH".into(), std::env::join_paths(search_path)?),
+            ("PYTHONPATH".into(), env::join_paths(search_path)?),
             ("STALLCHECK_PROBE".into(), settings.to_string().into()),
             // The script is killed, so what it had buffered would be lost.
             ("PYTHONUNBUFFERED".into(), "1".into()),
             // Into a pipe, Windows would use a code page that cannot hold a progress bar.
-            ("PYTHONIOENCODING".into(), std::env::var_os("PYTHONIOENCODING").unwrap_or_else(|| "utf-8".into())),
+            ("PYTHONIOENCODING".into(), env::var_os("PYTHONIOENCODING").unwrap_or_else(|| "utf-8".into())),
+            // For programs other than Python, which the probe shows the user's own value.
+            ("TMPDIR".into(), private_folder.join("tmp").into()),
+            ("STALLCHECK_USERS_TMPDIR".into(), env::var_os("TMPDIR").unwrap_or_default()),
+            // These would write as a side effect of reading: to .venv and uv.lock, and to git's index.
+            ("UV_NO_SYNC".into(), "1".into()),
+            ("GIT_OPTIONAL_LOCKS".into(), "0".into()),
         ];
         Ok(Probe { code, environment })
     }
@@ -64,4 +69,21 @@ impl Probe {
     pub fn script(&self, name: &str) -> PathBuf {
         self.code.join("stallcheck_scripts").join(name)
     }
+}
+
+fn write_files(private_folder: &Path, code: &Path) -> std::io::Result<()> {
+    for (name, source) in FILES {
+        let path = code.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(code))?;
+        fs::write(path, source)?;
+    }
+    for name in ["tree", "own", "segments", "tmp"] {
+        fs::create_dir(private_folder.join(name))?;
+    }
+    // A launcher may name data under the user's TMPDIR, as on a cluster's local disk.
+    if let Some(theirs) = env::var_os("TMPDIR") {
+        system::link_children(&std::path::absolute(theirs).unwrap_or_default(), &private_folder.join("tmp"));
+    }
+    // Written out, since touching a hole in a mapped file on a full disk ends the process with SIGBUS.
+    fs::write(private_folder.join("table"), vec![0; TABLE_BYTES])
 }

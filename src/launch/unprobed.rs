@@ -9,7 +9,7 @@ use crate::samplers::processes::{Processes, command_of};
 /// Python says hello within milliseconds, unless its own files are on a slow share.
 const TIME_TO_SAY_HELLO: Duration = Duration::from_secs(3);
 
-fn is_python(command: &[String]) -> bool {
+pub fn is_python(command: &[String]) -> bool {
     let name = command.first().and_then(|program| Path::new(program).file_name()?.to_str()).unwrap_or_default();
     let name = name.to_lowercase();
     let version = name.trim_end_matches(".exe").strip_prefix("python");

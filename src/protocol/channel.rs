@@ -17,22 +17,25 @@ pub const ADDRESS_VARIABLE: &str = "STALLCHECK_CHANNEL";
 /// The largest messages are profiles, at a few hundred kilobytes.
 pub const MAX_MESSAGE_BYTES: u64 = 16 << 20;
 
-/// Listens at an address that only this user can open, and returns that address.
 #[cfg(unix)]
-pub fn listen(private_folder: &Path) -> io::Result<(Listener, String)> {
-    let address = private_folder.join("channel").to_string_lossy().into_owned();
-    let listener = ListenerOptions::new().name(address.as_str().to_fs_name::<GenericFilePath>()?).create_sync()?;
-    Ok((listener, address))
+pub fn address(private_folder: &Path) -> String {
+    private_folder.join("channel").to_string_lossy().into_owned()
 }
 
-/// Listens at an address that only this user can open, and returns that address.
 #[cfg(windows)]
-pub fn listen(private_folder: &Path) -> io::Result<(Listener, String)> {
-    use interprocess::os::windows::{local_socket::ListenerOptionsExt, security_descriptor::SecurityDescriptor};
-    let address = format!(r"\\.\pipe\{}", private_folder.file_name().unwrap_or_default().to_string_lossy());
-    let owner_only = SecurityDescriptor::deserialize(widestring::u16cstr!("D:P(A;;GA;;;OW)"))?;
-    let options = ListenerOptions::new().name(address.as_str().to_fs_name::<GenericFilePath>()?);
-    Ok((options.security_descriptor(owner_only).create_sync()?, address))
+pub fn address(private_folder: &Path) -> String {
+    format!(r"\\.\pipe\{}", private_folder.file_name().unwrap_or_default().to_string_lossy())
+}
+
+/// Only this user can connect: on Unix the private folder sees to that.
+pub fn listen(address: &str) -> io::Result<Listener> {
+    let options = ListenerOptions::new().name(address.to_fs_name::<GenericFilePath>()?);
+    #[cfg(windows)]
+    let options = {
+        use interprocess::os::windows::{local_socket::ListenerOptionsExt, security_descriptor::SecurityDescriptor};
+        options.security_descriptor(SecurityDescriptor::deserialize(widestring::u16cstr!("D:P(A;;GA;;;OW)"))?)
+    };
+    options.create_sync()
 }
 
 /// Connects a process of the workload to its supervisor, and says hello.

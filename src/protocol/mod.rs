@@ -163,12 +163,8 @@ pub enum GuardAction {
     Diverted,
     /// The script believes that it deleted or renamed this.
     Kept,
-    /// A new file or folder was made before training began, and is real.
-    Created,
-    /// An upload to this repository did not happen.
+    /// An upload to this repository or object store did not happen.
     UploadSuppressed,
-    /// The kernel now backs the guard up. The path is empty.
-    Locked,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -35,7 +35,7 @@ pub struct GuardLog {
     pub diverted: Vec<String>,
     /// Files that the script tried to delete or rename.
     pub kept: Vec<String>,
-    /// New files from before training began, which were left in place.
+    /// New files that were left in place. Always empty, except in reports that an older build saved.
     pub created: Vec<String>,
     pub uploads_suppressed: Vec<String>,
     /// Whether the kernel also refused writes from C code and other programs.

@@ -73,9 +73,7 @@ impl Collector {
         let list = match action {
             GuardAction::Diverted => &mut self.guard.diverted,
             GuardAction::Kept => &mut self.guard.kept,
-            GuardAction::Created => &mut self.guard.created,
             GuardAction::UploadSuppressed => &mut self.guard.uploads_suppressed,
-            GuardAction::Locked => return self.guard.kernel_backed = true,
         };
         if list.len() < MAX_PATHS && !list.contains(&path) {
             list.push(path);

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::images::{decode, folder};
+use crate::launch::guard::Guard;
 use crate::launch::probe::{Probe, ProbeOptions};
 use crate::launch::{Launch, command};
 use crate::recording::Engine;
@@ -21,7 +22,7 @@ const SHORTEST_START: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone)]
 pub enum Training {
-    Script { command: Vec<OsString>, loader: Option<String>, allow_writes: Vec<PathBuf> },
+    Script { command: Vec<OsString>, options: ProbeOptions },
     Images { options: trainer::Options, engine: Engine },
 }
 
@@ -59,11 +60,15 @@ impl Job {
     }
 
     pub fn launch(&self, private_folder: &Path) -> Result<Launch> {
+        let allowed = match &self.training {
+            Training::Script { options, .. } => &options.allowed.paths[..],
+            Training::Images { .. } => &[],
+        };
+        let guard = Guard::new(private_folder, allowed)?;
         let (command, environment) = match &self.training {
-            Training::Script { command, loader, allow_writes } => {
-                let options = ProbeOptions { loader: loader.clone(), allow_writes: allow_writes.clone() };
-                let probe = Probe::unpack(private_folder, &options)?;
-                (command::resolve(command, &probe)?, probe.environment)
+            Training::Script { command, options } => {
+                let probe = Probe::unpack(private_folder, options, &guard)?;
+                (command::resolve(command, &probe, &guard)?, probe.environment)
             }
             Training::Images { options, engine: Engine::Tch } => {
                 let options = serde_json::to_string(options).context("the path of --data must be valid Unicode")?;
@@ -71,14 +76,14 @@ impl Job {
             }
             Training::Images { options, .. } => {
                 let list = list_images(options, private_folder)?;
-                let probe = Probe::unpack(private_folder, &ProbeOptions::default())?;
+                let probe = Probe::unpack(private_folder, &ProbeOptions::default(), &guard)?;
                 (
                     vec![command::python()?.into(), probe.script("image_folder.py").into(), list.into()],
                     probe.environment,
                 )
             }
         };
-        Ok(Launch { command, environment, show_output: self.show_output })
+        Ok(Launch { command, environment, guard })
     }
 }
 

@@ -55,6 +55,11 @@ pub fn run(job: &Job, progress: &Progress, interrupted: &AtomicBool) -> Result<O
     if let (Some(nodes), Err(stop)) = (&session.nodes, &outcome) {
         outcome = Err(nodes.blame(&mut session.trainers, stop.clone()));
     }
+    if let (Err(stop), Some(place)) = (&mut outcome, session.trainers.workload.full_disk())
+        && *stop != Stop::Interrupted
+    {
+        *stop = Stop::ScratchFull(place.display().to_string());
+    }
     let busiest = neighbours.busiest(session.trainers.workload.root());
     session.trainers.workload.kill();
     if session.follows() && outcome.is_ok() {

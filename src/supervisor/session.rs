@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 
 use super::data_set::DataFiles;
 use super::job::Job;
@@ -15,13 +14,13 @@ use super::stop::{START_UP, Stop};
 use super::trainers::Trainers;
 use crate::diagnosis::gpu_load::GpuLoad;
 use crate::diagnosis::shift::timed_full_steps;
-use crate::launch;
+use crate::launch::Keeper;
 use crate::protocol::{Event, Order, Run};
 use crate::recording::facts::LoaderKind;
 use crate::recording::facts::Settings;
 use crate::recording::timing::Stage;
 use crate::recording::usage::{Calibration, Usage};
-use crate::recording::{RankRecord, Recording, Role, Window};
+use crate::recording::{Engine, RankRecord, Recording, Role, Window};
 use crate::samplers::calibration;
 use crate::samplers::gpu::Gpus;
 use crate::samplers::machine;
@@ -64,14 +63,16 @@ pub struct Session<'a> {
     pub stage: String,
     last_totals: Option<(Instant, Usage)>,
     calibrates: bool,
-    /// Last, so that it is deleted after the workload is dead.
-    private_folder: TempDir,
 }
 
 impl<'a> Session<'a> {
     pub fn start(job: &Job, gpus: Gpus, progress: &'a Progress, interrupted: &'a AtomicBool) -> Result<Session<'a>> {
-        let private_folder = launch::private_folder()?;
-        let trainers = Trainers::start(&job.launch(private_folder.path())?, private_folder.path(), gpus, interrupted)?;
+        let keeper = Keeper::start(job.show_output)?;
+        let launch = job.launch(keeper.folder())?;
+        if job.engine() == Engine::Script {
+            progress.say(&launch.guard.summary());
+        }
+        let trainers = Trainers::start(keeper, &launch, gpus, interrupted)?;
         let recording = Recording { engine: job.engine(), machine: machine::describe(), ..Recording::default() };
         Ok(Session {
             trainers,
@@ -81,7 +82,6 @@ impl<'a> Session<'a> {
             stage: START_UP.into(),
             last_totals: None,
             calibrates: job.precise,
-            private_folder,
         })
     }
 
@@ -243,6 +243,6 @@ impl<'a> Session<'a> {
     }
 
     pub fn data_files(&self) -> Option<DataFiles> {
-        DataFiles::find(&self.trainers.sampler.sightings(), self.private_folder.path())
+        DataFiles::find(&self.trainers.sampler.sightings(), self.trainers.workload.folder())
     }
 }

@@ -30,6 +30,8 @@ pub enum Stop {
     },
     /// This command trains, or may, without the probe.
     Unprobed(String),
+    /// The disk under this temporary folder has no room left.
+    ScratchFull(String),
     /// Another loader has turned out to be the training loader.
     Reselected,
 }
@@ -96,9 +98,10 @@ impl Stop {
                 format!("{who}, on another node, stopped answering during {stage}. See that node's output."),
                 false,
             ),
-            Stop::NoLoader { why, candidates } => {
-                (Status::BrokeOff, no_loader(*why, candidates), *why != NoLoader::TrainsWithout)
+            Stop::NoLoader { why: why @ NoLoader::TrainsWithout, candidates } => {
+                (Status::BrokeOff, no_loader(*why, candidates), false)
             }
+            Stop::NoLoader { why, candidates } => (Status::BrokeOff, no_loader(*why, candidates) + &hint(""), true),
             Stop::Unprobed(command) => {
                 let message = format!(
                     "{command} was stopped during {stage}, because it did not load stallcheck's probe and so had no write \
@@ -106,6 +109,11 @@ impl Stop {
                 );
                 (Status::BrokeOff, message, true)
             }
+            Stop::ScratchFull(place) => (
+                Status::BrokeOff,
+                format!("the temporary folder {place} filled up during {stage}. {SCRATCH_FULL}"),
+                true,
+            ),
             Stop::Reselected => (
                 Status::BrokeOff,
                 "the script keeps changing its training loader. Name one with --loader.".into(),
@@ -131,8 +139,13 @@ fn hint(text: &str, stage: &str) -> String {
         "/dev/shm is too small for the workers' batches: enlarge it (docker run --shm-size), or use fewer workers."
     } else if has(&["out of memory", "memoryerror", "killed by signal: killed"]) && !has(&["--batch-size"]) {
         "Memory ran out: lower the batch size or the number of workers."
-    } else if has(&["permissionerror", "permission denied"]) && stage != START_UP {
-        "If the write guard refused this, see --allow-writes."
+    } else if has(&["no space left on device", "disk quota exceeded", "not enough space on the disk"]) {
+        SCRATCH_FULL
+    } else if has(&["permissionerror", "permission denied"]) {
+        // Never --allow-writes: the refused write may be one that would have destroyed something.
+        "The write guard refuses the writes that it cannot divert: a launch script's, another program's or a C \
+         library's. If this was one, give stallcheck the python or torchrun line alone, or leave that step out for \
+         this run."
     } else if has(&["no module named 'torch"]) {
         "Activate the environment that has PyTorch, then run stallcheck again."
     } else if stage.contains("cached") {
@@ -142,6 +155,9 @@ fn hint(text: &str, stage: &str) -> String {
     };
     format!("\n{hint}")
 }
+
+const SCRATCH_FULL: &str =
+    "The run keeps what the script writes in the temporary folder: free some space, or set TMPDIR to a larger disk.";
 
 pub const START_UP: &str = "start-up";
 

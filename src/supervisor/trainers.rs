@@ -1,7 +1,6 @@
 //! The training processes under this supervisor: gives them orders in lock-step and waits for their answers.
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,7 @@ use super::collector::Collector;
 use super::heartbeats::Heartbeats;
 use super::inbox::{Inbox, Mail};
 use super::stop::{Stop, lost_a_peer};
-use crate::launch::{Launch, Workload};
+use crate::launch::{Keeper, Launch};
 use crate::protocol::channel::Sender;
 use crate::protocol::{Candidate, Event, Fault, Order, Rank};
 use crate::recording::facts::{Facts, LoaderKind};
@@ -38,7 +37,7 @@ pub struct Member {
 }
 
 pub struct Trainers<'a> {
-    pub workload: Workload,
+    pub workload: Keeper,
     pub sampler: Sampler,
     pub collector: Collector,
     pub heartbeats: Heartbeats,
@@ -61,17 +60,20 @@ pub struct Trainers<'a> {
 
 impl<'a> Trainers<'a> {
     pub fn start(
+        mut workload: Keeper,
         launch: &Launch,
-        private_folder: &Path,
+
         gpus: Gpus,
         interrupted: &'a AtomicBool,
     ) -> Result<Trainers<'a>> {
-        let (workload, listener) = Workload::start(launch, private_folder)?;
+        let listener = workload.launch(launch)?;
+        let mut collector = Collector::default();
+        collector.guard.kernel_backed = launch.guard.locked;
         Ok(Trainers {
             sampler: Sampler::start(workload.root(), gpus),
             inbox: Inbox::open(listener),
             workload,
-            collector: Collector::default(),
+            collector,
             heartbeats: Heartbeats::default(),
             members: Vec::new(),
             connections: HashMap::new(),

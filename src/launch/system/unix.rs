@@ -1,4 +1,5 @@
-use std::fs::Permissions;
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -14,11 +15,30 @@ use crate::samplers::processes::Processes;
 
 /// A process that is stuck in the kernel, as on a dead network share, dies only when it comes out.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// PyTorch's helper frees its clients' shared memory two seconds after the last of them has gone.
+const SEGMENT_MANAGER: &str = "torch_shm_manager";
+const TIME_TO_FREE_SEGMENTS: Duration = Duration::from_secs(5);
 const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "ksh", "fish", "ash", "make"];
 
 pub fn private_folder_in(place: &Path) -> io::Result<TempDir> {
     let mut builder = tempfile::Builder::new();
     builder.prefix(super::FOLDER_PREFIX).permissions(Permissions::from_mode(0o700)).tempdir_in(place.canonicalize()?)
+}
+
+/// Folders that a script made read-only go too.
+pub fn remove_tree(folder: &Path) {
+    if fs::remove_dir_all(folder).is_err() {
+        let inside = walkdir::WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_dir());
+        inside.for_each(|entry| drop(fs::set_permissions(entry.path(), Permissions::from_mode(0o700))));
+        let _ = fs::remove_dir_all(folder);
+    }
+}
+
+/// Puts a link into `links` for each entry of `folder`.
+pub fn link_children(folder: &Path, links: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten().filter(|entry| !links.starts_with(entry.path())) {
+        let _ = std::os::unix::fs::symlink(entry.path(), links.join(entry.file_name()));
+    }
 }
 
 /// In a session of its own, Ctrl-C does not reach the script, whose handler might save a checkpoint.
@@ -40,8 +60,7 @@ pub fn freeze_wrappers(root: u32, trainer: u32) {
     let above: Vec<u32> = std::iter::successors(parent_of(&trainer), parent_of).take(64).collect();
     let Some(depth) = above.iter().position(|&pid| pid == root) else { return };
     for &pid in &above[..depth] {
-        let program = processes.living(pid).and_then(|process| Path::new(process.cmd().first()?).file_name());
-        if program.is_some_and(|program| SHELLS.iter().any(|shell| program == *shell)) {
+        if program_of(&processes, pid).is_some_and(|program| SHELLS.iter().any(|shell| program == *shell)) {
             signal(pid, Signal::STOP);
         }
     }
@@ -55,28 +74,42 @@ impl Descendants {
         // Orphans then come here and not to init, ranks in their own sessions too.
         #[cfg(target_os = "linux")]
         let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
-        // `pkill stallcheck` reaches the keeper too, which must last until the workload is dead.
+        // The keeper must outlast `pkill -9 stallcheck`, and a SIGTERM to every process of a job.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::thread::set_name(c"run-keeper");
         ctrlc::set_handler(|| {})?;
         Ok(Descendants)
     }
 
     /// Stops all, wrappers first, and only then kills, so that none gets to react to another's death.
-    pub fn kill_all(self) {
+    pub fn kill_all(self, inspect: impl FnOnce(&[u32])) {
         let (began, mut stopped) = (Instant::now(), Vec::new());
-        loop {
-            let living = living_descendants();
-            if living.is_empty() || began.elapsed() > PATIENCE {
-                return;
-            }
-            let running: Vec<u32> = living.iter().copied().filter(|pid| !stopped.contains(pid)).collect();
-            running.iter().for_each(|&pid| signal(pid, Signal::STOP));
+        while began.elapsed() < PATIENCE {
+            let running: Vec<u32> = living_descendants().into_iter().filter(|pid| !stopped.contains(pid)).collect();
             if running.is_empty() {
-                living.iter().for_each(|&pid| signal(pid, Signal::KILL));
-                std::thread::sleep(Duration::from_millis(15));
+                break;
             }
+            running.iter().for_each(|&pid| signal(pid, Signal::STOP));
             stopped.extend(running);
         }
+        inspect(&stopped);
+        let processes = Processes::with_commands();
+        stopped.retain(|&pid| program_of(&processes, pid).is_some_and(|program| program == SEGMENT_MANAGER));
+        let (began, managers) = (Instant::now(), stopped);
+        while let living @ [_, ..] = &living_descendants()[..]
+            && began.elapsed() < PATIENCE
+        {
+            for &pid in living {
+                let is_spared = managers.contains(&pid) && began.elapsed() < TIME_TO_FREE_SEGMENTS;
+                signal(pid, if is_spared { Signal::CONT } else { Signal::KILL });
+            }
+            std::thread::sleep(Duration::from_millis(15));
+        }
     }
+}
+
+fn program_of(processes: &Processes, pid: u32) -> Option<&OsStr> {
+    Path::new(processes.living(pid)?.cmd().first()?).file_name()
 }
 
 fn living_descendants() -> Vec<u32> {

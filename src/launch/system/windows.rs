@@ -16,6 +16,13 @@ pub fn private_folder_in(place: &Path) -> io::Result<TempDir> {
     tempfile::Builder::new().prefix(super::FOLDER_PREFIX).tempdir_in(place)
 }
 
+pub fn remove_tree(folder: &Path) {
+    let _ = std::fs::remove_dir_all(folder);
+}
+
+/// Links need a privilege here, and Windows' launchers do not use TMPDIR.
+pub fn link_children(_folder: &Path, _links: &Path) {}
+
 /// With a console of its own, Ctrl-C does not reach the script, whose handler might save a checkpoint.
 pub fn detach(command: &mut Command) {
     command.creation_flags(CREATE_NO_WINDOW);
@@ -35,7 +42,7 @@ impl Descendants {
     }
 
     /// Wrappers first. Closing the job would kill the keeper too, so it stays open until the keeper exits.
-    pub fn kill_all(self) {
+    pub fn kill_all(self, _inspect: impl FnOnce(&[u32])) {
         let members = || self.0.query_process_id_list().unwrap_or_default();
         let (processes, in_job) = (Processes::with_commands(), members());
         for process in processes.tree(std::process::id()).iter().skip(1) {

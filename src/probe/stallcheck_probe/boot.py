@@ -28,8 +28,8 @@ def _install() -> None:
     link.folder = options["folder"]
     imports.on_fault = link.fail_in_probe
     guard.install(
-        options["scratch"],
-        options["allow_writes"],
+        os.path.join(options["folder"], "scratch"),
+        [path for path, kind in options["places"] if kind == "allowed"],
         options["scratch_bytes"],
         lambda action, path: link.send("guard", action=action, path=path),
     )

@@ -35,7 +35,7 @@ class Conductor:
 
     def on_optimizer_step(self, optimizer: Any) -> None:
         if not discovery.optimizer_steps:
-            guard.seal()
+            guard.note_model()
         discovery.optimizer_steps += 1
         describe.note_optimizer(optimizer)
         self.selection.note_step()
@@ -73,7 +73,7 @@ class Conductor:
         self.selection.note_fetch(source)
         discovery.note_fetch()
         if batch is not None and self.selection.takes(source, named):
-            guard.seal()
+            guard.note_model()
             ending.watch()
             discovery.note_selected()
             source.ring.offer(batch)

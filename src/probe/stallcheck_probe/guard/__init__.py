@@ -23,6 +23,8 @@ def install(scratch: str, allowed: list[str], cap_bytes: int, report: Callable[[
     if state.scratch:
         return
     state.attach(scratch, cap_bytes, report)
+    state.raise_flag(state.SEALED)
+    state.raise_flag(state.LOCKED)
     temporary.install()
     zones.configure(allowed)
     stdlib.install()
@@ -32,19 +34,6 @@ def install(scratch: str, allowed: list[str], cap_bytes: int, report: Callable[[
     hub.install()
 
 
-def seal() -> None:
-    """Training begins in this process: from here on, nothing that it computes may last."""
-    if not state.scratch or policy.in_trainer():
-        return
-    from . import handles, landlock  # Only the training process pays for these.
-
+def note_model() -> None:
+    """This process trains, so any bytes that it writes may be weights."""
     state.trainer_pid = os.getpid()
-    state.raise_flag(state.SEALED)
-    libraries.flush_open_files()
-    handles.divert_all()
-    temporary.redirect_subprocesses()
-    if os.environ.get("STALLCHECK_NO_LANDLOCK") != "1" and landlock.version():
-        zones.prepare_for_lock()
-        state.raise_flag(state.LOCKED)
-        if landlock.restrict(zones.writable_roots()):
-            state.report("locked", "")

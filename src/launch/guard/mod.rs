@@ -1,0 +1,90 @@
+//! The write guard's half outside Python: where a run may really write, and the kernel's lock on all the rest.
+//! See docs/write-guard.md.
+
+mod caches;
+#[cfg_attr(not(target_os = "linux"), path = "no_lock.rs")]
+mod lock;
+mod placeholders;
+pub mod shared_memory;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use placeholders::Placeholders;
+
+/// Set to 1, it leaves the lock out, as on Windows and macOS.
+const NO_LOCK_VARIABLE: &str = "STALLCHECK_NO_LANDLOCK";
+
+/// What the user lets through.
+#[derive(Debug, Clone, Default)]
+pub struct Allowed {
+    pub paths: Vec<PathBuf>,
+    pub programs: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Guard {
+    pub locked: bool,
+    pub places: Vec<Place>,
+}
+
+/// A file or folder in which changes may be real.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Place {
+    /// Not a `PathBuf`, which serialises only if it is Unicode.
+    pub path: OsString,
+    pub kind: PlaceKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PlaceKind {
+    Private,
+    CompileCache,
+    DownloadCache,
+    Allowed,
+}
+
+impl Guard {
+    pub fn new(private_folder: &Path, allowed: &[PathBuf]) -> Result<Guard> {
+        let mut places = vec![Place { path: private_folder.into(), kind: PlaceKind::Private }];
+        for path in allowed {
+            let absolute = std::path::absolute(path).with_context(|| format!("--allow-writes {}", path.display()))?;
+            places.push(Place { path: absolute.into(), kind: PlaceKind::Allowed });
+        }
+        places.extend(caches::find());
+        let is_wanted = std::env::var_os(NO_LOCK_VARIABLE).is_none_or(|value| value != "1");
+        Ok(Guard { locked: is_wanted && lock::is_available(), places })
+    }
+
+    /// The line that a run starts with.
+    pub fn summary(&self) -> String {
+        let mut line = String::from(match self.locked {
+            true => "Write guard: Python's writes go to a scratch folder, and the kernel's lock refuses all others",
+            false => {
+                "Write guard: Python's writes go to a scratch folder, and unknown programs stop the run. There is no \
+                 kernel lock here, so an unknown C library could still change files"
+            }
+        });
+        if self.places.iter().any(|place| place.kind == PlaceKind::Allowed) {
+            line += ". Writes to the --allow-writes paths are real";
+        }
+        line + "."
+    }
+
+    /// The kernel grants only paths that exist.
+    pub(super) fn make_missing_places(&self) -> Placeholders {
+        Placeholders::make(&self.places)
+    }
+
+    pub(super) fn lock_this_thread(&self) -> Result<()> {
+        if !self.locked {
+            return Ok(());
+        }
+        lock::take(&self.places)
+            .with_context(|| format!("the kernel refused its lock, which {NO_LOCK_VARIABLE}=1 leaves out"))
+    }
+}

@@ -1,0 +1,1 @@
+"""Prints why a launch script may not run, or nothing."""
