@@ -174,7 +174,7 @@ pub struct Data {
     pub output: Output,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Output (- for stdout, in place of the text)")]
 pub struct Output {
     /// For programs, and for report, compare and --baseline

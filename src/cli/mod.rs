@@ -12,12 +12,13 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{CommandFactory, Parser};
 
 use crate::launch::keeper;
 use crate::report::gates::Gates;
 use crate::report::read::{self, Saved};
+use crate::report::redact::secrets::Secrets;
 use crate::report::{Report, compare};
 use crate::supervisor::progress::Progress;
 use crate::supervisor::watch;
@@ -42,7 +43,7 @@ pub fn main() -> ExitCode {
             let options = serde_json::from_slice(options.as_encoded_bytes()).map_err(anyhow::Error::from);
             options.and_then(|options| trainer::run(&options)).map(|()| Exit::Report)
         }
-        _ => carry_out(Arguments::parse().command),
+        _ => parse().and_then(|arguments| carry_out(arguments.command)),
     };
     let exit = outcome.unwrap_or_else(|error| {
         complain(&[], &format!("{error:#}"));
@@ -51,11 +52,23 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-/// The cause comes last, where the eye lands. Neither it nor the script's output can drive the terminal.
+/// clap quotes a word that it refuses, and that word may hold a secret.
+fn parse() -> Result<Arguments> {
+    Arguments::try_parse().or_else(|error| {
+        let text = error.render().to_string();
+        if error.use_stderr() && Secrets::given().hide(&text) != text {
+            bail!("{}", text.trim_start_matches("error: ").trim_end());
+        }
+        error.exit()
+    })
+}
+
+/// The cause comes last, where the eye lands. Neither it nor the script's output can drive the terminal, or show a
+/// secret.
 fn complain(output: &[String], message: &str) {
     let quoted: String = output.iter().map(|line| format!("  | {line}\n")).collect();
     let text = format!("{quoted}error: {message}\n").replace(|letter: char| letter.is_control() && letter != '\n', " ");
-    let _ = std::io::stderr().write_all(text.as_bytes());
+    let _ = std::io::stderr().write_all(Secrets::given().hide(&text).as_bytes());
 }
 
 /// The first signal ends the run and keeps what was measured. The second ends all at once, and the keeper cleans up.
@@ -123,6 +136,7 @@ fn data(Data { folder, scratch, image_size, budget, output }: Data, interrupted:
     let outcome = survey::run(&survey::Options { folder, scratch, image_size, budget }, &show, interrupted);
     drop(progress);
     if interrupted.load(Ordering::Relaxed) {
+        let output = output.for_partial_report();
         return outcome.map_or(Ok(()), |survey| present::survey(&survey, &output)).map(|()| Exit::Interrupted);
     }
     present::survey(&outcome?, &output).map(|()| Exit::Report)

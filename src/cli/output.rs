@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::arguments::Output;
 use crate::report::document::Document;
-use crate::report::redact::{Identity, Redactor};
-use crate::report::{html, markdown, text};
+use crate::report::redact::{Identity, Redactor, secrets};
+use crate::report::{html, markdown, read, text};
 use crate::samplers::machine;
 
 /// A slip on the command line must not cost anyone these.
@@ -61,9 +61,23 @@ impl Output {
     pub fn redactor(&self, command: &[String]) -> Redactor {
         let home = std::env::home_dir().map(|home| home.to_string_lossy().trim_end_matches(['/', '\\']).to_owned());
         let identity = (!self.no_redact).then(|| Identity { home, names: machine::private_names() });
-        let environment =
-            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        Redactor::new(identity, command, environment)
+        Redactor::new(identity, command, secrets::environment())
+    }
+
+    /// A finished report is only ever replaced by a finished one, so a partial one goes beside it.
+    pub fn for_partial_report(&self) -> Output {
+        let mut output = self.clone();
+        for path in [&mut output.json, &mut output.markdown, &mut output.html].into_iter().flatten() {
+            if !is_stdout(path) && may_be_finished(path) {
+                let mut name = path.file_stem().unwrap_or_default().to_owned();
+                name.push(".partial");
+                let beside = path.with_file_name(name).with_added_extension(path.extension().unwrap_or_default());
+                let (kept, new) = (path.display(), beside.display());
+                let _ = writeln!(std::io::stderr(), "This report is partial, so it goes to {new}, and {kept} stays.");
+                *path = beside;
+            }
+        }
+        output
     }
 
     /// `plain` replaces the document's own text form. A form that cannot be written does not stop the others.
@@ -82,6 +96,12 @@ impl Output {
         }
         outcomes.into_iter().collect()
     }
+}
+
+/// Only the JSON form says whether it is.
+fn may_be_finished(path: &Path) -> bool {
+    let has_content = path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
+    has_content && !read::open_run(path).is_ok_and(|report| report.is_partial())
 }
 
 /// With everything else escaped, no code page between here and the reader can change it.

@@ -5,8 +5,8 @@ use anyhow::Result;
 use super::arguments::{self, Output, VerdictName};
 use super::{Exit, complain};
 use crate::diagnosis::findings::Bottleneck;
-use crate::recording::ending::Status;
-use crate::recording::{Engine, Recording};
+use crate::recording::Recording;
+use crate::recording::ending::{Ending, Status};
 use crate::report::document::{Block, Document};
 use crate::report::gates::{Gates, Outcome};
 use crate::report::html::charts;
@@ -31,21 +31,27 @@ impl arguments::Gates {
 }
 
 pub fn recording(mut recording: Recording, gates: &Gates, output: &Output) -> Result<Exit> {
-    let ending = recording.ending.clone();
     output.redactor(&recording.command).clean_recording(&mut recording)?;
     let made = Report::of(&recording);
-    let lacks_verdict =
-        made.findings.verdict.bottleneck == Bottleneck::Inconclusive && recording.engine != Engine::Observed;
     let gated = report(&made, gates, output)?;
+    let ending = &recording.ending;
     Ok(match ending.status {
         Status::Interrupted => Exit::Interrupted,
         Status::Complete | Status::OutOfTime => gated,
-        Status::ScriptEnded if !lacks_verdict => gated,
+        Status::ScriptEnded if !made.is_partial() => gated,
         Status::ScriptEnded | Status::BrokeOff => {
-            complain(&ending.output, ending.message.as_deref().unwrap_or_default());
+            explain(ending, output)?;
             Exit::BrokeOff
         }
     })
+}
+
+/// Says why a run ended early. People paste this as they do a report.
+pub fn explain(ending: &Ending, output: &Output) -> Result<()> {
+    let typed: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let ending = output.redactor(&typed).clean(ending)?;
+    complain(&ending.output, ending.message.as_deref().unwrap_or("nothing was measured"));
+    Ok(())
 }
 
 pub fn report(report: &Report, gates: &Gates, output: &Output) -> Result<Exit> {
@@ -53,6 +59,7 @@ pub fn report(report: &Report, gates: &Gates, output: &Output) -> Result<Exit> {
     if gates.any() {
         report.gates = gates.judge(&report);
     }
+    let output = if report.is_partial() { &output.for_partial_report() } else { output };
     output.write(&report, &layout::of(&report), &charts::of(&report), None)?;
     let unpassed: Vec<_> = report.gates.iter().filter(|gate| gates.any() && gate.outcome != Outcome::Passed).collect();
     unpassed

@@ -58,7 +58,7 @@ pub fn run(arguments: Run, interrupted: &AtomicBool) -> Result<Exit> {
     if recording.ranks.is_empty() {
         // With nothing measured there is no report, and an older one stays as it is.
         let ending = recording.ending;
-        complain(&ending.output, ending.message.as_deref().unwrap_or("nothing was measured"));
+        present::explain(&ending, &arguments.output)?;
         return Ok(if ending.status == Status::Interrupted { Exit::Interrupted } else { Exit::BrokeOff });
     }
     present::recording(recording, &gates, &arguments.output)

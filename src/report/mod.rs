@@ -18,7 +18,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::diagnosis::diagnose;
-use crate::recording::ending::{Ending, GuardLog};
+use crate::diagnosis::findings::Bottleneck;
+use crate::recording::ending::{Ending, GuardLog, Status};
 use crate::recording::facts::{Facts, SkippedImage};
 use crate::recording::machine::{DataSet, Machine, Neighbour};
 use crate::recording::timing::Stage;
@@ -86,6 +87,17 @@ pub struct Span {
 }
 
 impl Report {
+    /// The run was cut short, or ended before it had a verdict.
+    pub fn is_partial(&self) -> bool {
+        match self.run.ending.status {
+            Status::Complete => false,
+            Status::Interrupted | Status::BrokeOff => true,
+            Status::OutOfTime | Status::ScriptEnded => {
+                self.findings.verdict.bottleneck == Bottleneck::Inconclusive && self.run.engine != Engine::Observed
+            }
+        }
+    }
+
     pub fn of(recording: &Recording) -> Report {
         Report::quoting(recording, &str::to_owned)
     }

@@ -5,6 +5,7 @@ mod forms;
 mod gates;
 mod privacy;
 mod saved;
+mod secrets;
 mod simulation;
 mod tuning;
 mod verdicts;

@@ -1,5 +1,7 @@
 //! Takes out what must not be pasted into a forum: names, home paths, GPU ids, secrets and terminal escapes.
 
+pub mod secrets;
+
 use std::sync::LazyLock;
 
 use anyhow::Result;
@@ -9,11 +11,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::recording::Recording;
+use secrets::Secrets;
 
 const HIDDEN: &str = "***";
 /// Shorter ones would match inside ordinary words and numbers.
 const SHORTEST_NAME: usize = 3;
-const SHORTEST_SECRET: usize = 4;
 /// Fields that hold the user's own text. Names go only from these: a user called `data` must not garble the verdict.
 const USER_TEXT: [&str; 19] = [
     "command",
@@ -36,24 +38,11 @@ const USER_TEXT: [&str; 19] = [
     "passed_over",
     "companions",
 ];
-const SECRET_WORDS: &str = "token|secret|password|passwd|passphrase|pwd|pass|key|credentials?|auth|authorization";
 
 fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the patterns in this file are valid")
+    Regex::new(pattern).expect("the patterns in this module are valid")
 }
 
-static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| regex(&format!(r"(?i)^[\w.+-]*(?:{SECRET_WORDS})$")));
-static SECRETS: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
-    let value = r#"(?:"[^"]*"|'[^']*'|[^\s'"]+)"#;
-    [
-        (regex(r"(://)[^/\s]*@"), "${1}***@"),
-        (regex(r"(://[^\s?]*\?)[^\s'\x22]+"), "${1}***"),
-        (regex(r"(?i)(\bbearer\s+)\S+"), "${1}***"),
-        (regex(&format!(r"(?i)((?:{SECRET_WORDS})=){value}")), "${1}***"),
-        (regex(&format!(r"(?i)((?:^|\s)--?[\w.-]*(?:{SECRET_WORDS})\s+){value}")), "${1}***"),
-        (regex(r"\b(?:hf_|gh[pous]_|github_pat_|sk-|AKIA)[\w-]{16,}"), HIDDEN),
-    ]
-});
 static HOMES: LazyLock<Regex> = LazyLock::new(|| {
     regex(r#"(?i)(?:\b[a-z]:)?\\+users\\+[^\\/'"\n]+|(?:\b[a-z]:|/mnt/[a-z])?/(?:home|users)/[^\\/'"\s]+|^/root\b"#)
 });
@@ -61,8 +50,8 @@ static GPU_IDS: LazyLock<Regex> = LazyLock::new(|| regex(r"(?i)\b(?:GPU|MIG)-[0-
 
 #[derive(Debug, Clone, Default)]
 pub struct Redactor {
-    /// Values that go wherever they turn up, even with `--no-redact`.
-    secrets: Vec<String>,
+    /// These go even with `--no-redact`.
+    secrets: Secrets,
     /// `None` keeps paths and names.
     identity: Option<Identity>,
 }
@@ -79,14 +68,7 @@ impl Redactor {
         command: &[String],
         environment: impl Iterator<Item = (String, String)>,
     ) -> Redactor {
-        // The second pass looks inside words such as the script of `sh -c`.
-        let inner: Vec<String> = command.iter().flat_map(|word| word.split_whitespace()).map(String::from).collect();
-        let given = [command, &inner].into_iter().flat_map(secrets_in);
-        let is_secret =
-            |(name, value): &(String, String)| SECRET_NAME.is_match(name) && value.len() >= 8 && !name.ends_with("PWD");
-        let mut secrets: Vec<String> = given.chain(environment.filter(is_secret).map(|variable| variable.1)).collect();
-        secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        let secrets = Secrets::of(command, environment);
         let identity = identity.map(|mut identity| {
             let short_hosts: Vec<String> =
                 identity.names.iter().filter_map(|name| Some(name.split_once('.')?.0.into())).collect();
@@ -126,15 +108,11 @@ impl Redactor {
             _ if key == "uuid" && self.identity.is_some() => *value = Value::Null,
             Value::Array(items) if key == "gpu_uuids" && self.identity.is_some() => items.clear(),
             Value::Array(items) => {
-                for index in (0..items.len()).rev() {
-                    let follows_flag = index > 0 && items[index - 1].as_str().is_some_and(is_secret_flag);
-                    match &mut items[index] {
-                        Value::String(word) if key == "command" && follows_flag && !word.starts_with("--") => {
-                            *word = HIDDEN.into()
-                        }
-                        item => self.clean_value(key, item),
-                    }
+                let words: Option<Vec<String>> = items.iter().map(|item| item.as_str().map(String::from)).collect();
+                if let Some(words) = words.filter(|_| key == "command") {
+                    *items = self.secrets.hide_in_command(&words).into_iter().map(Value::from).collect();
                 }
+                items.iter_mut().for_each(|item| self.clean_value(key, item));
             }
             Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| self.clean_value(key, field)),
             Value::String(text) => *text = self.clean_text(key, text),
@@ -160,14 +138,9 @@ impl Redactor {
             })
             .collect();
         let is_users = USER_TEXT.contains(&key);
-        if is_users {
-            text = self.secrets.iter().fold(text, |text, secret| text.replace(secret, HIDDEN));
-        }
-        // A plain word, such as the name of a stage, can match no pattern.
-        if text.contains(['/', '\\', '=', '-', ' ']) || text.len() > 16 {
-            for (pattern, replacement) in SECRETS.iter().filter(|_| is_users) {
-                text = pattern.replace_all(&text, *replacement).into_owned();
-            }
+        // A command's words are judged together.
+        if is_users && key != "command" {
+            text = self.secrets.hide(&text);
         }
         let Some(identity) = &self.identity else { return text };
         if let Some(home) = identity.home.as_ref().filter(|home| home.len() > 1) {
@@ -181,17 +154,6 @@ impl Redactor {
         }
         identity.names.iter().filter(|_| is_users).fold(text, |text, name| replace_word(&text, name, HIDDEN))
     }
-}
-
-fn is_secret_flag(word: &str) -> bool {
-    word.starts_with('-') && SECRET_NAME.is_match(word)
-}
-
-fn secrets_in(words: &[String]) -> Vec<String> {
-    let assigned = words.iter().filter_map(|word| word.split_once('=')).filter(|(name, _)| SECRET_NAME.is_match(name));
-    let following = words.windows(2).filter(|pair| is_secret_flag(&pair[0]) && !pair[1].starts_with("--"));
-    let values = assigned.map(|(_, value)| value).chain(following.map(|pair| pair[1].as_str()));
-    values.map(|value| value.trim_matches(['"', '\'']).to_owned()).collect()
 }
 
 /// In any letter case, but not inside a longer word.
