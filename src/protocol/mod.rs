@@ -8,7 +8,8 @@ pub mod channel;
 
 use serde::{Deserialize, Serialize};
 
-use crate::recording::facts::{Facts, Place, Settings, SkippedImage};
+use crate::recording::change::Change;
+use crate::recording::facts::{Facts, Place, SkippedImage};
 use crate::recording::timing::{LoaderWork, Profile, Stage, Times};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,7 +37,7 @@ pub enum Event {
     },
     /// New workers started during replay. The answer, `Resume`, comes when they are at rest.
     Hold,
-    /// The answer to `Configure`. After an error the script's own settings are in force again.
+    /// The answer to `Configure`. After an error the script runs as written again.
     Configured {
         error: Option<String>,
     },
@@ -87,8 +88,10 @@ pub enum Event {
 #[serde(tag = "order", rename_all = "snake_case")]
 pub enum Order {
     Run(Run),
-    /// Restart the loader with these settings.
-    Configure(Settings),
+    /// Undo any earlier changes, make these, and restart the loader.
+    Configure {
+        changes: Vec<Change>,
+    },
     Resume,
     /// Put this in torch.distributed's store, for the supervisors of other nodes.
     Publish {

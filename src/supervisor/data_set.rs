@@ -5,27 +5,37 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use crate::diagnosis::estimate::mean;
 use crate::images::{cost, decode, folder};
 use crate::recording::machine::{DataSet, Images};
 use crate::recording::storage::Mount;
-use crate::samplers::{Seen, Sighting, mount, page_cache};
+use crate::samplers::{Seen, Sighting, mount};
 
 /// Looking at files takes a round trip each on a network share.
 const TIME_FOR_SIZES: Duration = Duration::from_millis(200);
 const TIME_FOR_COUNTING: Duration = Duration::from_millis(400);
 const TIME_FOR_DECODING: Duration = Duration::from_millis(250);
 const IMAGES_LOOKED_AT: usize = 12;
+/// Of the files of the largest kind. A kind with fewer, such as a config or an index, is not data.
+const SECOND_KIND: f64 = 0.1;
 
-/// The files of the kind that makes up most of what was seen.
+/// The files of one kind that were seen.
 pub struct DataFiles {
-    files: Vec<PathBuf>,
+    pub files: Vec<PathBuf>,
     mean_bytes: f64,
-    root: PathBuf,
+    /// The deepest folder above them all.
+    pub root: PathBuf,
     pub mount: Option<Mount>,
 }
 
 impl DataFiles {
+    /// The kind that makes up most of what was seen.
     pub fn find(sightings: &[Sighting], private_folder: &Path) -> Option<DataFiles> {
+        DataFiles::of_each_kind(sightings, private_folder).into_iter().next()
+    }
+
+    /// The largest first, and then such as the masks beside images.
+    pub fn of_each_kind(sightings: &[Sighting], private_folder: &Path) -> Vec<DataFiles> {
         let seen: Vec<&Sighting> = sightings.iter().filter(|s| !s.path.starts_with(private_folder)).collect();
         // Files that are merely held include fonts and locks, so they count only where nothing better does.
         let best = seen.iter().any(|sighting| sighting.how != Seen::Held);
@@ -34,14 +44,20 @@ impl DataFiles {
             kinds.entry(extension(&sighting.path)).or_default().insert(&sighting.path);
         }
         let deadline = Instant::now() + TIME_FOR_SIZES;
-        let sized = kinds.into_values().filter_map(|files| {
-            let in_time = files.iter().enumerate().take_while(|(n, _)| *n < 3 || Instant::now() < deadline);
-            let found = in_time.filter_map(|(_, path)| path.metadata().ok().filter(|found| found.is_file()));
-            let sizes: Vec<f64> = found.map(|found| found.len() as f64).collect();
-            (!sizes.is_empty()).then(|| (sizes.iter().sum::<f64>() / sizes.len() as f64, files))
-        });
-        let (mean_bytes, files) = sized.max_by(|a, b| (a.0 * a.1.len() as f64).total_cmp(&(b.0 * b.1.len() as f64)))?;
-        let files: Vec<PathBuf> = files.into_iter().cloned().collect();
+        let sized = |files: BTreeSet<&PathBuf>| DataFiles::sized(files.into_iter().cloned().collect(), deadline);
+        let mut found: Vec<DataFiles> = kinds.into_values().filter_map(sized).collect();
+        let bytes = |data: &DataFiles| data.mean_bytes * data.files.len() as f64;
+        found.sort_by(|a, b| bytes(b).total_cmp(&bytes(a)));
+        let others = found.split_off(found.len().min(1));
+        let least = found.first().map_or(0.0, |largest| SECOND_KIND * largest.files.len() as f64).max(2.0);
+        found.extend(others.into_iter().filter(|data| data.files.len() as f64 >= least));
+        found
+    }
+
+    fn sized(files: Vec<PathBuf>, deadline: Instant) -> Option<DataFiles> {
+        let in_time = files.iter().enumerate().take_while(|(n, _)| *n < 3 || Instant::now() < deadline);
+        let found = in_time.filter_map(|(_, path)| path.metadata().ok().filter(|found| found.is_file()));
+        let mean_bytes = mean(found.map(|found| found.len() as f64))?;
         let root = files[0].ancestors().skip(1).find(|folder| files.iter().all(|file| file.starts_with(folder)))?;
         Some(DataFiles { root: root.to_owned(), mount: mount::of(&files[0]), mean_bytes, files })
     }
@@ -96,20 +112,8 @@ impl DataFiles {
         let tuned = side.and_then(|side| cost::cpu_seconds_per_image(&paths, side, TIME_FOR_DECODING));
         Some(Images { width: median.width, height: median.height, tuned_seconds_per_image: tuned.map(|c| c.as_stored) })
     }
-
-    /// Drops the data's own files from the page cache, and nothing else.
-    pub fn evict(&self, deadline: Instant) -> Result<(), String> {
-        if self.files.len() == 1 {
-            return page_cache::evict(&self.files);
-        }
-        let mut paths = self.walk(&self.root).take_while(|_| Instant::now() < deadline).flatten().peekable();
-        while paths.peek().is_some() {
-            page_cache::evict(&paths.by_ref().take(2000).collect::<Vec<_>>())?;
-        }
-        if Instant::now() < deadline { Ok(()) } else { Err("there are too many files for the --budget".into()) }
-    }
 }
 
-fn extension(path: &Path) -> OsString {
+pub fn extension(path: &Path) -> OsString {
     path.extension().unwrap_or_default().to_ascii_lowercase()
 }

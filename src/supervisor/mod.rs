@@ -1,12 +1,11 @@
 //! Runs a workload through the stages and records it. The workload only carries out and times.
 
-mod collector;
+mod cold;
 mod data_set;
-mod heartbeats;
-mod inbox;
 pub mod job;
 mod nodes;
 pub mod progress;
+mod real;
 mod schedule;
 mod session;
 mod startup;
@@ -16,24 +15,26 @@ mod trainers;
 mod tuning;
 pub mod watch;
 mod window_planner;
+pub mod workload;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use job::Job;
 use progress::Progress;
+use real::RealHost;
 use session::Session;
 use stop::Stop;
+use workload::{Host, Workload};
 
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::verdict::judge;
 use crate::recording::ending::Status;
+use crate::recording::machine::DataSet;
 use crate::recording::{Engine, Recording};
 use crate::samplers::gpu::Gpus;
-use crate::samplers::processes::Neighbours;
-use data_set::DataFiles;
 
 /// A pre-training pass and a learning-rate search may each come before the training proper.
 const MAX_RESELECTIONS: u32 = 3;
@@ -45,47 +46,52 @@ pub fn run(job: &Job, progress: &Progress, interrupted: &AtomicBool) -> Result<O
     let mut gpus = Gpus::open();
     gpus.look_before_run();
     startup::refuse_busy_gpu(job, gpus.described())?;
+    supervise(&RealHost::new(gpus, progress, interrupted), job, progress)
+}
+
+/// As [`run`], on any host.
+pub fn supervise(host: &dyn Host, job: &Job, progress: &Progress) -> Result<Option<Recording>> {
     progress.show("starting", "");
-    let mut session = Session::start(job, gpus, progress, interrupted)?;
+    let mut session = Session::start(host, job, progress)?;
     let mut outcome = startup::await_ready(&mut session.trainers, job, progress);
-    let (began, neighbours) = (outcome.is_ok().then(Instant::now), Neighbours::start());
+    let began = outcome.is_ok().then(|| session.now());
     if outcome.is_ok() {
         outcome = conduct(&mut session, job);
     }
     if let (Some(nodes), Err(stop)) = (&session.nodes, &outcome) {
         outcome = Err(nodes.blame(&mut session.trainers, stop.clone()));
     }
-    if let (Err(stop), Some(place)) = (&mut outcome, session.trainers.workload.full_disk())
+    let aftermath = session.trainers.workload.kill();
+    if let (Err(stop), Some(place)) = (&mut outcome, aftermath.full_disk)
         && *stop != Stop::Interrupted
     {
-        *stop = Stop::ScratchFull(place.display().to_string());
+        *stop = Stop::ScratchFull(place);
     }
-    let busiest = neighbours.busiest(session.trainers.workload.root());
-    session.trainers.workload.kill();
     if session.follows() && outcome.is_ok() {
         return Ok(None);
     }
 
-    let (files, follows) = (session.data_files(), session.follows());
+    let (ended, follows) = (session.now(), session.follows());
     let (trainers, mut recording) = (&mut session.trainers, std::mem::take(&mut session.recording));
     if let Err(stop) = outcome {
-        recording.ending = stop.ending(&session.stage, trainers.workload.output.lines());
+        recording.ending = stop.ending(&session.stage, aftermath.output);
     }
     if follows {
         recording.ranks.clear();
     }
-    recording.ending.seconds = began.map(|began| began.elapsed().as_secs_f64());
-    (recording.timeline, recording.neighbours) = (trainers.sampler.timeline(), busiest);
+    recording.ending.seconds = began.map(|began| ended - began);
+    (recording.timeline, recording.neighbours) = (trainers.workload.timeline(), aftermath.neighbours);
     recording.skipped_images = std::mem::take(&mut trainers.collector.skipped_images).into_values().collect();
+    trainers.collector.guard.kernel_backed = aftermath.was_locked;
     recording.guard = (job.engine() == Engine::Script).then(|| std::mem::take(&mut trainers.collector.guard));
-    drop(session);
     if recording.ending.status != Status::Interrupted {
-        recording.data = files.map(|files| describe_data(&files, &recording));
+        recording.data = describe_data(&*trainers.workload, &recording);
     }
+    drop(session);
     if job.tune && recording.ending.status == Status::Complete {
-        recording.sweep = sweep::run(job, &recording, progress, interrupted);
+        recording.sweep = sweep::run(host, job, &recording, progress);
     }
-    if interrupted.load(Ordering::Relaxed) {
+    if host.is_interrupted() {
         recording.ending.status = Status::Interrupted;
     }
     Ok(Some(recording))
@@ -94,7 +100,7 @@ pub fn run(job: &Job, progress: &Progress, interrupted: &AtomicBool) -> Result<O
 fn conduct(session: &mut Session, job: &Job) -> Result<(), Stop> {
     for _ in 0..MAX_RESELECTIONS {
         session.begin();
-        session.trainers.deadline = Instant::now() + job.budget();
+        session.trainers.deadline = session.trainers.now() + job.budget();
         let outcome = if session.follows() {
             let tuning = if job.tune { job.budget() } else { Duration::ZERO };
             session.trainers.deadline += job.soak.unwrap_or_default() + tuning + FOLLOWERS_GRACE;
@@ -109,11 +115,12 @@ fn conduct(session: &mut Session, job: &Job) -> Result<(), Stop> {
     Err(Stop::Reselected)
 }
 
-fn describe_data(files: &DataFiles, recording: &Recording) -> crate::recording::machine::DataSet {
-    let Some(evidence) = Evidence::of_job(recording) else { return files.describe(None, None) };
+fn describe_data(workload: &dyn Workload, recording: &Recording) -> Option<DataSet> {
+    let Some(evidence) = Evidence::of_job(recording) else { return workload.describe_data(None, None) };
     let ranks = recording.ranks.len() as f64;
     let opens = evidence.boundary.batches_per_epoch.map(|batches| batches * evidence.loading.files * ranks);
     // Timing the tuned decoder takes a moment, and matters only where the loader does.
     let size = evidence.facts.loader.image_size().filter(|_| judge(&evidence).ruling.is_data_side());
-    files.describe(opens.filter(|&opens| opens >= 1.0), size.map(|(width, height)| (width * height).isqrt() as u32))
+    workload
+        .describe_data(opens.filter(|&opens| opens >= 1.0), size.map(|(width, height)| (width * height).isqrt() as u32))
 }

@@ -8,9 +8,9 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::heartbeats::SILENT;
 use super::stop::{Stop, lost_a_peer};
 use super::trainers::Trainers;
+use super::trainers::heartbeats::SILENT;
 use crate::protocol::{Event, Fault, Order};
 
 /// A node whose ranks have shown no sign of life for this long is dead.
@@ -55,12 +55,12 @@ impl Nodes {
         if !matches!(&stop, Stop::Failed { fault: Fault::Script, message, .. } if lost_a_peer(message)) {
             return stop;
         }
-        let until = std::time::Instant::now() + 2 * SILENT;
-        while self.leads && std::time::Instant::now() < until {
+        let until = trainers.now() + 2 * SILENT;
+        while self.leads && trainers.now() < until {
             if trainers.listen_for(SILENT / 8) == Err(Stop::Interrupted) {
                 break;
             }
-            if let Some(who) = trainers.heartbeats.silent(&trainers.ranks(), SILENT) {
+            if let Some(who) = trainers.silent_elsewhere(SILENT) {
                 return Stop::NodeLost(who);
             }
         }
@@ -89,7 +89,7 @@ fn collect<T: DeserializeOwned>(trainers: &mut Trainers, key: String) -> Result<
         if let Some(value) = relay(trainers, &order)? {
             return serde_json::from_str(&value).map_err(garbled);
         }
-        if let Some(who) = trainers.heartbeats.silent(&trainers.ranks(), LOST_AFTER) {
+        if let Some(who) = trainers.silent_elsewhere(LOST_AFTER) {
             return Err(Stop::NodeLost(who));
         }
         trainers.check_deadline()?;

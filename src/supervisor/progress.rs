@@ -12,6 +12,7 @@ const REPEAT_EVERY: Duration = Duration::from_secs(10);
 pub struct Progress {
     bar: Option<ProgressBar>,
     last: Mutex<(String, Instant)>,
+    log: Mutex<Box<dyn Write + Send>>,
 }
 
 impl Progress {
@@ -25,7 +26,14 @@ impl Progress {
             bar.enable_steady_tick(Duration::from_millis(200));
             bar
         });
-        Progress { bar, last: Mutex::new((String::new(), Instant::now())) }
+        let mut progress = Progress::logging_to(std::io::stderr());
+        progress.bar = bar;
+        progress
+    }
+
+    /// Plain lines only.
+    pub fn logging_to(log: impl Write + Send + 'static) -> Progress {
+        Progress { bar: None, last: Mutex::new((String::new(), Instant::now())), log: Mutex::new(Box::new(log)) }
     }
 
     pub fn show(&self, stage: &str, detail: &str) {
@@ -51,7 +59,7 @@ impl Progress {
         let line: String = line.chars().filter(|letter| !letter.is_control()).collect();
         match &self.bar {
             Some(bar) => bar.println(line),
-            None => drop(writeln!(std::io::stderr(), "{line}")),
+            None => drop(writeln!(self.log.lock().unwrap_or_else(PoisonError::into_inner), "{line}")),
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Decides which stage runs when, and for how long. `docs/method.md` gives the reasons.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use super::cold::Cold;
 use super::job::Job;
 use super::session::{Command, Session};
 use super::stop::Stop;
@@ -39,7 +40,7 @@ const SOAK_WINDOWS: f64 = 120.0;
 
 pub fn measure(session: &mut Session, job: &Job) -> Result<(), Stop> {
     session.command(Command::Introduce)?;
-    let mut schedule = Schedule { session, job, began: Instant::now(), rounds: 0, evicts_again: job.cold };
+    let mut schedule = Schedule { began: session.now(), session, job, rounds: 0, cold: Cold::new(job.cold) };
     schedule.warm_up()?;
     schedule.alternate()?;
     if schedule.reach_epoch_end()? {
@@ -53,18 +54,23 @@ pub fn measure(session: &mut Session, job: &Job) -> Result<(), Stop> {
         tuning::tune(schedule.session, job)?;
     }
     schedule.drain_the_loader()?;
+    schedule.cold.confirm(schedule.session)?;
     schedule.session.command(Command::Finish).map(drop)
 }
 
 struct Schedule<'a, 'b> {
     session: &'a mut Session<'b>,
     job: &'a Job,
-    began: Instant,
+    began: f64,
     rounds: u32,
-    evicts_again: bool,
+    cold: Cold,
 }
 
 impl Schedule<'_, '_> {
+    fn elapsed(&self) -> f64 {
+        self.session.now() - self.began
+    }
+
     fn window_seconds(&self) -> f64 {
         let has_gpu = !self.session.recording.machine.gpus.is_empty() && !self.session.record().facts.model.is_on_cpu();
         let usual = match has_gpu {
@@ -97,7 +103,7 @@ impl Schedule<'_, '_> {
         self.session.window(&block, 1, 0)?;
         loop {
             let windows = &self.session.record().windows;
-            let elapsed = self.began.elapsed().as_secs_f64();
+            let elapsed = self.elapsed();
             let is_level = match &windows[..] {
                 [.., earlier, later] => step(later) >= step(earlier).map(|seconds| STILL_FALLING * seconds),
                 _ => false,
@@ -107,7 +113,7 @@ impl Schedule<'_, '_> {
             }
             self.session.block(&block, 1)?;
         }
-        self.session.command(Command::Locate { evict: false }).map(drop)
+        self.session.command(Command::Locate).map(drop)
     }
 
     fn alternate(&mut self) -> Result<(), Stop> {
@@ -121,10 +127,13 @@ impl Schedule<'_, '_> {
                 _ if affordable < (WINDOWS_IN_BLOCK + 1) as f64 => break,
                 _ => WINDOWS_IN_BLOCK,
             };
-            self.rounds += 1;
-            let evicted = self.evict()?;
+            let evicted = self.cold.evict(self.session)?;
             self.session.lead_in(&full, evicted)?;
             self.session.block(&full, windows)?;
+            if self.cold.withdraw_if_cached(self.session, windows)? {
+                continue;
+            }
+            self.rounds += 1;
             self.cached_block(&cached, windows)?;
         }
         Ok(())
@@ -133,20 +142,6 @@ impl Schedule<'_, '_> {
     fn cached_block(&mut self, block: &Block, windows: usize) -> Result<(), Stop> {
         self.session.let_workers_rest()?;
         self.session.block(block, windows).map(drop)
-    }
-
-    fn evict(&mut self) -> Result<bool, Stop> {
-        if !self.evicts_again {
-            return Ok(false);
-        }
-        // Workers that are reading would put pages back before the eviction is confirmed.
-        self.session.let_workers_rest()?;
-        let began = Instant::now();
-        let error = self.session.command(Command::Locate { evict: true })?;
-        // A small data set would be cached again by the next round. A large one is slow to evict, and will not be.
-        self.evicts_again = error.is_none() && began.elapsed().as_secs_f64() < 1.0;
-        self.session.recording.cold.get_or_insert(error.map_or(Ok(()), Err));
-        Ok(true)
     }
 
     fn has_enough(&self) -> bool {
@@ -164,7 +159,7 @@ impl Schedule<'_, '_> {
             && (full.total.relative_margin().is_some_and(|found| found <= margin)
                 || full.windows.len() >= enough_windows);
         !judgement.open
-            && (self.rounds >= 2 || self.began.elapsed().as_secs_f64() > LONG_ROUND)
+            && (self.rounds >= 2 || self.elapsed() > LONG_ROUND)
             && (judgement.ruling.is_data_side() || saw_bursts)
             && (!self.job.precise || is_precise || full.seconds() >= most)
     }
@@ -199,9 +194,9 @@ impl Schedule<'_, '_> {
     fn soak(&mut self, length: Duration) -> Result<(), Stop> {
         self.session.trainers.deadline += length;
         let seconds = (length.as_secs_f64() / SOAK_WINDOWS).max(0.5);
-        let (block, began) = (Block { label: "soak", ..Block::of(FullStep, Role::Soak, seconds) }, Instant::now());
+        let (block, began) = (Block { label: "soak", ..Block::of(FullStep, Role::Soak, seconds) }, self.session.now());
         self.session.lead_in(&block, false)?;
-        while began.elapsed() < length {
+        while self.session.now() - began < length.as_secs_f64() {
             self.session.block(&block, 1)?;
         }
         // Whatever changed meanwhile may have changed the step itself.

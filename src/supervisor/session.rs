@@ -1,34 +1,29 @@
 //! One launch of the workload: carries out commands on every node, and records what comes back.
 
-use std::sync::atomic::AtomicBool;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::data_set::DataFiles;
 use super::job::Job;
 use super::nodes::Nodes;
 use super::progress::Progress;
 use super::stop::{START_UP, Stop};
-use super::trainers::Trainers;
+use super::trainers::{Member, Trainers};
+use super::workload::Host;
 use crate::diagnosis::gpu_load::GpuLoad;
 use crate::diagnosis::shift::timed_full_steps;
-use crate::launch::Keeper;
 use crate::protocol::{Event, Order, Run};
+use crate::recording::change::Change;
 use crate::recording::facts::LoaderKind;
-use crate::recording::facts::Settings;
 use crate::recording::timing::Stage;
 use crate::recording::usage::{Calibration, Usage};
-use crate::recording::{Engine, RankRecord, Recording, Role, Window};
-use crate::samplers::calibration;
-use crate::samplers::gpu::Gpus;
-use crate::samplers::machine;
+use crate::recording::{RankRecord, Recording, Role, Window};
 
 /// A reading of the counters that is this fresh also serves as the start of the next window.
 const FRESH: Duration = Duration::from_millis(3);
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     Introduce,
     Time {
@@ -36,14 +31,17 @@ pub enum Command {
         role: Role,
         trial: Option<usize>,
     },
-    Configure(Settings),
+    Configure(Vec<Change>),
     Rest {
         seconds: f64,
     },
-    /// Find the data's files and device, and perhaps drop them from the cache.
-    Locate {
-        evict: bool,
+    /// Find the data's files and device.
+    Locate,
+    Evict {
+        opens_per_epoch: Option<f64>,
     },
+    /// Fails with the name of a file that was read and had not been evicted.
+    CheckEviction,
     Finish,
 }
 
@@ -61,19 +59,15 @@ pub struct Session<'a> {
     pub progress: &'a Progress,
     /// For messages.
     pub stage: String,
-    last_totals: Option<(Instant, Usage)>,
+    last_totals: Option<(Duration, Usage)>,
     calibrates: bool,
 }
 
 impl<'a> Session<'a> {
-    pub fn start(job: &Job, gpus: Gpus, progress: &'a Progress, interrupted: &'a AtomicBool) -> Result<Session<'a>> {
-        let keeper = Keeper::start(job.show_output)?;
-        let launch = job.launch(keeper.folder())?;
-        if job.engine() == Engine::Script {
-            progress.say(&launch.guard.summary());
-        }
-        let trainers = Trainers::start(keeper, &launch, gpus, interrupted)?;
-        let recording = Recording { engine: job.engine(), machine: machine::describe(), ..Recording::default() };
+    pub fn start(host: &'a dyn Host, job: &Job, progress: &'a Progress) -> Result<Session<'a>> {
+        let mut trainers = Trainers::start(host, job)?;
+        let recording =
+            Recording { engine: job.engine(), machine: trainers.workload.machine(), ..Recording::default() };
         Ok(Session {
             trainers,
             recording,
@@ -90,10 +84,9 @@ impl<'a> Session<'a> {
         self.nodes = Nodes::of(&self.trainers);
         self.recording = Recording {
             engine: self.recording.engine,
-            machine: self.recording.machine.clone(),
+            machine: self.trainers.workload.machine(),
             ..Recording::default()
         };
-        self.trainers.sampler.update(&mut self.recording.machine);
     }
 
     pub fn follows(&self) -> bool {
@@ -101,7 +94,12 @@ impl<'a> Session<'a> {
     }
 
     pub fn time_left(&self) -> f64 {
-        self.trainers.deadline.saturating_duration_since(Instant::now()).as_secs_f64()
+        self.trainers.deadline.saturating_sub(self.trainers.now()).as_secs_f64()
+    }
+
+    /// The host's clock, in seconds.
+    pub fn now(&self) -> f64 {
+        self.trainers.now().as_secs_f64()
     }
 
     /// Returns why a trial or an eviction failed, if one did.
@@ -126,10 +124,11 @@ impl<'a> Session<'a> {
                 self.stage = run.stage.label().into();
                 self.progress.show(&self.stage, "");
             }
+            let is_last = command == Command::Finish;
             let reply = self.carry_out(command)?;
             let sent = self.nodes.as_ref().map_or(Ok(()), |nodes| nodes.reply(&mut self.trainers, &reply));
             // The leader ends as soon as it has this reply, and the store with it.
-            if command == Command::Finish {
+            if is_last {
                 break;
             }
             sent?;
@@ -157,23 +156,21 @@ impl<'a> Session<'a> {
             Command::Time { run, role, trial } => return self.time(run, role, trial),
             Command::Introduce => {}
             Command::Rest { seconds } => self.trainers.rest(seconds)?,
-            Command::Configure(settings) => {
-                let answers = self.trainers.ask(&Order::Configure(settings), usize::MAX)?;
+            Command::Configure(changes) => {
+                let answers = self.trainers.ask(&Order::Configure { changes }, usize::MAX)?;
                 error = answers
                     .into_iter()
                     .find_map(|answer| if let Event::Configured { error } = answer { error } else { None });
             }
-            Command::Locate { evict } => {
-                let files = self.data_files();
-                let device = files.as_ref().and_then(|files| files.mount.as_ref()?.device.clone());
-                self.trainers.sampler.retarget(|targets| targets.device = device);
-                let until = Instant::now() + Duration::from_secs_f64(self.time_left() / 3.0);
-                let evicted = || files.ok_or("the loader was not seen to read any file".to_owned())?.evict(until);
-                error = evict.then(evicted).and_then(Result::err);
+            Command::Locate => self.trainers.workload.locate_data(),
+            Command::Evict { opens_per_epoch } => {
+                let patience = Duration::from_secs_f64(self.time_left() / 3.0);
+                error = self.trainers.workload.evict_data(opens_per_epoch, patience).err();
             }
-            Command::Finish => self.recording.timeline = self.trainers.sampler.timeline(),
+            Command::CheckEviction => error = self.trainers.workload.missed_by_eviction(),
+            Command::Finish => self.recording.timeline = self.trainers.workload.timeline(),
         }
-        self.trainers.sampler.update(&mut self.recording.machine);
+        self.recording.machine = self.trainers.workload.machine();
         let mut records = self.records();
         for (record, known) in records.iter_mut().zip(&self.recording.ranks).filter(|_| self.follows()) {
             let load = GpuLoad::busiest(&self.recording, &known.facts.model, &timed_full_steps(known));
@@ -183,7 +180,7 @@ impl<'a> Session<'a> {
     }
 
     fn records(&self) -> Vec<RankRecord> {
-        let record = |member: &super::trainers::Member| RankRecord {
+        let record = |member: &Member| RankRecord {
             rank: member.rank.rank,
             ranks_on_node: member.rank.ranks_on_node.max(1),
             facts: member.facts.clone(),
@@ -194,17 +191,17 @@ impl<'a> Session<'a> {
     }
 
     fn time(&mut self, run: Run, role: Role, trial: Option<usize>) -> Result<Reply, Stop> {
-        let fresh = self.last_totals.take().filter(|(at, _)| run.continues || at.elapsed() < FRESH);
-        let before = fresh.map_or_else(|| self.trainers.sampler.totals(), |(_, totals)| totals);
+        let fresh = self.last_totals.take().filter(|&(at, _)| run.continues || self.trainers.now() - at < FRESH);
+        let before = fresh.map_or_else(|| self.trainers.workload.totals(), |(_, totals)| totals);
         let answers = self.trainers.ask(&Order::Run(run), usize::MAX)?;
-        let after = self.trainers.sampler.totals();
+        let after = self.trainers.workload.totals();
         let whole = after.since(&before);
         let usage = self
             .trainers
             .held
             .drain(..)
             .fold(whole.clone(), |usage, held| Usage { memory: whole.memory, ..usage.since(&held) });
-        self.last_totals = Some((Instant::now(), after));
+        self.last_totals = Some((self.trainers.now(), after));
         let calibration = (role == Role::Measured && trial.is_none()).then(|| self.calibrate(run.stage)).flatten();
         let mut reply = Reply { records: self.records(), error: None };
         for ((member, record), answer) in self.trainers.members.iter_mut().zip(&mut reply.records).zip(answers) {
@@ -239,10 +236,6 @@ impl<'a> Session<'a> {
         let loader = &trainer.facts.loader;
         let is_at_rest =
             stage == Stage::CachedBatch || (loader.workers == Some(0) && loader.kind != LoaderKind::Custom);
-        is_at_rest.then(|| calibration::time_fixed_work(trainer.pid, self.recording.machine.usable_cores()))?
-    }
-
-    pub fn data_files(&self) -> Option<DataFiles> {
-        DataFiles::find(&self.trainers.sampler.sightings(), self.trainers.workload.folder())
+        is_at_rest.then(|| self.trainers.workload.calibrate(trainer.pid, self.recording.machine.usable_cores()))?
     }
 }

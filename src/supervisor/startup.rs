@@ -1,7 +1,7 @@
 //! From the launch to the first batch.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 
@@ -9,7 +9,6 @@ use super::job::{Job, Training};
 use super::progress::Progress;
 use super::stop::{NoLoader, Stop};
 use super::trainers::{TICK, Trainers};
-use crate::launch::{freeze_wrappers, unprobed::Lookout};
 use crate::recording::Engine;
 use crate::recording::machine::Gpu;
 use crate::units::percent;
@@ -60,16 +59,16 @@ pub fn refuse_busy_gpu(job: &Job, gpus: &[Gpu]) -> Result<()> {
 
 struct Reading {
     bytes: f64,
-    checked_at: Instant,
+    checked_at: Duration,
     goes_on: bool,
 }
 
 impl Reading {
     fn goes_on(&mut self, trainers: &Trainers) -> bool {
-        if self.checked_at.elapsed() >= STILL_READING.1 {
-            let totals = trainers.sampler.totals();
+        if trainers.now() - self.checked_at >= STILL_READING.1 {
+            let totals = trainers.workload.totals();
             let bytes = totals.requested_bytes.or(totals.storage_bytes).unwrap_or(0.0);
-            *self = Reading { bytes, checked_at: Instant::now(), goes_on: bytes - self.bytes >= STILL_READING.0 };
+            *self = Reading { bytes, checked_at: trainers.now(), goes_on: bytes - self.bytes >= STILL_READING.0 };
         }
         self.goes_on
     }
@@ -77,38 +76,39 @@ impl Reading {
 
 /// Returns once every rank here has a batch in hand.
 pub fn await_ready(trainers: &mut Trainers, job: &Job, progress: &Progress) -> Result<(), Stop> {
-    let (began, keeper) = (Instant::now(), trainers.workload.root());
-    let (mut lookout, mut probed, mut looked_at, mut hinted) = (Lookout::default(), HashSet::new(), began, false);
+    let (began, keeper) = (trainers.now(), trainers.workload.keeper());
+    let (mut probed, mut looked_at, mut hinted) = (HashSet::new(), began, false);
     let mut reading = Reading { bytes: 0.0, checked_at: began, goes_on: true };
-    while !trainers.is_complete() {
+    while !trainers.members.are_complete() {
         let is_quiet = !trainers.handle_next(TICK)?;
-        probed.extend(trainers.connections.keys().copied().filter(|&pid| pid != keeper));
+        let waited = trainers.now() - began;
+        probed.extend(trainers.connected.iter().copied().filter(|&pid| pid != keeper));
         let no_loader = |why| Err(Stop::NoLoader { why, candidates: trainers.candidates.clone() });
         let steps = &trainers.steps_without_loader;
         if steps.iter().filter(|&&steps| steps >= STEPS_WITHOUT_LOADER.0).count() >= STEPS_WITHOUT_LOADER.1 {
             return no_loader(NoLoader::TrainsWithout);
         }
-        if is_quiet && trainers.command_ended && trainers.connections.keys().all(|&pid| pid == keeper) {
+        if is_quiet && trainers.command_ended && trainers.connected.iter().all(|&pid| pid == keeper) {
             return no_loader(if steps.is_empty() { NoLoader::Ended } else { NoLoader::TrainsWithout });
         }
-        if began.elapsed() > job.time_to_start(reading.goes_on(trainers)) {
+        if waited > job.time_to_start(reading.goes_on(trainers)) {
             return no_loader(NoLoader::TimedOut);
         }
-        if job.engine() == Engine::Script && looked_at.elapsed() > LOOK_EVERY {
-            looked_at = Instant::now();
-            if let Some(command) = lookout.find(keeper, &probed) {
+        if job.engine() == Engine::Script && trainers.now() - looked_at > LOOK_EVERY {
+            looked_at = trainers.now();
+            if let Some(command) = trainers.workload.find_unprobed(&probed) {
                 return Err(Stop::Unprobed(command));
             }
-            if probed.is_empty() && began.elapsed() > (job.time_to_start(false) / 16).max(Duration::from_secs(10)) {
+            if probed.is_empty() && waited > (job.time_to_start(false) / 16).max(Duration::from_secs(10)) {
                 return Err(Stop::Unprobed("the command".into()));
             }
         }
         let likely = trainers.candidates.first().filter(|candidate| candidate.share < NEVER_RETURNS);
-        if let Some(likely) = likely.filter(|_| !hinted && began.elapsed() > HINT_AFTER) {
+        if let Some(likely) = likely.filter(|_| !hinted && waited > HINT_AFTER) {
             progress.say(&format!("No loader yet. If {0} makes the batches, stop and add: --loader {0}", likely.name));
             hinted = true;
         }
     }
-    trainers.members.iter().for_each(|member| freeze_wrappers(keeper, member.pid));
+    trainers.workload.begin_training(&trainers.members.pids());
     Ok(())
 }

@@ -2,8 +2,7 @@
 //!
 //! Each gets a launch of its own, since a process that ran out of memory is in no state to be timed.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::Duration;
 
 use super::job::{Job, Training};
 use super::progress::Progress;
@@ -11,17 +10,17 @@ use super::session::{Command, Session};
 use super::startup;
 use super::stop::Stop;
 use super::window_planner::Block;
+use super::workload::Host;
 use crate::diagnosis::estimate::ratio;
 use crate::protocol::Fault;
 use crate::recording::timing::Stage;
 use crate::recording::{Recording, Role, SweepPoint};
-use crate::samplers::gpu::Gpus;
 use crate::trainer::Options;
 
 const WINDOW: f64 = 0.5;
 
 /// The run's own settings come first.
-pub fn run(job: &Job, recording: &Recording, progress: &Progress, interrupted: &AtomicBool) -> Vec<SweepPoint> {
+pub fn run(host: &dyn Host, job: &Job, recording: &Recording, progress: &Progress) -> Vec<SweepPoint> {
     let (Training::Images { options, engine }, Some(record)) = (&job.training, recording.ranks.first()) else {
         return Vec::new();
     };
@@ -30,8 +29,8 @@ pub fn run(job: &Job, recording: &Recording, progress: &Progress, interrupted: &
     wanted
         .extend((!options.amp && model.devices.iter().any(|device| device.starts_with("cuda"))).then_some((own, true)));
     wanted.extend([own / 2, 2 * own, 4 * own].into_iter().filter(|&size| size > 1).map(|size| (size, options.amp)));
-    let (deadline, mut points) = (Instant::now() + job.budget(), Vec::<SweepPoint>::new());
-    for (batch_size, amp) in wanted.into_iter().take_while(|_| !interrupted.load(Ordering::Relaxed)) {
+    let (deadline, mut points) = (host.now() + job.budget(), Vec::<SweepPoint>::new());
+    for (batch_size, amp) in wanted.into_iter().take_while(|_| !host.is_interrupted()) {
         let mut point = SweepPoint { batch_size, amp, ..SweepPoint::default() };
         // A GPU refuses memory that it lacks. The system would swap, or kill some other program.
         let needed = points
@@ -48,7 +47,7 @@ pub fn run(job: &Job, recording: &Recording, progress: &Progress, interrupted: &
         } else {
             let training =
                 Training::Images { options: Options { batch_size, amp, ..options.clone() }, engine: *engine };
-            measure(&Job { training, ..job.clone() }, &mut point, deadline, progress, interrupted).err()
+            measure(host, &Job { training, ..job.clone() }, &mut point, deadline, progress).err()
         };
         points.push(point);
     }
@@ -56,18 +55,18 @@ pub fn run(job: &Job, recording: &Recording, progress: &Progress, interrupted: &
 }
 
 fn measure(
+    host: &dyn Host,
     job: &Job,
     point: &mut SweepPoint,
-    deadline: Instant,
+    deadline: Duration,
     progress: &Progress,
-    interrupted: &AtomicBool,
 ) -> Result<(), String> {
-    if Instant::now() > deadline {
+    if host.now() > deadline {
         return Err("skipped: the budget ran out".into());
     }
     let label = format!("batch size {}{}", point.batch_size, if point.amp { " with --amp" } else { "" });
     progress.begin(&label);
-    let mut session = Session::start(job, Gpus::open(), progress, interrupted).map_err(|error| error.to_string())?;
+    let mut session = Session::start(host, job, progress).map_err(|error| error.to_string())?;
     session.trainers.deadline = deadline;
     let block = |role| Block { label: &label, ..Block::of(Stage::CachedBatch, role, WINDOW) };
     let mut time = || {
@@ -83,7 +82,7 @@ fn measure(
         Stop::OutOfTime(_) | Stop::Hung(_) => "skipped: the budget ran out".into(),
         other => other.ending(&label, Vec::new()).message.unwrap_or_default(),
     })?;
-    let (record, timeline) = (session.record(), session.trainers.sampler.timeline());
+    let (record, timeline) = (session.record(), session.trainers.workload.timeline());
     let timed = || record.windows.iter().filter(|window| window.role == Role::Measured);
     let batches: u64 = timed().map(|window| window.times.batches).sum();
     point.samples_per_second =
@@ -93,7 +92,7 @@ fn measure(
     let on_gpu = || timeline.iter().filter_map(|moment| moment.gpus.get(ours?)?.memory_used_bytes).max();
     point.peak_memory_bytes = match record.facts.model.is_on_gpu() {
         true => on_gpu().or(record.facts.model.peak_gpu_bytes),
-        false => crate::samplers::processes::peak_memory_bytes(session.trainers.members[0].pid),
+        false => session.trainers.workload.peak_memory_bytes(session.trainers.members[0].pid),
     };
     Ok(())
 }

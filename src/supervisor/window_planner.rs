@@ -14,6 +14,10 @@ const MAX_GROWTH: u64 = 4;
 const NEAR_THE_LIMIT: f64 = 0.6;
 /// Of a window. With more waiting than this the workers are the limit, and work on between windows.
 const WAITS: f64 = 0.1;
+/// Of a window. A step that waits longer than this for a core is slowed by the workers.
+const LACKS_A_CORE: f64 = 0.1;
+/// The most batches to wait for a queue to refill, in lengths of that queue.
+const LONGEST_REFILL: u32 = 4;
 
 /// A run of windows that belong together.
 #[derive(Debug, Clone, Copy)]
@@ -162,10 +166,34 @@ impl Session<'_> {
     pub fn lead_in(&mut self, block: &Block, always_discard: bool) -> Result<(), Stop> {
         let queued = self.record().facts.loader.queue_depth;
         let flatters = always_discard || block.stage == Stage::LoaderOnly || self.loader_is_near_its_limit(None);
+        let refills = flatters && block.stage == Stage::FullStep && self.workers_keep_up_at_the_steps_cost();
         // A hand-written loader may have a queue that it does not tell of.
         if flatters || self.step_seconds() < block.seconds {
             let discard = if flatters { queued } else { 0 };
             self.window(&Block { role: Role::LeadIn, ..*block }, self.burst(block.stage, None), discard)?;
+        }
+        if refills { self.let_queue_refill(block) } else { Ok(()) }
+    }
+
+    fn workers_keep_up_at_the_steps_cost(&self) -> bool {
+        let last =
+            self.record().windows.iter().rfind(|window| window.stage == Stage::FullStep && window.trial.is_none());
+        last.is_some_and(|Window { times, usage, .. }| {
+            times.wait < WAITS * times.seconds && usage.trainer_run_queue > Some(LACKS_A_CORE * usage.seconds)
+        })
+    }
+
+    /// Until then the workers make more than the loop takes, and so slow the step more than they will later.
+    fn let_queue_refill(&mut self, block: &Block) -> Result<(), Stop> {
+        let queued = u64::from(self.record().facts.loader.queue_depth);
+        let seconds = queued as f64 * self.seconds_per_batch(Stage::FullStep, None);
+        let affordable = (self.time_left() / 8.0 / seconds) as u32;
+        for _ in (0..LONGEST_REFILL.min(affordable)).take_while(|_| queued > 0) {
+            self.window(&Block { role: Role::LeadIn, ..*block }, queued, 0)?;
+            let last = self.record().windows.last().into_iter().flat_map(|window| &window.work);
+            if last.map(|work| work.batches).sum::<f64>() <= queued as f64 {
+                break;
+            }
         }
         Ok(())
     }

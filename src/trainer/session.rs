@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use tch::Device;
 
 use super::device::{self, HostBatch};
@@ -14,6 +14,7 @@ use crate::images::folder;
 use crate::images::loader::{self, Loader, Shape};
 use crate::protocol::channel::{Receiver, Sender};
 use crate::protocol::{Event, Order, Run};
+use crate::recording::change::Change;
 use crate::recording::facts::{Facts, LoaderFacts, LoaderKind, Software};
 use crate::recording::timing::{Profile, Stage, Times};
 
@@ -23,7 +24,7 @@ pub fn serve(options: &Options, sender: &Sender, receiver: &mut Receiver) -> Res
     while let Some(order) = receiver.receive()? {
         match order {
             Order::Run(run) => session.run(run)?,
-            Order::Configure(settings) => session.configure(settings.workers)?,
+            Order::Configure { changes } => session.configure(&changes)?,
             Order::Resume | Order::Publish { .. } | Order::Collect { .. } => {}
         }
     }
@@ -34,6 +35,7 @@ struct Session<'a> {
     sender: &'a Sender,
     device: Device,
     batch_size: u64,
+    own_workers: u32,
     learner: Learner,
     loader: Loader<HostBatch>,
     /// Fetched just before the last edge. The next step trains on it, and `cached_batch` replays it.
@@ -62,8 +64,8 @@ impl<'a> Session<'a> {
         let first_batch_seconds = started.elapsed().as_secs_f64();
         (facts.loader.workers, facts.loader.queue_depth) = (Some(loader.workers()), loader.queue_depth());
         sender.send(&Event::Ready { facts: Box::new(facts.clone()), first_batch_seconds, rank: None })?;
-        let batch_size = options.batch_size.into();
-        Ok(Self { sender, device, batch_size, learner, loader, batch, last_edge: Instant::now(), facts })
+        let (batch_size, own_workers) = (options.batch_size.into(), options.workers);
+        Ok(Self { sender, device, batch_size, own_workers, learner, loader, batch, last_edge: Instant::now(), facts })
     }
 
     fn run(&mut self, run: Run) -> Result<()> {
@@ -128,15 +130,25 @@ impl<'a> Session<'a> {
         Some(Box::new(self.facts.clone()))
     }
 
-    fn configure(&mut self, workers: u32) -> Result<()> {
-        let before = self.loader.workers();
-        let error = self.loader.restart(workers).err().map(|error| format!("{error:#}"));
+    fn configure(&mut self, changes: &[Change]) -> Result<()> {
+        let error = self.apply(changes).err().map(|error| format!("{error:#}"));
         if error.is_some() {
-            self.loader.restart(before)?;
+            self.apply(&[])?;
         }
         self.batch = self.loader.next_batch()?;
         self.edge();
         Ok(self.sender.send(&Event::Configured { error })?)
+    }
+
+    fn apply(&mut self, changes: &[Change]) -> Result<()> {
+        let mut workers = self.own_workers;
+        for change in changes {
+            match change {
+                Change::Workers(wanted) => workers = *wanted,
+                _ => bail!("the tch engine can change only its number of workers"),
+            }
+        }
+        self.loader.restart(workers)
     }
 }
 

@@ -120,8 +120,14 @@ def test_every_order_is_carried_out(photos):
         assert dict(of_kind("profile", drained)[0]["loader_parts"])["decode"] > 0
         assert not of_kind("skipped_image", drained) and drained[-1]["facts"] is None
 
-        for workers, numbers in [(3, [0, 1, 2]), (0, [None])]:
-            assert trainer.order(order="configure", workers=workers) == [{"event": "configured", "error": None}]
+        refusal = "the tch engine can change only its number of workers"
+        for changes, error, workers, numbers in [
+            ([{"id": "workers", "value": 3}], None, 3, [0, 1, 2]),
+            ([{"id": "cap_threads"}], refusal, 2, [0, 1]),
+            ([{"id": "workers", "value": 0}], None, 0, [None]),
+            ([], None, 2, [0, 1]),
+        ]:
+            assert trainer.order(order="configure", changes=changes) == [{"event": "configured", "error": error}]
             events = trainer.run("full_step", 1)
             assert [work["worker"] for work in of_kind("work", events)] == numbers
             assert events[-1]["facts"]["loader"]["workers"] == workers

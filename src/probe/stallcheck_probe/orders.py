@@ -84,7 +84,7 @@ class Orders:
         return Window(order, edge if order["continues"] else perf_counter())
 
     def _configure(self, order: dict[str, Any], epoch: Epoch, iterator: Any) -> str | None:
-        start_seconds = self._trial.begin(epoch, iterator, order)
+        start_seconds = self._trial.begin(epoch, iterator, order["changes"])
         if start_seconds is not None:
             self._clock.restart.begin(start_seconds, epoch.source.workers(), epoch.length)
         return self._trial.take_error()

@@ -5,11 +5,20 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import sys
+from typing import Callable
+
+from .. import link
 
 FLAG = "cap-threads"
 
 # NumPy's and SciPy's wheels each rename OpenBLAS's symbols.
 _SETTERS = [f"{a}openblas_set_num_threads{b}" for a in ("", "scipy_") for b in ("", "64_")] + ["MKL_Set_Num_Threads"]
+
+
+def request(*_: object) -> Callable[[], None]:
+    """Has the workers that start from now on call `apply`."""
+    link.set_flag(FLAG)
+    return lambda: link.set_flag(FLAG, False)
 
 
 def apply() -> None:

@@ -1,4 +1,4 @@
-"""Puts a change into force, and takes it back when it fails."""
+"""Puts changes into force, and takes them back for the next trial or when they fail."""
 
 from __future__ import annotations
 
@@ -7,22 +7,27 @@ from typing import Any
 
 from .. import ending
 from ..loaders.source import Epoch
-from . import loader_settings
+from . import catalogue, loader_settings
 
 
 class Trial:
     def __init__(self) -> None:
         self.active = False
         self._error: str | None = None
+        self._undos: list[catalogue.Undo] = []
 
-    def begin(self, epoch: Epoch, iterator: Any, settings: dict[str, Any]) -> float | None:
+    def begin(self, epoch: Epoch, iterator: Any, changes: list[dict[str, Any]]) -> float | None:
         """Returns the seconds that the loader took to start, or None if the trial had to be abandoned."""
         epoch.stop(iterator)
         began = perf_counter()
         epoch.shifted = self.active = True
         epoch.has_run_out = False
+        self._undo()
         try:
-            loader_settings.apply(epoch, iterator, settings)
+            for change in changes:
+                self._undos.append(catalogue.APPLY[change["id"]](epoch.source, change.get("value")))
+            self._undos.append(loader_settings.limit_waiting(epoch.source))
+            loader_settings.restart(epoch, iterator, on_trial=True)
         except Exception as error:
             self.abandon(epoch, iterator, error)
             return None
@@ -32,8 +37,13 @@ class Trial:
     def abandon(self, epoch: Epoch, iterator: Any, error: Exception) -> None:
         self.active, self._error = False, ending.last_line(error)
         epoch.stop(iterator)
-        loader_settings.undo(epoch, iterator)
+        self._undo()
+        loader_settings.restart(epoch, iterator, on_trial=False)
         epoch.announce_workers(iterator)
+
+    def _undo(self) -> None:
+        while self._undos:
+            self._undos.pop()()
 
     def take_error(self) -> str | None:
         """Why the trial was abandoned, once."""

@@ -1,0 +1,19 @@
+"""An apply and an undo for each `Change` of `src/recording/change.rs`, under its id."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from ..loaders.source import Source
+from . import loader_settings, thread_caps
+
+Undo = Callable[[], None]
+
+# Each takes the training loader and the change's value, and returns what undoes it. The loader restarts afterwards.
+APPLY: dict[str, Callable[[Source, Any], Undo]] = {
+    "workers": loader_settings.set_workers,
+    "persistent_workers": loader_settings.setter("persistent_workers"),
+    "prefetch_factor": loader_settings.setter("prefetch_factor"),
+    "pin_memory": loader_settings.setter("pin_memory"),
+    "cap_threads": thread_caps.request,
+}

@@ -1,0 +1,35 @@
+//! `--tune`: searches for the best changes, each tried on top of the best so far.
+
+mod ideas;
+mod trials;
+
+use super::job::Job;
+use super::session::Session;
+use super::stop::Stop;
+use crate::diagnosis::case::Case;
+use crate::diagnosis::evidence::Evidence;
+use crate::diagnosis::thresholds::AS_GOOD;
+use crate::recording::{Trial, TrialFailure};
+use ideas::Ideas;
+use trials::TrialRunner;
+
+const CONFIRMATIONS: usize = 2;
+
+pub fn tune(session: &mut Session, job: &Job) -> Result<(), Stop> {
+    let Some(case) = Evidence::of_job(&session.recording).map(Case::new) else { return Ok(()) };
+    let (ideas, ceiling) = (Ideas::of(&case), case.max_speedup());
+    if !session.recording.ranks.iter().all(|record| record.facts.loader.tunable) {
+        session.recording.trials.push(Trial { failure: Some(TrialFailure::NotTunable), ..Trial::default() });
+        return Ok(());
+    }
+    let mut runner = TrialRunner::start(session, job.budget())?;
+    for idea in &ideas.for_the_loader {
+        // No loader can do better than free data.
+        if runner.best().zip(ceiling).is_some_and(|(best, ceiling)| AS_GOOD * best.speedup.mean >= ceiling) {
+            break;
+        }
+        runner.try_with_best(idea)?;
+    }
+    ideas.others.iter().try_for_each(|idea| runner.try_with_best(idea))?;
+    (0..CONFIRMATIONS).try_for_each(|_| runner.confirm_best())
+}
