@@ -1,0 +1,58 @@
+//! From the launch to the first batch.
+
+use crate::scripted::Outcome;
+use crate::scripted::script::{Scene, Script, Start};
+use crate::{assert_near, assert_says, job, job_within};
+
+fn play(start: Start, budget: Option<u64>) -> Outcome {
+    Scene::of(Script { start, ..Script::starved() }).play(&budget.map_or_else(job, job_within))
+}
+
+#[test]
+fn a_start_that_reads_is_no_part_of_a_short_budget() {
+    let run = play(Start::Reading(200.0), Some(9)).expect("data_loading");
+    assert!(run.recording.ending.seconds < Some(9.0));
+}
+
+#[test]
+fn a_start_is_given_up_sooner_if_it_is_stuck_and_the_budget_is_short() {
+    for (start, budget, seconds) in [
+        (Start::Stuck, Some(9), 30.0),
+        (Start::Stuck, None, 240.0),
+        (Start::Reading(999.0), Some(9), 240.0),
+        (Start::Reading(999.0), Some(400), 400.0),
+    ] {
+        let run = play(start, budget);
+        assert_says(run.message(), "no training loader showed up");
+        assert_near(run.seconds, seconds, 0.01);
+    }
+}
+
+#[test]
+fn training_with_no_loader_is_stopped_at_once_with_the_likely_names() {
+    let run = play(Start::WithoutLoader { share: 0.7, steps: 20 }, None);
+    assert_says(run.message(), "the script trains, but takes no batches");
+    assert_says(run.message(), "--loader make_batch");
+    assert!(run.seconds < 4.0);
+}
+
+#[test]
+fn a_long_wait_hints_at_a_loader_but_not_at_a_function_that_never_returns() {
+    let hints =
+        |share| play(Start::WithoutLoader { share, steps: 0 }, Some(9)).log.matches("--loader make_batch").count();
+    assert_eq!((hints(0.7), hints(1.0)), (1, 0));
+}
+
+#[test]
+fn a_command_that_never_loads_the_probe_is_stopped() {
+    let run = play(Start::Unprobed, None);
+    assert_says(run.message(), "did not load stallcheck's probe");
+    assert!(run.seconds < 20.0);
+}
+
+#[test]
+fn a_script_that_ends_before_any_batch_says_so_at_once() {
+    let run = play(Start::Ends, None);
+    assert_says(run.message(), "the script ended during start-up");
+    assert!(run.seconds < 1.0 && run.recording.ranks.is_empty());
+}
