@@ -57,6 +57,15 @@ pub fn count(count: u64) -> String {
     }
 }
 
+/// A rate to two significant figures, which is all that a short measurement supports.
+pub fn rounded(rate: f64) -> String {
+    if rate < 9.95 {
+        return format!("{rate:.*}", if rate < 0.995 { 2 } else { 1 });
+    }
+    let step = 10f64.powf(rate.log10().floor() - 1.0);
+    count(((rate / step).round() * step).round() as u64)
+}
+
 /// `2`, `0.5`.
 pub fn decimal(value: f64) -> String {
     format!("{value:.1}").trim_end_matches(".0").to_owned()

@@ -19,6 +19,7 @@ use crate::launch::keeper;
 use crate::report::gates::Gates;
 use crate::report::read::{self, Saved};
 use crate::report::redact::secrets::Secrets;
+use crate::report::survey::SurveyReport;
 use crate::report::{Report, compare};
 use crate::supervisor::progress::Progress;
 use crate::supervisor::watch;
@@ -111,10 +112,10 @@ fn carry_out(command: Command) -> Result<Exit> {
                 read::open_run(path).and_then(|report: Report| output.redactor(&report.run.command).clean(&report))
             };
             let comparison = compare::of(&open(&before)?, &open(&after)?);
-            output.write(&comparison, &compare::layout(&comparison), "", None)?;
+            output.write(&comparison, &compare::layout(&comparison), "")?;
         }
         Command::Schema { data } => {
-            let schema = if data { schemars::schema_for!(survey::Survey) } else { schemars::schema_for!(Report) };
+            let schema = if data { schemars::schema_for!(SurveyReport) } else { schemars::schema_for!(Report) };
             output::print(&(serde_json::to_string_pretty(&schema)? + "\n"))?;
         }
         Command::Completions { shell } => {
@@ -133,7 +134,8 @@ fn data(Data { folder, scratch, image_size, budget, output }: Data, interrupted:
     let show = |line: &str| {
         progress.show(line.split(':').next().unwrap_or(line), line.split_once(": ").map_or("", |parts| parts.1))
     };
-    let outcome = survey::run(&survey::Options { folder, scratch, image_size, budget }, &show, interrupted);
+    let outcome =
+        survey::run(&survey::Options { folder, scratch, image_size, budget }, &show, interrupted).map(SurveyReport::of);
     drop(progress);
     if interrupted.load(Ordering::Relaxed) {
         let output = output.for_partial_report();

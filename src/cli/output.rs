@@ -80,8 +80,8 @@ impl Output {
         output
     }
 
-    /// `plain` replaces the document's own text form. A form that cannot be written does not stop the others.
-    pub fn write(&self, json: &impl Serialize, document: &Document, charts: &str, plain: Option<String>) -> Result<()> {
+    /// A form that cannot be written does not stop the others.
+    pub fn write(&self, json: &impl Serialize, document: &Document, charts: &str) -> Result<()> {
         let mut outcomes = Vec::new();
         for (flag, path) in self.paths() {
             let content = match flag {
@@ -92,7 +92,7 @@ impl Output {
             outcomes.push(if is_stdout(path) { print(&content) } else { replace(path, &content) });
         }
         if !self.paths().any(|(_, path)| is_stdout(path)) {
-            outcomes.push(print(&plain.unwrap_or_else(|| text::render(document, console::colors_enabled()))));
+            outcomes.push(print(&text::render(document, console::colors_enabled())));
         }
         outcomes.into_iter().collect()
     }

@@ -7,11 +7,10 @@ use super::{Exit, complain};
 use crate::diagnosis::findings::Bottleneck;
 use crate::recording::Recording;
 use crate::recording::ending::{Ending, Status};
-use crate::report::document::{Block, Document};
 use crate::report::gates::{Gates, Outcome};
 use crate::report::html::charts;
+use crate::report::survey::{self, SurveyReport};
 use crate::report::{Report, layout, read};
-use crate::survey::{self, Survey};
 
 impl arguments::Gates {
     pub fn load(&self) -> Result<Gates> {
@@ -60,7 +59,7 @@ pub fn report(report: &Report, gates: &Gates, output: &Output) -> Result<Exit> {
         report.gates = gates.judge(&report);
     }
     let output = if report.is_partial() { &output.for_partial_report() } else { output };
-    output.write(&report, &layout::of(&report), &charts::of(&report), None)?;
+    output.write(&report, &layout::of(&report), &charts::of(&report))?;
     let unpassed: Vec<_> = report.gates.iter().filter(|gate| gates.any() && gate.outcome != Outcome::Passed).collect();
     unpassed
         .iter()
@@ -68,9 +67,7 @@ pub fn report(report: &Report, gates: &Gates, output: &Output) -> Result<Exit> {
     Ok(if unpassed.is_empty() { Exit::Report } else { Exit::Gate })
 }
 
-pub fn survey(survey: &Survey, output: &Output) -> Result<()> {
+pub fn survey(survey: &SurveyReport, output: &Output) -> Result<()> {
     let survey = output.redactor(&[]).clean(survey)?;
-    let text = survey::text::render(&survey);
-    let top = vec![Block::Code(text.lines().map(String::from).collect())];
-    output.write(&survey, &Document { title: "stallcheck data".into(), top, ..Document::default() }, "", Some(text))
+    output.write(&survey, &survey::layout(&survey), "")
 }

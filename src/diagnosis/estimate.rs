@@ -2,6 +2,8 @@
 
 /// Student's t at 97.5%, for 1 to 10 degrees of freedom.
 const T: [f64; 10] = [12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23];
+/// The normal distribution at 97.5%.
+const Z: f64 = 1.959_964;
 /// A few windows say little about their own correlation, so the correction is bounded.
 const MAX_CORRELATION: f64 = 0.6;
 
@@ -23,8 +25,7 @@ impl Estimate {
         let neighbours: f64 = errors.windows(2).map(|pair| pair[0] * pair[1]).sum();
         let correlation = ratio(neighbours, squares).unwrap_or(0.0).clamp(0.0, MAX_CORRELATION);
         let variance = squares * n / (n - 1.0) * (1.0 + correlation) / (1.0 - correlation);
-        let t = |freedom: usize| T.get(freedom - 1).copied().unwrap_or(1.96 + 2.7 / freedom as f64);
-        Some(Estimate { mean, margin: (pairs.len() > 1).then(|| t(pairs.len() - 1) * variance.sqrt() / count) })
+        Some(Estimate { mean, margin: (pairs.len() > 1).then(|| student_t(pairs.len() - 1) * variance.sqrt() / count) })
     }
 
     /// Of independent estimates of the same thing.
@@ -45,6 +46,14 @@ impl Estimate {
         let margins = self.relative_margin().zip(other.relative_margin());
         Some(Estimate { mean, margin: margins.map(|(ours, theirs)| mean * ours.hypot(theirs)) })
     }
+}
+
+/// Beyond the table, the Cornish-Fisher expansion of t around the normal quantile, to its second term.
+/// From 11 degrees of freedom on, that is within 0.1%.
+fn student_t(freedom: usize) -> f64 {
+    let n = freedom as f64;
+    let (first, second) = ((Z.powi(3) + Z) / 4.0, (5.0 * Z.powi(5) + 16.0 * Z.powi(3) + 3.0 * Z) / 96.0);
+    T.get(freedom - 1).copied().unwrap_or(Z + first / n + second / (n * n))
 }
 
 /// `None` unless the divisor is positive, which keeps NaN and infinity out of reports.
@@ -73,6 +82,14 @@ mod tests {
         let estimate = Estimate::of_ratio(&[(9.0, 1.0), (11.0, 1.0), (10.0, 1.0)]).unwrap();
         assert_eq!(estimate.mean, 10.0);
         assert!((estimate.margin.unwrap() - 4.30 / 3f64.sqrt()).abs() < 1e-9);
+    }
+
+    #[test]
+    fn the_quantile_agrees_with_scipy() {
+        // scipy.stats.t.ppf(0.975, freedom)
+        for (freedom, expected) in [(1, 12.7062), (10, 2.2281), (11, 2.2010), (30, 2.0423), (1000, 1.9623)] {
+            assert!((student_t(freedom) / expected - 1.0).abs() < 0.001, "{freedom}");
+        }
     }
 
     #[test]

@@ -22,6 +22,7 @@ pub mod shift;
 pub mod soak;
 mod stacks;
 mod stages;
+pub mod survey;
 pub mod thresholds;
 pub mod trials;
 pub mod upgrades;

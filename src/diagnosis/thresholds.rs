@@ -25,6 +25,16 @@ pub const READ_AGAIN: f64 = 2.0;
 /// Bytes a second. Idle pages come back from swap at a trickle on any desktop.
 pub const SWAPPING: f64 = 2e6;
 
+/// For `stallcheck data`. Passes of a second or two differ by up to a fifth by chance, and a smaller gain is not worth
+/// changing a data set.
+pub const SURVEY_WORTHWHILE: f64 = 1.5;
+/// Of the best rate: the fewest readers that come this close are enough, since each worker costs memory.
+pub const NEAR_BEST: f64 = 0.85;
+/// Of usable memory, what can cache files. The training process and its workers need the rest.
+pub const CACHE_SHARE_OF_MEMORY: f64 = 0.8;
+/// A hard disk transfers this much in the time of one seek. Larger files gain little from being joined.
+pub const SMALL_FILE_BYTES: f64 = 1e6;
+
 /// A smaller gain is within the noise between two runs, and not worth a reader's time.
 pub const WORTH_FIXING: f64 = 1.08;
 /// Settings within this factor of the best count as equal, and the cheapest wins.

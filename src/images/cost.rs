@@ -1,6 +1,6 @@
 //! What the tuned loader would spend on a script's images: the yardstick for that script's own loader.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -33,13 +33,27 @@ struct Specimen {
 
 /// Measures on as many of the files as fit in about `limit`. `None` if none of them is a readable image.
 pub fn cpu_seconds_per_image(paths: &[PathBuf], side: u32, limit: Duration) -> Option<Cost> {
+    let read = |path: &PathBuf| {
+        let mut file = Vec::new();
+        // Not left out, so that a file that is slow to fail still counts against the limit.
+        read_file(path, &mut file).map_or(Vec::new(), |()| file)
+    };
+    cpu_seconds_per_encoded_image(paths.iter().map(read), side, limit)
+}
+
+/// The same for the contents of files.
+pub fn cpu_seconds_per_encoded_image(
+    files: impl IntoIterator<Item = Vec<u8>>,
+    side: u32,
+    limit: Duration,
+) -> Option<Cost> {
     if side == 0 {
         return None;
     }
     let mut decoder = Decoder::default();
     let (started, mut bytes, mut specimens) = (Instant::now(), 0, Vec::new());
-    for path in paths {
-        if let Ok(specimen) = prepare(path, side.saturating_mul(8) / 7, &mut decoder) {
+    for file in files {
+        if let Ok(specimen) = prepare(file, side.saturating_mul(8) / 7, &mut decoder) {
             bytes += specimen.stored.len();
             specimens.push(specimen);
         }
@@ -58,9 +72,7 @@ pub fn cpu_seconds_per_image(paths: &[PathBuf], side: u32, limit: Duration) -> O
     Some(Cost { as_stored, if_resized: time(&resized, side, duration, &mut decoder)? })
 }
 
-fn prepare(path: &Path, short_side: u32, decoder: &mut Decoder) -> Result<Specimen> {
-    let mut stored = Vec::new();
-    read_file(path, &mut stored)?;
+fn prepare(stored: Vec<u8>, short_side: u32, decoder: &mut Decoder) -> Result<Specimen> {
     let picture = decoder.decode(&stored)?;
     let scale = f64::from(short_side) / f64::from(picture.width.min(picture.height));
     if scale >= 1.0 {

@@ -6,6 +6,7 @@ pub mod facts;
 pub mod inspection;
 pub mod machine;
 pub mod storage;
+pub mod survey;
 pub mod timing;
 pub mod usage;
 

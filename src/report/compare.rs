@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
+use super::Report;
 use super::document::{Block, Document, section};
 use super::layout::{ABSENT, milliseconds, table};
-use super::{Report, setup};
+use super::wording::setup;
 use crate::diagnosis::estimate::{Estimate, ratio};
 use crate::diagnosis::findings::{Bottleneck, StageFigures};
 use crate::recording::timing::Stage;

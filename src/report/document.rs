@@ -17,6 +17,7 @@ pub enum Block {
     Heading(String),
     Paragraph(String),
     Numbered(Vec<String>),
+    Listed(Vec<String>),
     /// The first row is the header. The first column is words, and the others are figures.
     Table(Vec<Vec<String>>),
     Facts(Vec<(String, String)>),
@@ -42,7 +43,7 @@ impl Block {
         match self {
             Block::Lead(..) | Block::Heading(_) => false,
             Block::Paragraph(text) => text.is_empty(),
-            Block::Numbered(lines) | Block::Code(lines) => lines.is_empty(),
+            Block::Numbered(lines) | Block::Listed(lines) | Block::Code(lines) => lines.is_empty(),
             Block::Table(rows) => rows.len() < 2,
             Block::Facts(facts) => facts.is_empty(),
             Block::Bars(bars) => bars.is_empty(),

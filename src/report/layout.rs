@@ -1,8 +1,9 @@
 //! Lays a report out as a document.
 
+use super::Report;
 use super::document::{Bar, Block, Document, section};
 use super::findings::{Cause, Part, RankRow, Tuning};
-use super::{Report, setup};
+use super::wording::setup;
 use crate::diagnosis::findings::{Bottleneck, Load, StageFigures};
 use crate::diagnosis::thresholds::WORTH_FIXING;
 use crate::units::{bytes, bytes_per_second, capitalised, count, duration, percent, speedup};

@@ -22,6 +22,7 @@ fn block(block: &Block) -> String {
         Block::Numbered(items) => {
             items.iter().zip(1..).map(|(item, number)| format!("{number}. {}\n", escape(item))).collect()
         }
+        Block::Listed(items) => items.iter().map(|item| format!("- {}\n", escape(item))).collect(),
         Block::Facts(facts) => {
             facts.iter().map(|(name, value)| format!("- **{}:** {}\n", escape(name), escape(value))).collect()
         }

@@ -10,7 +10,7 @@ pub mod markdown;
 pub mod read;
 pub mod redact;
 mod regression;
-mod setup;
+pub mod survey;
 pub mod text;
 pub mod wording;
 

@@ -23,7 +23,7 @@ pub fn render(document: &Document, styled: bool) -> String {
         }
         let bold = |words: &str| style(words).bold().force_styling(styled).to_string();
         text += &match block {
-            Block::Lead(lead, rest) => wrap("", &format!("{lead} {rest}")).replacen(lead, &bold(lead), 1),
+            Block::Lead(lead, _) => lines(block).replacen(lead, &bold(lead), 1),
             Block::Heading(heading) => format!("{}\n", bold(&format!("{heading}:"))),
             other => lines(other),
         };
@@ -34,11 +34,12 @@ pub fn render(document: &Document, styled: bool) -> String {
 
 pub fn lines(block: &Block) -> String {
     match block {
-        Block::Lead(lead, rest) => wrap("", &format!("{lead} {rest}")),
+        Block::Lead(lead, rest) => wrap("", format!("{lead} {rest}").trim_end()),
         Block::Heading(text) | Block::Paragraph(text) => wrap("", text),
         Block::Numbered(items) => {
             items.iter().zip(1..).map(|(item, number)| wrap(&format!("{number}. "), item)).collect()
         }
+        Block::Listed(items) => items.iter().map(|item| wrap("-  ", item)).collect(),
         Block::Table(rows) => table(rows),
         Block::Facts(facts) => {
             let width = facts.iter().map(|fact| measure_text_width(&fact.0)).max().unwrap_or(0).min(LABEL_COLUMNS) + 2;

@@ -11,8 +11,8 @@ use tempfile::TempDir;
 use super::clock::Deadline;
 use super::inventory::SizedFile;
 use super::meter::Meter;
-use super::model::{Copies, Order, Storage};
 use super::plan::{self, Piece, Plan};
+use crate::recording::survey::{Copies, Order, Storage};
 use crate::samplers::{mount, page_cache};
 use crate::units;
 

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::clock::{Deadline, map_until};
+use super::containers::{self, Group};
 use super::listing::Listing;
-use super::model::{Files, Format};
+use crate::recording::survey::{Files, Format};
 
 /// Anything larger is taken for a container of samples (tar, HDF5, LMDB, Parquet) and not for one sample.
 pub const LARGEST_SAMPLE_BYTES: u64 = 64_000_000;
@@ -23,6 +24,8 @@ pub struct SizedFile {
 pub struct Inventory {
     pub files: Files,
     pub is_packed: bool,
+    /// Where most of the data is in containers, of whatever size.
+    pub containers: Option<Group>,
     /// The files to read, shuffled: the containers if the data is packed, and otherwise the rest. None is empty.
     pub shuffled: Vec<SizedFile>,
     pub in_order: Vec<SizedFile>,
@@ -43,9 +46,10 @@ pub fn take(listing: &Listing, deadline: Deadline, time: Duration) -> Inventory 
     let mut known: Vec<_> = sample.iter().chain(&rare).cloned().collect();
     known.sort();
     known.dedup();
-    let total_bytes = estimate_total(listing, &known, |bytes| bytes);
-    let packed_bytes = estimate_total(listing, &known, |bytes| if bytes > LARGEST_SAMPLE_BYTES { bytes } else { 0 });
+    let total_bytes = estimate_total(listing, &known, |_| true);
+    let packed_bytes = estimate_total(listing, &known, |file| file.bytes > LARGEST_SAMPLE_BYTES);
     let is_packed = packed_bytes > PACKED_SHARE * total_bytes;
+    let containers = main_containers(listing, &known, total_bytes);
     let is_wanted = |file: &SizedFile| file.bytes > 0 && (file.bytes > LARGEST_SAMPLE_BYTES) == is_packed;
 
     let mut sizes: Vec<_> = sample.iter().map(|file| file.bytes).collect();
@@ -70,31 +74,48 @@ pub fn take(listing: &Listing, deadline: Deadline, time: Duration) -> Inventory 
     shuffled.retain(is_wanted);
     in_order.retain(is_wanted);
     fastrand::shuffle(&mut shuffled);
-    Inventory { files, is_packed, shuffled, in_order }
+    Inventory { files, is_packed, containers, shuffled, in_order }
 }
 
 fn examples_of_rare_formats(listing: &Listing, sample: &[SizedFile]) -> Vec<PathBuf> {
-    let sizes = sizes_by_format(listing, sample);
+    let seen = by_format(listing, sample);
     let formats = listing.formats.iter();
-    let rare = formats.filter(|(name, format)| sizes.get(*name).map_or(0, Vec::len) < format.examples.len());
+    let rare = formats.filter(|(name, format)| seen.get(*name).map_or(0, Vec::len) < format.examples.len());
     rare.flat_map(|(_, format)| format.examples.clone()).collect()
 }
 
-/// Adds up `value` of each file's size, taking each format's unseen files to be like its seen ones.
-fn estimate_total(listing: &Listing, known: &[SizedFile], value: impl Fn(u64) -> u64) -> f64 {
-    let total_of_format = |(name, sizes): (String, Vec<u64>)| {
-        let count = listing.formats.get(&name).map_or(0, |format| format.count);
-        sizes.iter().map(|&bytes| value(bytes) as f64).sum::<f64>() * count as f64 / sizes.len() as f64
+/// Those of the format that has the most bytes in containers.
+fn main_containers(listing: &Listing, known: &[SizedFile], total_bytes: f64) -> Option<Group> {
+    let bytes = estimate_total(listing, known, containers::is_container);
+    if bytes <= PACKED_SHARE * total_bytes {
+        return None;
+    }
+    let group = |(extension, mut files): (String, Vec<&SizedFile>)| {
+        let weight = scaled_up(listing, &extension, &files, containers::is_container);
+        files.retain(|file| containers::is_container(file));
+        (weight, Group { extension, bytes, paths: files.iter().map(|file| file.path.clone()).collect() })
     };
-    sizes_by_format(listing, known).into_iter().map(total_of_format).sum()
+    by_format(listing, known).into_iter().map(group).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, group)| group)
 }
 
-fn sizes_by_format(listing: &Listing, files: &[SizedFile]) -> BTreeMap<String, Vec<u64>> {
-    let mut sizes = BTreeMap::<_, Vec<_>>::new();
+/// Adds up the sizes of the files that count.
+fn estimate_total(listing: &Listing, known: &[SizedFile], counts: fn(&SizedFile) -> bool) -> f64 {
+    by_format(listing, known).iter().map(|(format, seen)| scaled_up(listing, format, seen, counts)).sum()
+}
+
+/// The same for one format, whose unseen files are taken to be like its seen ones.
+fn scaled_up(listing: &Listing, format: &str, seen: &[&SizedFile], counts: fn(&SizedFile) -> bool) -> f64 {
+    let all = listing.formats.get(format).map_or(0, |format| format.count);
+    let bytes: f64 = seen.iter().filter(|file| counts(file)).map(|file| file.bytes as f64).sum();
+    bytes * all as f64 / seen.len() as f64
+}
+
+fn by_format<'a>(listing: &Listing, files: &'a [SizedFile]) -> BTreeMap<String, Vec<&'a SizedFile>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
     for file in files {
-        sizes.entry(listing.format_of(&file.path)).or_default().push(file.bytes);
+        groups.entry(listing.format_of(&file.path)).or_default().push(file);
     }
-    sizes
+    groups
 }
 
 fn formats(listing: &Listing) -> Vec<Format> {

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::clock::{Deadline, map_chunks};
-use super::model::{CacheAvoidance, Order, Pass};
 use super::plan::Piece;
 use super::reader::{self, Tally};
+use crate::recording::survey::{CacheAvoidance, Order, Pass};
 use crate::samplers::page_cache;
 
 /// For each helper thread, where the cache can only be probed by reading.

@@ -1,4 +1,4 @@
-//! `stallcheck data`: is this data set, on this disk, fast enough?
+//! Measures for `stallcheck data`: how fast this data set reads from this disk, and how fast it decodes.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,24 +8,23 @@ use std::time::Duration;
 use anyhow::{anyhow, bail, ensure};
 
 mod clock;
+mod containers;
 mod copies;
-pub mod findings;
 mod inventory;
 mod listing;
 mod meter;
-mod model;
 mod pictures;
 mod plan;
 mod reader;
-pub mod text;
 
 use clock::Deadline;
 use copies::Scratch;
 use inventory::Inventory;
 use meter::Meter;
-pub use model::*;
+use pictures::Specimens;
 use plan::Plan;
 
+use crate::recording::survey::*;
 use crate::samplers::{limits, mount, page_cache};
 
 pub const DEFAULT_BUDGET: Duration = Duration::from_secs(30);
@@ -76,8 +75,10 @@ pub fn run(options: &Options, progress: &(dyn Fn(&str) + Sync), interrupted: &At
     storage.cache_avoided_by = storage.best_pass().map(|_| meter.method());
     gaps.note(if storage.passes.is_empty() { COLD_RATE } else { "storage.passes" }, outcome);
 
-    progress("Looking at images");
-    let images = gaps.note("images", pictures::measure(&inventory, options.image_size, slot, deadline));
+    progress("Looking at samples");
+    let (containers, specimens) = look_at_samples(&inventory, &mut gaps, deadline.within(slot));
+    let images = specimens.map(|specimens| pictures::measure(specimens, options.image_size, slot));
+    let images = gaps.note("images", images);
     if images.as_ref().is_some_and(|images| images.decoded_per_second.is_none()) {
         gaps.0.insert("images.decoded_per_second".into(), "none of the images that were tried could be decoded".into());
     }
@@ -86,23 +87,17 @@ pub fn run(options: &Options, progress: &(dyn Fn(&str) + Sync), interrupted: &At
         progress("Comparing with fresh copies");
         scratch.compare(&plan, &storage, slot, deadline)
     });
-    let mut survey = Survey {
-        schema_version: SCHEMA_VERSION,
+    Ok(Survey {
         folder: options.folder.display().to_string(),
         files: Files { unreadable: inventory.files.unreadable + meter.unreadable.len() as u64, ..inventory.files },
+        containers,
         memory,
         storage,
         images,
         copies: gaps.note("copies", copies),
         unmeasured: gaps.0,
-        ..Survey::default()
-    };
-    (survey.answer, survey.findings) = (findings::answer(&survey), findings::judge(&survey));
-    Ok(survey)
+    })
 }
-
-const COLD_RATE: &str = "storage.cold_bytes_per_second";
-const NO_SCRATCH: &str = "no --scratch folder was given";
 
 /// The reasons for what could not be measured.
 #[derive(Default)]
@@ -147,6 +142,20 @@ fn take_inventory(
         (0, _) => bail!("{root} holds no files, hidden ones aside: give the folder with the training data"),
         _ => Ok(inventory),
     }
+}
+
+/// Finds images to decode, among the files or inside them.
+fn look_at_samples(
+    inventory: &Inventory,
+    gaps: &mut Gaps,
+    deadline: Deadline,
+) -> (Option<Containers>, Result<Specimens, String>) {
+    let Some(group) = &inventory.containers else { return (None, pictures::among_files(inventory, deadline)) };
+    let (contents, specimens) = match containers::look_inside(group, deadline) {
+        Ok(inside) => (Ok(inside.contents), inside.specimens),
+        Err(reason) => (Err(reason.clone()), Err(reason)),
+    };
+    (Some(Containers { extension: group.extension.clone(), contents: gaps.note(CONTENTS, contents) }), specimens)
 }
 
 /// Must come before anything reads the files.

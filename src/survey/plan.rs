@@ -5,13 +5,12 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::inventory::{Inventory, SizedFile};
+use crate::recording::survey::PIECE_BYTES;
 
 /// The most data in each order, which bounds how much of the cache a survey can disturb.
 const MOST_BYTES: u64 = 4 << 30;
 /// Linux caches files in aligned runs of up to this size, and evicts only whole runs.
 const BLOCK_BYTES: u64 = 2 << 20;
-/// About one image: what a loader takes from a random place in a container.
-pub const PIECE_BYTES: u64 = 256 << 10;
 
 /// One read: a whole file, or a part of a container.
 #[derive(Debug, Clone, PartialEq)]

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::clock::{Deadline, Queue, on_threads};
-use super::model::CacheAvoidance;
 use super::plan::{Piece, PieceKind};
+use crate::recording::survey::CacheAvoidance;
 use crate::samplers::page_cache::{self, DIRECT_ALIGNMENT};
 
 const BUFFER_BYTES: usize = 1 << 20;

@@ -55,6 +55,14 @@ fn a_cause_from_a_later_release_is_shown() {
 }
 
 #[test]
+fn the_command_can_be_pasted_into_a_shell() {
+    let Saved::Run(mut report) = read::parse(RUN.as_bytes()).unwrap() else { panic!("not a run") };
+    report.run.command = ["run", "--lr=0.1", "--name=a b", "$(id);", "it's", "", "~/my data"].map(String::from).into();
+    let shown = plain::render(&layout::of(&report), false);
+    assert!(shown.contains(r#"run --lr=0.1 --name='a b' '$(id);' "it's" '' ~/'my data'"#), "{shown}");
+}
+
+#[test]
 fn the_published_schemas_are_those_of_the_types() {
     for (file, arguments) in
         [("docs/report.schema.json", &["schema"][..]), ("docs/data.schema.json", &["schema", "--data"])]
@@ -66,13 +74,13 @@ fn the_published_schemas_are_those_of_the_types() {
 }
 
 #[test]
-fn a_report_saved_again_by_windows_tools_is_the_same_report() {
+fn a_report_saved_again_by_other_tools_is_the_same_report() {
     let resaved = format!("\u{feff}{}", RUN.replace('\n', "\r\n"));
     let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<u8>>();
     let variants = [
         utf16(&resaved, u16::to_le_bytes),
         utf16(&resaved, u16::to_be_bytes),
-        utf16(RUN, u16::to_le_bytes),
+        regex_lite::Regex::new(r"(?m)(: \d+)(,?)$").unwrap().replace_all(RUN, "$1.0$2").into_owned().into(),
         resaved.into(),
         format!("```json\n{RUN}```\n").into(),
     ];
@@ -89,7 +97,7 @@ fn what_cannot_work_is_refused_with_its_cause_and_nothing_is_replaced() {
         ("cut.json", RUN[..RUN.len() / 2].into()),
         ("foreign.json", "{\"name\": \"left-pad\"}".into()),
         ("newer.json", RUN.replacen("\"schema_version\": 1", "\"schema_version\": 2", 1)),
-        ("float.json", RUN.replacen("\"schema_version\": 1", "\"schema_version\": 1.0", 1)),
+        ("float.json", RUN.replacen("\"schema_version\": 1", "\"schema_version\": 1.5", 1)),
         ("damaged.json", RUN.replacen("\"batches\": ", "\"batches\": -", 1)),
         ("huge.json", " ".repeat(17_000_000)),
         ("post.md", "**Bottleneck**".into()),
@@ -100,8 +108,8 @@ fn what_cannot_work_is_refused_with_its_cause_and_nothing_is_replaced() {
         ("report cut.json", "cut.json is cut short"),
         ("report foreign.json", "not a stallcheck report"),
         ("report newer.json", "format version 2, from a newer stallcheck"),
-        ("report float.json", "schema_version that is not a plain whole number"),
-        ("report damaged.json", "at line"),
+        ("report float.json", "schema_version that is not a whole number"),
+        ("report damaged.json", "stages.full_step.batches: invalid value"),
         ("report huge.json", "over 16 MB"),
         ("report post.md", "is not JSON"),
         ("report missing.json", "cannot read missing.json"),

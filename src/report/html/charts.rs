@@ -1,6 +1,8 @@
 //! The page's charts. Their labels are HTML around a stretched drawing, so that they stay readable on a phone.
 
-use super::{bar, escape};
+use maud::{Markup, html};
+
+use super::bar;
 use crate::recording::timing::Stage;
 use crate::recording::usage::Moment;
 use crate::report::findings::Tuning;
@@ -22,11 +24,8 @@ pub fn of(report: &Report) -> String {
         ("The soak", soak.unwrap_or_default()),
         ("Tuning", report.findings.tuning.as_ref().map(tuning).unwrap_or_default()),
     ];
-    sections
-        .into_iter()
-        .filter(|section| !section.1.is_empty())
-        .map(|(title, body)| format!("<h2>{title}</h2>\n{body}\n"))
-        .collect()
+    let drawn = sections.into_iter().filter(|(_, body)| !body.0.is_empty());
+    html! { @for (title, body) in drawn { h2 { (title) } "\n" (body) "\n" } }.into_string()
 }
 
 fn class(stage: Stage) -> &'static str {
@@ -37,7 +36,7 @@ fn class(stage: Stage) -> &'static str {
     }
 }
 
-fn stages(report: &Report) -> String {
+fn stages(report: &Report) -> Markup {
     let each = report.findings.stages.each();
     let upper =
         each.iter().filter_map(|(_, figures)| Some(figures.seconds_per_batch? + figures.margin_seconds.unwrap_or(0.0)));
@@ -47,10 +46,10 @@ fn stages(report: &Report) -> String {
         let interval = figures.margin_seconds.map(|margin| (mean - margin / longest, mean + margin / longest));
         Some(bar(stage.label(), &format!("{} ms", layout::milliseconds(figures)), class(*stage), mean, interval))
     });
-    draw.collect()
+    html! { @for bar in draw { (bar) } }
 }
 
-fn timelines(report: &Report) -> String {
+fn timelines(report: &Report) -> Markup {
     let (moments, spans) = (&report.timeline.moments, &report.timeline.stages);
     let line = |value: &dyn Fn(&Moment) -> Option<f64>| {
         moments.iter().filter_map(|m| Some((m.at, value(m)?))).collect::<Vec<_>>()
@@ -66,20 +65,17 @@ fn timelines(report: &Report) -> String {
         plot("Disk", vec![line(&|moment| moment.disk_bytes_per_second)], 1e6, bytes_per_second),
         plot("GPU", gpus, 1.0, percent),
     ];
-    let keys = report
-        .findings
-        .stages
-        .each()
-        .map(|(stage, _)| format!("<span><b class=\"{}\"></b>{}</span>", class(stage), stage.label()));
-    let plots = plots.concat();
-    if plots.is_empty() || spans.is_empty() {
-        plots
-    } else {
-        format!("<p class=\"legend\">{}</p>{plots}", keys.concat())
+    html! {
+        @if !spans.is_empty() && plots.iter().any(|plot| !plot.0.is_empty()) {
+            p.legend {
+                @for (stage, _) in report.findings.stages.each() { span { b class=(class(stage)) {} (stage.label()) } }
+            }
+        }
+        @for plot in plots { (plot) }
     }
 }
 
-fn tuning(tuning: &Tuning) -> String {
+fn tuning(tuning: &Tuning) -> Markup {
     let best = tuning.trials.iter().filter_map(|trial| trial.speedup).fold(1.0, f64::max);
     let tried = tuning.trials.iter().filter_map(|trial| Some((trial.change.as_str(), trial.speedup?)));
     let bars = [("as written", 1.0)]
@@ -92,7 +88,7 @@ fn tuning(tuning: &Tuning) -> String {
     rates.sort_by(|a, b| a.0.total_cmp(&b.0));
     let ends = [rates.first(), rates.last()].map(|point| format!("batch size {}", point.map_or(0.0, |point| point.0)));
     let curve = Plot { title: "Samples/s with free data", lines: vec![rates], floor: 0.0, top: layout::rate, ends };
-    bars.collect::<String>() + &curve.draw(&[])
+    html! { @for bar in bars { (bar) } (curve.draw(&[])) }
 }
 
 struct Plot {
@@ -105,35 +101,32 @@ struct Plot {
 }
 
 impl Plot {
-    fn draw(&self, spans: &[Span]) -> String {
+    fn draw(&self, spans: &[Span]) -> Markup {
         let points = || self.lines.iter().flatten();
         let (left, right) =
             points().fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), p| (low.min(p.0), high.max(p.0)));
         let top = points().fold(self.floor, |top, point| top.max(point.1));
         if right <= left || top <= 0.0 {
-            return String::new();
+            return Markup::default();
         }
         let x = |at: f64| WIDTH * ((at - left) / (right - left)).clamp(0.0, 1.0);
-        let band = |span: &Span| {
-            let (from, width) = (x(span.from), (x(span.to) - x(span.from)).max(0.0));
-            format!("<rect class=\"{}\" x=\"{from:.1}\" width=\"{width:.1}\" height=\"{HEIGHT}\"/>", class(span.stage))
-        };
-        let line = |line: &Vec<(f64, f64)>| {
-            let points = line
-                .iter()
-                .map(|&(at, value)| format!("{:.1},{:.1}", x(at), HEIGHT - 2.0 - (HEIGHT - 4.0) * value / top));
-            format!("<polyline points=\"{}\"/>", points.collect::<Vec<_>>().join(" "))
-        };
-        format!(
-            "<figure><figcaption><span>{title}</span><small>0 to {}</small></figcaption>\
-             <svg viewBox=\"0 0 {WIDTH} {HEIGHT}\" preserveAspectRatio=\"none\" role=\"img\" aria-label=\"{title}\">{}{}</svg>\
-             <div><small>{}</small><small>{}</small></div></figure>",
-            escape(&(self.top)(top)),
-            spans.iter().map(band).collect::<String>(),
-            self.lines.iter().map(line).collect::<String>(),
-            escape(&self.ends[0]),
-            escape(&self.ends[1]),
-            title = self.title,
-        )
+        let point =
+            |&(at, value): &(f64, f64)| format!("{:.1},{:.1}", x(at), HEIGHT - 2.0 - (HEIGHT - 4.0) * value / top);
+        let view = format!("0 0 {WIDTH} {HEIGHT}");
+        html! {
+            figure {
+                figcaption { span { (self.title) } small { "0 to " ((self.top)(top)) } }
+                svg viewBox=(view) preserveAspectRatio="none" role="img" aria-label=(self.title) {
+                    @for span in spans {
+                        @let width = format!("{:.1}", (x(span.to) - x(span.from)).max(0.0));
+                        rect class=(class(span.stage)) x=(format!("{:.1}", x(span.from))) width=(width) height="100%" {}
+                    }
+                    @for line in &self.lines {
+                        polyline points=(line.iter().map(point).collect::<Vec<_>>().join(" ")) {}
+                    }
+                }
+                div { small { (self.ends[0]) } small { (self.ends[1]) } }
+            }
+        }
     }
 }

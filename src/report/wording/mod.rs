@@ -7,7 +7,10 @@ mod changes;
 mod headline;
 mod parts;
 mod remedies;
+pub mod setup;
 mod soak;
+pub mod survey;
+pub mod survey_details;
 mod trials;
 
 use strum::EnumString;

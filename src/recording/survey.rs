@@ -1,51 +1,35 @@
-//! What a survey found. These types are the JSON form, so fields may be added but never renamed or removed.
+//! What `stallcheck data` measured. These types are part of its JSON form, so they may grow but not change.
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::recording::storage::Mount;
+use super::storage::Mount;
 
-pub const SCHEMA_VERSION: u32 = 1;
+/// About one image: what a loader takes from a random place in a container.
+pub const PIECE_BYTES: u64 = 256 << 10;
+
+// Keys of `Survey::unmeasured`.
+pub const COLD_RATE: &str = "storage.cold_bytes_per_second";
+pub const CONTENTS: &str = "containers.contents";
+
+// Reasons in it that are no failure. Saved reports hold them, so they must not be reworded.
+pub const NO_SCRATCH: &str = "no --scratch folder was given";
+pub const NOT_IMAGES: &str = "the files are not images";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Survey {
-    pub schema_version: u32,
     pub folder: String,
-    /// How fast a training this data can feed, in a sentence or two.
-    pub answer: String,
-    /// What would help, largest gain first, then what would not.
-    pub findings: Vec<Finding>,
     pub files: Files,
+    /// Null where a file is a sample.
+    pub containers: Option<Containers>,
     pub memory: Memory,
     pub storage: Storage,
     pub images: Option<Images>,
     pub copies: Option<Copies>,
     /// Why a field is null, by its path, such as `storage.cold_bytes_per_second`.
     pub unmeasured: BTreeMap<String, String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Finding {
-    pub id: Remedy,
-    /// Null where the measurements do not decide it.
-    pub helps: Option<bool>,
-    /// How many times faster reading or decoding, not the whole training, would be.
-    pub speedup: Option<f64>,
-    pub text: String,
-}
-
-/// This list may grow.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Remedy {
-    MoreReaders,
-    Shards,
-    Resize,
-    MoreMemory,
-    Rewrite,
-    Move,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -70,6 +54,24 @@ pub struct Format {
     /// Lower case, without the dot. Empty for none, and `*` for the rest when there are very many.
     pub extension: String,
     pub count: u64,
+}
+
+/// Files that each hold many samples, such as tar shards, where most of the data is in those.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Containers {
+    /// Of those with the most bytes, in lower case and without the dot.
+    pub extension: String,
+    pub contents: Option<Contents>,
+}
+
+/// From the first samples of some containers.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Contents {
+    pub samples_read: u64,
+    /// With its labels and its share of the container's headers.
+    pub bytes_per_sample: f64,
+    /// Of the files that were read inside, most files first.
+    pub formats: Vec<Format>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -121,6 +123,7 @@ pub enum Order {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Images {
+    /// An estimate, if they are in containers.
     pub count: u64,
     /// The commonest first, up to five.
     pub resolutions: Vec<Resolution>,
@@ -147,6 +150,16 @@ pub struct Copies {
     pub fresh_bytes_per_second: f64,
     /// Joined into a few large files.
     pub sharded_bytes_per_second: Option<f64>,
+}
+
+impl Survey {
+    pub fn copies_were_tried(&self) -> bool {
+        self.copies.is_some() || self.unmeasured.get("copies").is_some_and(|reason| reason != NO_SCRATCH)
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.storage.mount.as_ref().is_some_and(Mount::is_remote)
+    }
 }
 
 impl Storage {

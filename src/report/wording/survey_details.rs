@@ -1,29 +1,13 @@
-//! A survey for the terminal: ASCII, at most 80 columns, the answer first.
+//! What `stallcheck data` saw of the files and the machine, and the limits of its figures.
 
-use super::findings::rounded;
-use super::model::{CacheAvoidance, Files, Images, Order, Survey};
-use super::plan::PIECE_BYTES;
-use super::{COLD_RATE, NO_SCRATCH};
 use crate::recording::storage::StorageKind;
-use crate::units::{bytes, bytes_per_second, count, duration, percent};
+use crate::recording::survey::*;
+use crate::units::{bytes, count, counted, percent, rounded};
 
 const FORMATS_SHOWN: usize = 4;
 const RESOLUTIONS_SHOWN: usize = 3;
 
-pub fn render(survey: &Survey) -> String {
-    let sections = [wrap("", &survey.answer), findings(survey), facts(survey), passes(survey), notes(survey)];
-    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
-}
-
-fn findings(survey: &Survey) -> String {
-    let lines = survey.findings.iter().zip(1..).map(|(finding, number)| match finding.helps {
-        Some(true) => wrap(&format!("{number}. "), &finding.text),
-        _ => wrap("-  ", &finding.text),
-    });
-    lines.collect()
-}
-
-fn facts(survey: &Survey) -> String {
+pub fn facts(survey: &Survey) -> Vec<(String, String)> {
     let files = &survey.files;
     let [p10, median, p90] = [files.p10_bytes, files.median_bytes, files.p90_bytes].map(|size| bytes(size as f64));
     let sizes =
@@ -35,13 +19,14 @@ fn facts(survey: &Survey) -> String {
         ("Folder", Some(survey.folder.clone())),
         ("Files", Some(totals(files))),
         ("Sizes", Some(sizes)),
-        ("Formats", Some(formats(files))),
+        ("Formats", Some(formats(&files.formats))),
+        ("Inside", survey.containers.as_ref().and_then(|containers| containers.contents.as_ref()).map(contents)),
         ("Images", survey.images.as_ref().map(resolutions)),
         ("Decoding", survey.images.as_ref().and_then(decoding)),
         ("Storage", mount.map(|mount| format!("{} ({}) at {}", mount.label(), mount.file_system, mount.mount_point))),
         ("Memory", usable.into_iter().chain(cached).reduce(|usable, cached| format!("{usable}, {cached}"))),
     ];
-    rows.into_iter().filter_map(|(label, value)| Some(wrap(&format!("{label:10}"), &value?))).collect()
+    rows.into_iter().filter_map(|(label, value)| Some((label.into(), value?))).collect()
 }
 
 fn totals(files: &Files) -> String {
@@ -55,12 +40,17 @@ fn totals(files: &Files) -> String {
     }
 }
 
-fn formats(files: &Files) -> String {
-    let shown = files.formats.iter().take(FORMATS_SHOWN).map(|format| match format.extension.as_str() {
+fn contents(contents: &Contents) -> String {
+    let (samples, size) = (count(contents.samples_read), bytes(contents.bytes_per_sample));
+    format!("{size} a sample, from {samples} that were read: {}", formats(&contents.formats))
+}
+
+fn formats(formats: &[Format]) -> String {
+    let shown = formats.iter().take(FORMATS_SHOWN).map(|format| match format.extension.as_str() {
         "" => format!("{} with no extension", count(format.count)),
         extension => format!("{} .{extension}", count(format.count)),
     });
-    let rest: u64 = files.formats.iter().skip(FORMATS_SHOWN).map(|format| format.count).sum();
+    let rest: u64 = formats.iter().skip(FORMATS_SHOWN).map(|format| format.count).sum();
     shown.chain((rest > 0).then(|| format!("{} others", count(rest)))).collect::<Vec<_>>().join(", ")
 }
 
@@ -73,37 +63,16 @@ fn resolutions(images: &Images) -> String {
 
 fn decoding(images: &Images) -> Option<String> {
     Some(format!(
-        "{} images/s on {} core{}, {} if resized for {} pixels",
+        "{} images/s on {}, {} if resized for {} pixels",
         rounded(images.decoded_per_second?),
-        (images.cores * 10.0).round() / 10.0,
-        if images.cores == 1.0 { "" } else { "s" },
+        counted(images.cores, "core"),
         rounded(images.decoded_per_second_if_resized?),
         images.target_size
     ))
 }
 
-fn passes(survey: &Survey) -> String {
-    if survey.storage.passes.is_empty() {
-        return String::new();
-    }
-    let row = |[order, readers, rate, reads, each]: [&str; 5]| {
-        format!("{order:14}{readers:>9}{rate:>12}{reads:>12}{each:>12}\n")
-    };
-    let [reads, each] = if survey.storage.packed { ["pieces/s", "per piece"] } else { ["files/s", "per file"] };
-    let mut table = row(["Uncached reads", "readers", "rate", reads, each]);
-    for pass in &survey.storage.passes {
-        table += &row([
-            if pass.order == Order::Shuffled { "shuffled" } else { "in order" },
-            &pass.readers.to_string(),
-            &bytes_per_second(pass.bytes_per_second),
-            &rounded(pass.reads_per_second),
-            &duration(pass.seconds_per_read),
-        ]);
-    }
-    table
-}
-
-fn notes(survey: &Survey) -> String {
+/// What `answer` does not say already.
+pub fn notes(survey: &Survey, answer: &str) -> Vec<String> {
     let storage = &survey.storage;
     let mut notes = Vec::new();
     if survey.files.unreadable > 0 {
@@ -125,12 +94,11 @@ fn notes(survey: &Survey) -> String {
     if survey.images.as_ref().is_some_and(|images| images.decoded_per_second.is_some()) {
         notes.push("The decoding rate is a ceiling: Pillow and heavy augmentation are slower.".into());
     }
-    // The answer gives the reason for the read rate, and what was not asked for needs none.
-    let gaps = survey.unmeasured.iter().filter(|(field, reason)| {
-        *field != COLD_RATE && ![NO_SCRATCH, super::pictures::NOT_IMAGES].contains(&reason.as_str())
-    });
+    // What was not asked for needs no reason.
+    let is_news = |reason: &str| !answer.contains(reason) && ![NO_SCRATCH, NOT_IMAGES].contains(&reason);
+    let gaps = survey.unmeasured.iter().filter(|(_, reason)| is_news(reason));
     notes.extend(gaps.map(|(field, reason)| format!("Not measured, {}: {reason}.", in_words(field))));
-    notes.iter().map(|note| wrap("", note)).collect()
+    notes
 }
 
 fn in_words(field: &str) -> &str {
@@ -142,10 +110,4 @@ fn in_words(field: &str) -> &str {
         "copies" => "fresh copies",
         other => other,
     }
-}
-
-/// One paragraph that hangs from `label`, with its line ending.
-fn wrap(label: &str, text: &str) -> String {
-    let ascii: String = text.chars().map(|letter| if matches!(letter, ' '..='~') { letter } else { '?' }).collect();
-    crate::wrapping::wrap(label, &ascii)
 }

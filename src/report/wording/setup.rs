@@ -1,8 +1,8 @@
 //! The machine's and the run's details, in words.
 
-use super::Report;
 use crate::recording::Engine;
 use crate::recording::facts::LoaderFacts;
+use crate::report::Report;
 use crate::units::{bytes, count, counted, decimal};
 
 const NAMES_LISTED: usize = 3;
@@ -69,11 +69,12 @@ pub fn facts(report: &Report) -> Vec<(String, String)> {
 
 /// Quoted so that pasting it into a shell runs these words and nothing else.
 fn command(words: &[String]) -> String {
-    let is_plain =
-        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:=,+@%~".contains(c));
-    let quoted =
-        |word: &String| if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
-    words.iter().map(quoted).collect::<Vec<_>>().join(" ")
+    let quoter = shlex::Quoter::new().allow_nul(true);
+    let quoted = |text: &str| quoter.quote(text).unwrap_or_default().into_owned();
+    // As people type them: `--name='a b'`, and the `~/` that stands for a redacted home.
+    let piece = |text: &str| text.strip_prefix("~/").map_or_else(|| quoted(text), |path| format!("~/{}", quoted(path)));
+    let word = |word: &String| word.split('=').map(piece).collect::<Vec<_>>().join("=");
+    words.iter().map(word).collect::<Vec<_>>().join(" ")
 }
 
 fn gpus(report: &Report) -> String {
