@@ -11,11 +11,10 @@ use stallcheck::report::redact::{Identity, Redactor};
 use stallcheck::report::{Report, layout, markdown, text};
 
 fn main() -> anyhow::Result<()> {
-    let mut recording = simulation::job(512, simulation::CPU_BOUND);
+    let recording = simulation::job(512, simulation::CPU_BOUND);
     let began = Instant::now();
     let redactor = Redactor::new(Some(Identity::default()), &recording.command, std::iter::empty());
-    redactor.clean_recording(&mut recording)?;
-    let report = redactor.clean(&Report::of(&recording))?;
+    let report = redactor.clean_report(&Report::quoting(&recording, &|text| redactor.quote(text)))?;
     let document = layout::of(&report);
     let json = serde_json::to_string_pretty(&report)?;
     let forms = [

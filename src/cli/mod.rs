@@ -109,7 +109,8 @@ fn carry_out(command: Command) -> Result<Exit> {
         Command::Compare { before, after, output } => {
             output.check(&[&before, &after])?;
             let open = |path| {
-                read::open_run(path).and_then(|report: Report| output.redactor(&report.run.command).clean(&report))
+                read::open_run(path)
+                    .and_then(|report: Report| output.redactor(&report.run.command).clean_report(&report))
             };
             let comparison = compare::of(&open(&before)?, &open(&after)?);
             output.write(&comparison, &compare::layout(&comparison), "")?;

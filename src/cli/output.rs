@@ -60,7 +60,7 @@ impl Output {
 
     pub fn redactor(&self, command: &[String]) -> Redactor {
         let home = std::env::home_dir().map(|home| home.to_string_lossy().trim_end_matches(['/', '\\']).to_owned());
-        let identity = (!self.no_redact).then(|| Identity { home, names: machine::private_names() });
+        let identity = (!self.no_redact).then(|| Identity::new(home, machine::private_names()));
         Redactor::new(identity, command, secrets::environment())
     }
 

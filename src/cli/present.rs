@@ -29,9 +29,9 @@ impl arguments::Gates {
     }
 }
 
-pub fn recording(mut recording: Recording, gates: &Gates, output: &Output) -> Result<Exit> {
-    output.redactor(&recording.command).clean_recording(&mut recording)?;
-    let made = Report::of(&recording);
+pub fn recording(recording: Recording, gates: &Gates, output: &Output) -> Result<Exit> {
+    let redactor = output.redactor(&recording.command);
+    let made = Report::quoting(&recording, &|text| redactor.quote(text));
     let gated = report(&made, gates, output)?;
     let ending = &recording.ending;
     Ok(match ending.status {
@@ -54,7 +54,7 @@ pub fn explain(ending: &Ending, output: &Output) -> Result<()> {
 }
 
 pub fn report(report: &Report, gates: &Gates, output: &Output) -> Result<Exit> {
-    let mut report = output.redactor(&report.run.command).clean(report)?;
+    let mut report = output.redactor(&report.run.command).clean_report(report)?;
     if gates.any() {
         report.gates = gates.judge(&report);
     }

@@ -2,10 +2,9 @@
 
 use super::Report;
 use super::document::{Bar, Block, Document, section};
-use super::findings::{Cause, Part, RankRow, Tuning};
-use super::wording::setup;
-use crate::diagnosis::findings::{Bottleneck, Load, StageFigures};
-use crate::diagnosis::thresholds::WORTH_FIXING;
+use super::findings::{Part, RankRow, Tuning};
+use super::wording::{gains, setup};
+use crate::diagnosis::findings::{Load, StageFigures};
 use crate::units::{bytes, bytes_per_second, capitalised, count, duration, percent, speedup};
 
 /// More than these go into the details.
@@ -20,14 +19,14 @@ pub fn of(report: &Report) -> Document {
     let mut top = vec![Block::Lead(format!("Bottleneck: {name}."), verdict.summary.clone())];
     let ending = report.run.ending.message.as_deref().and_then(|message| message.lines().next());
     top.extend(verdict.caveats.iter().cloned().chain(ending.map(capitalised)).map(Block::Paragraph));
-    top.extend([stage_table(report), bars(&findings.breakdown.full_step), Block::Paragraph(epoch(report))]);
-    let causes: Vec<String> = verdict.causes.iter().map(cause).collect();
+    top.extend([stage_table(report), bars(&findings.breakdown.full_step), Block::Paragraph(gains::epoch(verdict))]);
+    let causes: Vec<String> = verdict.causes.iter().map(gains::cause).collect();
     let (first, later) = causes.split_at(causes.len().min(CAUSES_ON_TOP));
     top.extend([Block::Numbered(first.to_vec()), Block::Paragraph(verdict.will_not_help.join(" "))]);
     top.extend(findings.answers.iter().map(|answer| Block::Lead(answer.question.clone(), answer.answer.clone())));
     top.extend(ranks(&findings.ranks));
     top.extend(findings.soak.iter().map(|soak| Block::Lead("Soak.".into(), soak.summary.clone())));
-    top.extend(findings.tuning.iter().map(tuning_result));
+    top.extend(findings.tuning.iter().map(|tuning| Block::Lead("Tuning.".into(), gains::tuning(tuning))));
     top.extend(
         report.gates.iter().map(|gate| Block::Lead(format!("Gate {}:", gate.outcome.label()), gate.reason.clone())),
     );
@@ -110,27 +109,6 @@ fn bars(parts: &[Part]) -> Block {
     Block::Bars(named.chain(lumped).filter(|bar| bar.share >= 0.005).collect())
 }
 
-fn epoch(report: &Report) -> String {
-    let verdict = &report.findings.verdict;
-    let gain =
-        verdict.max_speedup.filter(|&gain| gain >= WORTH_FIXING && verdict.bottleneck != Bottleneck::Inconclusive);
-    match (verdict.epoch_seconds, verdict.epoch_seconds_with_free_data, gain) {
-        (Some(now), Some(then), Some(gain)) => {
-            format!("With free data an epoch would take {}, not {} ({}).", duration(then), duration(now), speedup(gain))
-        }
-        (Some(now), ..) => format!("An epoch takes {}.", duration(now)),
-        (None, _, Some(gain)) => format!("With free data training would be {} as fast.", speedup(gain)),
-        _ => String::new(),
-    }
-}
-
-fn cause(cause: &Cause) -> String {
-    let gain = cause
-        .speedup
-        .map(|gain| format!(" {} gain: {}.", if cause.measured { "Measured" } else { "Predicted" }, speedup(gain)));
-    format!("{} {}", cause.evidence, cause.fix).trim_end().to_owned() + &gain.unwrap_or_default()
-}
-
 fn ranks(rows: &[RankRow]) -> Vec<Block> {
     let mut shown: Vec<&RankRow> = rows.iter().collect();
     let mut blocks = Vec::new();
@@ -155,15 +133,6 @@ fn ranks(rows: &[RankRow]) -> Vec<Block> {
     };
     blocks.insert(0, table(&["", "state", "data wait", "own step", "device", "GPU"], shown.into_iter().map(row)));
     blocks
-}
-
-fn tuning_result(tuning: &Tuning) -> Block {
-    let result = match (&tuning.line_to_paste, tuning.measured_speedup) {
-        (Some(line), Some(gain)) => format!("Measured {} as fast with: {line}", speedup(gain)),
-        (None, Some(_)) => "No other loader setting beat the present ones.".into(),
-        _ => "No other loader setting could be tried.".into(),
-    };
-    Block::Lead("Tuning.".into(), result)
 }
 
 fn trials(tuning: &Tuning) -> Vec<Block> {

@@ -3,18 +3,27 @@
 use proptest::prelude::*;
 use pulldown_cmark::{Event, Options, Parser};
 use stallcheck::recording::Recording;
-use stallcheck::recording::facts::SkippedImage;
+use stallcheck::recording::facts::{LoaderKind, Place, SkippedImage};
+use stallcheck::recording::machine::Neighbour;
+use stallcheck::recording::timing::{Frame, Stack, Stage};
 use stallcheck::report::html::{self, charts};
 use stallcheck::report::redact::{Identity, Redactor};
 use stallcheck::report::{Report, layout, markdown, text};
 
 use crate::simulation::*;
 
-/// JSON, text, Markdown and HTML.
-fn forms(mut recording: Recording, identity: Option<Identity>) -> [String; 4] {
+fn redacted(recording: &Recording, identity: Option<Identity>) -> Report {
     let redactor = Redactor::new(identity, &recording.command, std::iter::empty());
-    redactor.clean_recording(&mut recording).unwrap();
-    let report = redactor.clean(&Report::of(&recording)).unwrap();
+    redactor.clean_report(&Report::quoting(recording, &|text| redactor.quote(text))).unwrap()
+}
+
+fn called(name: &str) -> Option<Identity> {
+    Some(Identity::new(None, vec![name.into()]))
+}
+
+/// JSON, text, Markdown and HTML.
+fn forms(recording: Recording, identity: Option<Identity>) -> [String; 4] {
+    let report = redacted(&recording, identity);
     let document = layout::of(&report);
     let json = serde_json::to_string(&report).unwrap();
     [json, text::render(&document, false), markdown::render(&document), html::render(&document, &charts::of(&report))]
@@ -57,7 +66,7 @@ proptest! {
         ];
         recording.command.extend(given[way].clone());
         recording.ending.output.push(given[way].join(" "));
-        let identity = Identity { home: None, names: vec![user.clone(), format!("{host}.example.org")] };
+        let identity = Identity::new(None, vec![user.clone(), format!("{host}.example.org")]);
         for form in forms(recording.clone(), Some(identity)) {
             for private in [&user, &host, &secret, "12345678-aaaa"] {
                 prop_assert!(!form.to_lowercase().contains(&private.to_lowercase()), "{private} in {form}");
@@ -85,11 +94,70 @@ proptest! {
 #[test]
 fn a_user_with_an_everyday_name_does_not_garble_the_verdict_and_ordinary_flags_stay() {
     let mut recording = CPU_BOUND.record();
-    recording.command.extend(["--max-tokens", "4096", "--tokenizer=bert-base"].map(String::from));
-    let [_, plain, ..] =
-        forms(recording, Some(Identity { home: Some("/home/data".into()), names: vec!["data".into()] }));
-    assert!(plain.contains("waits for data") && plain.contains("/***/photos"), "{plain}");
+    recording.command.extend(["--max-tokens", "4096", "--tokenizer=bert-base", "--data"].map(String::from));
+    recording.ending.message = Some("the data ran out".into());
+    let [_, plain, ..] = forms(recording, Some(Identity::new(Some("/home/data".into()), vec!["data".into()])));
+    for kept in ["waits for data", "waiting for data", "The data ran out", "/***/photos", "--data"] {
+        assert!(plain.contains(kept), "{kept} in {plain}");
+    }
     assert!(plain.contains("--max-tokens 4096 --tokenizer=bert-base"), "{plain}");
+}
+
+#[test]
+fn no_word_of_ours_is_taken_for_a_name() {
+    for pipeline in [HEALTHY, CPU_BOUND, DISK_BOUND] {
+        let recording = pipeline.record();
+        let plain = Report::of(&recording).findings;
+        for name in ["data", "disk", "step", "core", "loader", "waiting", "forward", "batch", "epoch"] {
+            assert_eq!(redacted(&recording, called(name)).findings, plain, "{name}");
+        }
+    }
+}
+
+#[test]
+fn the_diagnosis_is_the_same_with_and_without_redaction() {
+    // The diagnosis knows a library by its path and a transform by its name, and these accounts are called the same.
+    let mut recording = CPU_BOUND.record();
+    let images = recording.data.as_mut().unwrap().images.as_mut().unwrap();
+    (images.width, images.height) = (1440, 1080);
+    let place = Place { file: "/env/imageio/core.py".into(), line: 1, function: "get".into() };
+    let stack = Stack { frames: vec![Frame { place, own_code: false }], seconds: 1.0, ..Stack::default() };
+    recording.ranks[0].profile.loader_stacks.push(stack);
+    let plain = Report::of(&recording).findings;
+    assert_eq!(ids(&plain), ["oversized_images"]);
+    for name in ["imageio", "resize"] {
+        let found = redacted(&recording, called(name)).findings;
+        assert_eq!((&found.verdict, &found.what_would_help), (&plain.verdict, &plain.what_would_help), "{name}");
+    }
+}
+
+/// Its causes quote a loader, a transform, a function, a file and a process.
+fn quoting_anna(workers: u32) -> Recording {
+    let mut recording = Pipeline { workers, cores: 4, ..CPU_BOUND }.record();
+    recording.neighbours = vec![Neighbour { name: "anna".into(), pid: 7, cpu_cores: 2.5, ..Neighbour::default() }];
+    in_stage(&mut recording, Stage::FullStep, |window| {
+        window.usage.machine_cpu = window.usage.cpu.map(|cpu| cpu + 2.5 * window.usage.seconds)
+    });
+    let record = &mut recording.ranks[0];
+    record.profile.loader_parts.push(("blur_by_anna".into(), 9.0));
+    (record.facts.loader.kind, record.facts.loader.name) = (LoaderKind::Custom, "anna_batches".into());
+    record.facts.loader.place = Some(Place { file: "/work/anna_v2.py".into(), line: 3, function: "Anna.fit".into() });
+    recording
+}
+
+#[test]
+fn a_name_inside_a_sentence_goes_from_a_new_report_and_from_one_that_was_saved_unredacted() {
+    let sentences =
+        [(1, "the work of ***_batches (***.fit, ***_v2.py:3)"), (1, "blur_by_*** is"), (4, "most of all *** (pid 7)")];
+    let redactor = Redactor::new(called("anna"), &[], std::iter::empty());
+    for (workers, expected) in sentences {
+        let recording = quoting_anna(workers);
+        for report in [redacted(&recording, called("anna")), redactor.clean_report(&Report::of(&recording)).unwrap()] {
+            let json = serde_json::to_string(&report).unwrap();
+            assert!(!json.to_lowercase().contains("anna"), "{json}");
+            assert!(json.contains(expected), "{expected} in {:#?}", report.findings.verdict.causes);
+        }
+    }
 }
 
 #[test]

@@ -1,8 +1,11 @@
-//! Takes out what must not be pasted into a forum: names, home paths, GPU ids, secrets and terminal escapes.
+//! Takes out of a report what must not be pasted into a forum: names, home paths, GPU ids, secrets and terminal escapes.
+//!
+//! It comes after the diagnosis, and so cannot change it.
 
+mod identity;
 pub mod secrets;
 
-use std::sync::LazyLock;
+use std::cmp::Reverse;
 
 use anyhow::Result;
 use regex_lite::Regex;
@@ -10,18 +13,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::recording::Recording;
+use super::Report;
+pub use identity::Identity;
+use identity::replace_word;
 use secrets::Secrets;
 
 const HIDDEN: &str = "***";
-/// Shorter ones would match inside ordinary words and numbers.
-const SHORTEST_NAME: usize = 3;
-/// Fields that hold the user's own text. Names go only from these: a user called `data` must not garble the verdict.
-const USER_TEXT: [&str; 19] = [
+/// Fields that hold the user's text. Names and secrets go only from these, or a host called `step` would garble ours.
+const USER_TEXT: [&str; 18] = [
     "command",
     "file",
     "function",
-    "loader_parts",
     "path",
     "root",
     "folder",
@@ -38,15 +40,12 @@ const USER_TEXT: [&str; 19] = [
     "passed_over",
     "companions",
 ];
+/// Fields of those names that are ours, each with the field that it is in.
+const OUR_TEXT: [(&str, &str); 3] = [("gates", "reason"), ("full_step", "name"), ("step", "name")];
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the patterns in this module are valid")
 }
-
-static HOMES: LazyLock<Regex> = LazyLock::new(|| {
-    regex(r#"(?i)(?:\b[a-z]:)?\\+users\\+[^\\/'"\n]+|(?:\b[a-z]:|/mnt/[a-z])?/(?:home|users)/[^\\/'"\s]+|^/root\b"#)
-});
-static GPU_IDS: LazyLock<Regex> = LazyLock::new(|| regex(r"(?i)\b(?:GPU|MIG)-[0-9a-f]{8}[0-9a-f-]*"));
 
 #[derive(Debug, Clone, Default)]
 pub struct Redactor {
@@ -56,54 +55,60 @@ pub struct Redactor {
     identity: Option<Identity>,
 }
 
-#[derive(Debug, Clone, Default)]
-pub struct Identity {
-    pub home: Option<String>,
-    pub names: Vec<String>,
-}
-
 impl Redactor {
     pub fn new(
         identity: Option<Identity>,
         command: &[String],
         environment: impl Iterator<Item = (String, String)>,
     ) -> Redactor {
-        let secrets = Secrets::of(command, environment);
-        let identity = identity.map(|mut identity| {
-            let short_hosts: Vec<String> =
-                identity.names.iter().filter_map(|name| Some(name.split_once('.')?.0.into())).collect();
-            identity.names.extend(short_hosts);
-            identity.names.retain(|name| name.chars().count() >= SHORTEST_NAME);
-            identity.names.sort_by_key(|name| std::cmp::Reverse(name.len()));
-            identity
-        });
-        Redactor { secrets, identity }
+        Redactor { secrets: Secrets::of(command, environment), identity }
     }
 
-    /// Before the diagnosis, which quotes from it.
-    pub fn clean_recording(&self, recording: &mut Recording) -> Result<()> {
-        // Windows and readings hold no text, and a large job has many.
-        let windows: Vec<_> = recording.ranks.iter_mut().map(|record| std::mem::take(&mut record.windows)).collect();
-        let records = std::mem::take(&mut recording.ranks);
-        let uuids: Vec<Option<String>> = recording.machine.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
-        *recording = self.clean(recording)?;
-        for (record, windows) in records.into_iter().zip(windows) {
-            let mut cleaned = self.clean(&record)?;
-            // The diagnosis matches GPUs by these. They go when the report is cleaned.
-            (cleaned.windows, cleaned.facts.model.gpu_uuids) = (windows, record.facts.model.gpu_uuids);
-            recording.ranks.push(cleaned);
+    /// For the user's text on its way into a sentence.
+    pub fn quote(&self, text: &str) -> String {
+        self.hide_identity(self.secrets.hide(&printable(text, false)), true)
+    }
+
+    /// As `clean`, and also where a report that was saved with `--no-redact` quotes the user in its sentences.
+    pub fn clean_report(&self, report: &Report) -> Result<Report> {
+        let mut report = report.clone();
+        let quoted = self.quoted_in(&report);
+        let (verdict, soak) = (&mut report.findings.verdict, &mut report.findings.soak);
+        let causes = verdict.causes.iter_mut().flat_map(|cause| [&mut cause.evidence, &mut cause.fix]);
+        for sentence in causes.chain(soak.iter_mut().map(|soak| &mut soak.summary)) {
+            for (text, hidden) in &quoted {
+                *sentence = replace_word(sentence, text, hidden);
+            }
         }
-        recording.machine.gpus.iter_mut().zip(uuids).for_each(|(gpu, uuid)| gpu.uuid = uuid);
-        Ok(())
+        self.clean(&report)
+    }
+
+    /// What sentences may quote, beside its redacted form. A bare word is left out: it may be one of ours too.
+    fn quoted_in(&self, report: &Report) -> Vec<(String, String)> {
+        let mut texts = vec![report.run.facts.loader.name.clone()];
+        texts.extend(report.findings.breakdown.loader.iter().map(|part| part.name.clone()));
+        for place in report.findings.verdict.causes.iter().filter_map(|cause| cause.place.as_ref()) {
+            let line = place.beside(&place.function).to_string();
+            texts.extend([place.to_string(), place.function.clone(), line]);
+        }
+        for process in &report.neighbours {
+            texts.extend([" (", ", "].map(|separator| format!("{}{separator}pid", process.name)));
+        }
+        texts.sort_by_key(|text| Reverse(text.len()));
+        let with_hidden = texts.into_iter().map(|text| (self.quote(&text), text));
+        with_hidden
+            .filter(|(hidden, text)| hidden != text && hidden != HIDDEN)
+            .map(|(hidden, text)| (text, hidden))
+            .collect()
     }
 
     pub fn clean<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<T> {
         let mut value = serde_json::to_value(value)?;
-        self.clean_value("", &mut value);
+        self.clean_value("", "", &mut value);
         Ok(serde_json::from_value(value)?)
     }
 
-    fn clean_value(&self, key: &str, value: &mut Value) {
+    fn clean_value(&self, parent: &str, key: &str, value: &mut Value) {
         match value {
             _ if key == "uuid" && self.identity.is_some() => *value = Value::Null,
             Value::Array(items) if key == "gpu_uuids" && self.identity.is_some() => items.clear(),
@@ -112,60 +117,38 @@ impl Redactor {
                 if let Some(words) = words.filter(|_| key == "command") {
                     *items = self.secrets.hide_in_command(&words).into_iter().map(Value::from).collect();
                 }
-                items.iter_mut().for_each(|item| self.clean_value(key, item));
+                items.iter_mut().for_each(|item| self.clean_value(parent, key, item));
             }
-            Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| self.clean_value(key, field)),
-            Value::String(text) => *text = self.clean_text(key, text),
+            Value::Object(fields) => fields.iter_mut().for_each(|(name, field)| self.clean_value(key, name, field)),
+            Value::String(text) => {
+                let is_users = USER_TEXT.contains(&key) && !OUR_TEXT.contains(&(parent, key));
+                *text = printable(text, key == "message");
+                // A command's words were judged together.
+                if is_users && key != "command" {
+                    *text = self.secrets.hide(text);
+                }
+                *text = self.hide_identity(std::mem::take(text), is_users);
+            }
             _ => {}
         }
     }
 
-    fn clean_text(&self, key: &str, text: &str) -> String {
-        let is_hostile = |c: char| {
-            c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{2028}' | '\u{2029}')
-        };
-        let keeps = |c: char| !is_hostile(c) || (c == '\n' && key == "message");
-        let mut text: String = text
-            .chars()
-            .map(|c| {
-                if keeps(c) {
-                    c
-                } else if c.is_whitespace() {
-                    ' '
-                } else {
-                    '?'
-                }
-            })
-            .collect();
-        let is_users = USER_TEXT.contains(&key);
-        // A command's words are judged together.
-        if is_users && key != "command" {
-            text = self.secrets.hide(&text);
-        }
+    fn hide_identity(&self, text: String, is_users: bool) -> String {
         let Some(identity) = &self.identity else { return text };
-        if let Some(home) = identity.home.as_ref().filter(|home| home.len() > 1) {
-            text = replace_word(&text, home, "~");
-        }
-        if text.contains(['/', '\\']) {
-            text = HOMES.replace_all(&text, "~").into_owned();
-        }
-        if text.contains("GPU-") || text.contains("MIG-") {
-            text = GPU_IDS.replace_all(&text, HIDDEN).into_owned();
-        }
-        identity.names.iter().filter(|_| is_users).fold(text, |text, name| replace_word(&text, name, HIDDEN))
+        let text = identity.hide_homes_and_gpus(text);
+        if is_users { identity.hide_names(text) } else { text }
     }
 }
 
-/// In any letter case, but not inside a longer word.
-fn replace_word(text: &str, word: &str, replacement: &str) -> String {
-    let (mut replaced, mut copied) = (String::new(), 0);
-    for (at, _) in text.to_ascii_lowercase().match_indices(&word.to_ascii_lowercase()) {
-        let joins_before = word.starts_with(char::is_alphabetic) && text[..at].ends_with(char::is_alphabetic);
-        if !joins_before && !text[at + word.len()..].starts_with(char::is_alphabetic) {
-            replaced += &text[copied..at];
-            replaced += replacement;
-            copied = at + word.len();
-        }
-    }
-    replaced + &text[copied..]
+/// With nothing that could drive a terminal, or turn the direction of the text.
+fn printable(text: &str, keeps_lines: bool) -> String {
+    let replace = |letter: char| match letter {
+        '\n' if keeps_lines => letter,
+        '\u{2028}' | '\u{2029}' => ' ',
+        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => '?',
+        _ if !letter.is_control() => letter,
+        _ if letter.is_whitespace() => ' ',
+        _ => '?',
+    };
+    text.chars().map(replace).collect()
 }

@@ -4,6 +4,7 @@
 mod answers;
 mod causes;
 mod changes;
+pub mod gains;
 mod headline;
 mod parts;
 mod remedies;

@@ -1,0 +1,34 @@
+//! Sentences that are made from a saved report's figures as it is shown.
+
+use crate::diagnosis::findings::Bottleneck;
+use crate::diagnosis::thresholds::WORTH_FIXING;
+use crate::report::findings::{Cause, Tuning, Verdict};
+use crate::units::{duration, speedup};
+
+pub fn epoch(verdict: &Verdict) -> String {
+    let gain =
+        verdict.max_speedup.filter(|&gain| gain >= WORTH_FIXING && verdict.bottleneck != Bottleneck::Inconclusive);
+    match (verdict.epoch_seconds, verdict.epoch_seconds_with_free_data, gain) {
+        (Some(now), Some(then), Some(gain)) => {
+            format!("With free data an epoch would take {}, not {} ({}).", duration(then), duration(now), speedup(gain))
+        }
+        (Some(now), ..) => format!("An epoch takes {}.", duration(now)),
+        (None, _, Some(gain)) => format!("With free data training would be {} as fast.", speedup(gain)),
+        _ => String::new(),
+    }
+}
+
+pub fn cause(cause: &Cause) -> String {
+    let gain = cause
+        .speedup
+        .map(|gain| format!(" {} gain: {}.", if cause.measured { "Measured" } else { "Predicted" }, speedup(gain)));
+    format!("{} {}", cause.evidence, cause.fix).trim_end().to_owned() + &gain.unwrap_or_default()
+}
+
+pub fn tuning(tuning: &Tuning) -> String {
+    match (&tuning.line_to_paste, tuning.measured_speedup) {
+        (Some(line), Some(gain)) => format!("Measured {} as fast with: {line}", speedup(gain)),
+        (None, Some(_)) => "No other loader setting beat the present ones.".into(),
+        _ => "No other loader setting could be tried.".into(),
+    }
+}
