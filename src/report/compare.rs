@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::Report;
-use super::document::{Block, Document, section};
-use super::layout::{ABSENT, milliseconds, table};
+use super::layout::ABSENT;
+pub use super::wording::comparison::layout;
 use super::wording::setup;
 use crate::diagnosis::estimate::{Estimate, ratio};
 use crate::diagnosis::findings::{Bottleneck, StageFigures};
@@ -90,47 +90,4 @@ pub fn of(before: &Report, after: &Report) -> Comparison {
         stages: stages.collect(),
         differences: differences.collect(),
     }
-}
-
-impl StageChange {
-    fn in_words(&self) -> String {
-        let Some(gain) = self.speedup else { return ABSENT.into() };
-        let size = if gain >= 1.0 { format!("{gain:.2}x faster") } else { format!("{:.2}x slower", 1.0 / gain) };
-        match self.beyond_noise {
-            Some(true) => size,
-            Some(false) => "within noise".into(),
-            None => format!("{size}, no interval"),
-        }
-    }
-}
-
-pub fn layout(comparison: &Comparison) -> Document {
-    let Pair { before, after } = comparison.bottleneck;
-    let moved = match before == after {
-        true => format!("The bottleneck is the same: {}.", after.label()),
-        false => format!("The bottleneck moved from {} to {}.", before.label(), after.label()),
-    };
-    let full = comparison.stages.iter().find(|change| change.stage == Stage::FullStep && change.speedup.is_some());
-    let lead = format!("Full step: {}.", full.map_or("not measured in both".into(), StageChange::in_words));
-    let rows = comparison.stages.iter().map(|change| {
-        vec![
-            change.stage.label().into(),
-            milliseconds(&change.figures.before),
-            milliseconds(&change.figures.after),
-            change.in_words(),
-        ]
-    });
-    let sides = |difference: &Difference| {
-        let Pair { before, after } = difference.values.clone();
-        [(format!("{} before", difference.name), before), (format!("{} after", difference.name), after)]
-    };
-    let mut top = vec![Block::Lead(lead, moved), table(&["", "before, ms", "after, ms", "for a sample"], rows)];
-    top.extend(
-        comparison
-            .differences
-            .is_empty()
-            .then(|| Block::Paragraph("The settings and the hardware are the same.".into())),
-    );
-    let setup = section("What differs", [Block::Facts(comparison.differences.iter().flat_map(sides).collect())]);
-    Document { title: "stallcheck: before and after".into(), top, setup, details: Vec::new() }
 }

@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Report, layout, regression};
+use super::{Report, regression, wording};
 use crate::diagnosis::findings::Bottleneck;
 use crate::recording::Engine;
-use crate::units::percent;
+use crate::recording::timing::Stage;
 
 #[derive(Debug, Clone, Default)]
 pub struct Gates {
@@ -34,18 +34,31 @@ pub enum Outcome {
     Undecided,
 }
 
-impl Outcome {
-    pub fn label(self) -> &'static str {
-        match self {
-            Outcome::Passed => "passed",
-            Outcome::Failed => "FAILED",
-            Outcome::Undecided => "UNDECIDED",
-        }
-    }
+/// What an outcome rests on.
+#[derive(Debug, Clone, Copy)]
+pub enum Grounds {
+    Bottleneck(Bottleneck),
+    Stall {
+        share: f64,
+        most: f64,
+    },
+    Rate {
+        samples_per_second: f64,
+        least: f64,
+    },
+    /// `excess` is the slowdown beyond what the `machine`'s own slowdown excuses.
+    Regression {
+        stage: Stage,
+        excess: f64,
+        machine: Option<f64>,
+        most: f64,
+    },
+    Inconclusive,
+    Unmeasured,
 }
 
 /// Whether it passes, and why. `None` where the figure was not measured.
-type Check = Option<(bool, String)>;
+pub(super) type Check = Option<(bool, Grounds)>;
 
 impl Gates {
     pub fn any(&self) -> bool {
@@ -69,34 +82,30 @@ impl Gates {
         let (verdict, full) = (&report.findings.verdict, &report.findings.stages.full_step);
         let mut checks: Vec<(&str, Check)> = Vec::new();
         if !self.fail_on.is_empty() {
-            let reason = format!("the bottleneck is {}", verdict.bottleneck.label());
-            checks.push(("fail-on", Some((!self.fail_on.contains(&verdict.bottleneck), reason))));
+            let passes = !self.fail_on.contains(&verdict.bottleneck);
+            checks.push(("fail-on", Some((passes, Grounds::Bottleneck(verdict.bottleneck)))));
         }
         if let Some(most) = self.max_stall {
-            let check = |stall| {
-                (stall <= most, format!("data costs {} of a step, and the limit is {}", percent(stall), percent(most)))
-            };
+            let check = |share| (share <= most, Grounds::Stall { share, most });
             checks.push(("max-stall", verdict.stall_share.map(check)));
         }
         if let Some(least) = self.min_samples_per_second {
-            let check = |rate| (rate >= least, format!("{} samples/s, and the least is {least}", layout::rate(rate)));
+            let check = |rate| (rate >= least, Grounds::Rate { samples_per_second: rate, least });
             checks.push(("min-samples-per-second", full.samples_per_second.map(check)));
         }
         if let Some((baseline, most)) = &self.baseline {
             checks.push(("max-regression", regression::check(baseline, report, *most)));
         }
         let result = |(gate, check): (&str, Check)| {
-            let (outcome, reason) = match check {
-                Some((false, reason)) if gate != "max-stall" || verdict.bottleneck != Bottleneck::Inconclusive => {
-                    (Outcome::Failed, reason)
+            let (outcome, grounds) = match check {
+                Some((false, grounds)) if gate != "max-stall" || verdict.bottleneck != Bottleneck::Inconclusive => {
+                    (Outcome::Failed, grounds)
                 }
-                _ if verdict.bottleneck == Bottleneck::Inconclusive => {
-                    (Outcome::Undecided, "the run was inconclusive".into())
-                }
-                Some((_, reason)) => (Outcome::Passed, reason),
-                None => (Outcome::Undecided, "its figure was not measured".into()),
+                _ if verdict.bottleneck == Bottleneck::Inconclusive => (Outcome::Undecided, Grounds::Inconclusive),
+                Some((_, grounds)) => (Outcome::Passed, grounds),
+                None => (Outcome::Undecided, Grounds::Unmeasured),
             };
-            GateResult { gate: gate.into(), outcome, reason: format!("--{gate}: {reason}.") }
+            GateResult { gate: gate.into(), outcome, reason: wording::gates::reason(gate, grounds) }
         };
         checks.into_iter().map(result).collect()
     }

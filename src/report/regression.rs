@@ -1,17 +1,17 @@
 //! Whether a run is slower than its baseline, on a machine that may be slower too. `docs/ci.md` gives the reasons.
 
+use super::gates::{Check, Grounds};
 use super::{Report, compare};
 use crate::diagnosis::estimate::ratio;
 use crate::diagnosis::findings::{Bottleneck, StageFigures};
 use crate::recording::timing::Stage;
-use crate::units::percent;
 
 /// Of the baseline's full step. A stage that is far shorter can double and cost nothing, and is timed less precisely.
 const STAGE_MATTERS: f64 = 0.25;
 /// Of its margin, by which a lesser stage must pass the limit: three stages are three chances of a false alarm.
 const LESSER_STAGE_DOUBT: f64 = 0.5;
 
-struct Change {
+struct Slowdown {
     stage: Stage,
     /// How long the machine took for the calibration, over the baseline's.
     machine: Option<f64>,
@@ -23,7 +23,7 @@ struct Change {
 /// Whether it passes, and why. `None` where it cannot be told.
 ///
 /// Every stage counts, since a slower model can hide behind a slow loader, and the other way round.
-pub fn check(baseline: &Report, report: &Report, most: f64) -> Option<(bool, String)> {
+pub fn check(baseline: &Report, report: &Report, most: f64) -> Check {
     let whole = baseline.findings.stages.full_step.seconds_per_batch?;
     let change = |stage: Stage, before: &StageFigures, after: &StageFigures| {
         let slowdown = compare::slowdown(before, after)?;
@@ -33,23 +33,13 @@ pub fn check(baseline: &Report, report: &Report, most: f64) -> Option<(bool, Str
         let (excess, margin) = (slowdown.mean / (1.0 + excused) - 1.0, slowdown.relative_margin().unwrap_or(0.0));
         let limit = if stage == Stage::FullStep { most } else { most + LESSER_STAGE_DOUBT * margin };
         let fails = excess > limit.max(margin);
-        (before.seconds_per_batch? >= STAGE_MATTERS * whole).then_some(Change { stage, machine, excess, fails })
+        (before.seconds_per_batch? >= STAGE_MATTERS * whole).then_some(Slowdown { stage, machine, excess, fails })
     };
     let pairs = baseline.findings.stages.each().into_iter().zip(report.findings.stages.each());
     let changes: Vec<_> = pairs.filter_map(|((stage, before), (_, after))| change(stage, before, after)).collect();
     let full = changes.first().filter(|change| change.stage == Stage::FullStep)?;
-    let Change { stage, machine, excess, fails } = *changes.iter().find(|change| change.fails).unwrap_or(full);
-    let allowance = match machine {
-        Some(factor) => format!("allowing for a machine that takes {factor:.2}x as long"),
-        None => "with no allowance for the machine's speed (make both reports with --precise)".into(),
-    };
-    let size = format!("{} {}", percent(excess.abs()), if excess < 0.0 { "faster" } else { "slower" });
-    let reason = format!(
-        "the {} stage is {size} than the baseline, {allowance}, and the limit is {}",
-        stage.label(),
-        percent(most)
-    );
-    (fails || excess <= most).then_some((!fails, reason))
+    let Slowdown { stage, machine, excess, fails } = *changes.iter().find(|change| change.fails).unwrap_or(full);
+    (fails || excess <= most).then_some((!fails, Grounds::Regression { stage, excess, machine, most }))
 }
 
 /// A slower CPU excuses only as much of a stage as ran on it. A thread that waits for a GPU only spins.

@@ -4,7 +4,9 @@
 mod answers;
 mod causes;
 mod changes;
+pub mod comparison;
 pub mod gains;
+pub mod gates;
 mod headline;
 mod parts;
 mod remedies;
