@@ -1,4 +1,4 @@
-//! What the diagnosis finds. The types that are serialised are part of the JSON report, so they may grow but not change.
+//! What the diagnosis finds. The serialised types are part of the JSON report, so they may grow but not change.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

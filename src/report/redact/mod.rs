@@ -1,4 +1,4 @@
-//! Takes out of a report what must not be pasted into a forum: names, home paths, GPU ids, secrets and terminal escapes.
+//! Takes out what must not be pasted into a forum: names, home paths, GPU ids, secrets and terminal escapes.
 //!
 //! It comes after the diagnosis, and so cannot change it.
 
