@@ -20,6 +20,11 @@ pub enum Caveat {
         reason: String,
     },
     OnlyCachedSamples,
+    /// In seconds for one batch.
+    UnexplainedWait {
+        wait: f64,
+        unexplained: f64,
+    },
     /// Each worker may yield the whole stream.
     DuplicatedSamples,
     OnlyObserved,
@@ -60,7 +65,10 @@ pub fn of(case: &Case) -> Vec<Caveat> {
         Engine::Python => caveats.push(Caveat::StockLoader),
         Engine::Script | Engine::Observed => {}
     }
-    caveats.extend(later_epochs(case).map(Caveat::LaterEpochs));
+    match case.unexplained_wait() {
+        Some(unexplained) => caveats.push(Caveat::UnexplainedWait { wait: evidence.full.wait, unexplained }),
+        None => caveats.extend(later_epochs(case).map(Caveat::LaterEpochs)),
+    }
     let sped_up = evidence.shift.as_ref().filter(|shift| !shift.slower);
     if let Some(early) = sped_up.and_then(|shift| shift::step_time(&shift.before)) {
         caveats.push(Caveat::WarmedUp { seconds_per_batch_at_first: early.mean });

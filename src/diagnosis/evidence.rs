@@ -1,12 +1,16 @@
 //! The figures that the verdict and every cause are read from.
 
-use super::estimate::ratio;
+use std::collections::BTreeSet;
+
+use super::estimate::{mean, ratio};
 use super::gpu_load::GpuLoad;
 use super::loading::Loading;
 use super::pace::{Boundary, Pace, mean_of, work_by_worker};
 use super::shift::{self, Shift};
-use super::thresholds::{CONTENTION_FACTOR, CORES_BUSY, LARGE_PART, NEIGHBOURS, SWAPPING};
+use super::thresholds::{CONTENTION_FACTOR, CORES_BUSY, LARGE_PART, LOADER_LEEWAY, NEIGHBOURS, SWAPPING};
 use crate::recording::facts::{Facts, LoaderKind};
+use crate::recording::inspection::Inspection;
+use crate::recording::machine::Images;
 use crate::recording::timing::Stage;
 use crate::recording::usage::Usage;
 use crate::recording::{RankRecord, Recording, Role, Window};
@@ -25,6 +29,8 @@ pub struct Evidence<'a> {
     /// The cached step with no exchange of gradients.
     pub alone: Option<Pace<'a>>,
     pub loading: Loading,
+    /// How many cores the workers' own affinities allow, together.
+    pub worker_cores: Option<f64>,
 }
 
 impl<'a> Evidence<'a> {
@@ -55,6 +61,7 @@ impl<'a> Evidence<'a> {
             alone: Pace::of(windows(Stage::CachedBatch, Role::Alone), replaying),
             loader_only: Pace::of(windows(Stage::LoaderOnly, Role::Measured), draining),
             loading: Loading::default(),
+            worker_cores: worker_cores(record),
             recording,
             record,
             facts,
@@ -62,7 +69,7 @@ impl<'a> Evidence<'a> {
             shift,
             full,
         };
-        let loading = |pace: &Pace| Loading::of(pace, &facts.loader, evidence.cores_are_full(pace));
+        let loading = |pace: &Pace| Loading::of(pace, facts, evidence.cores_are_full(pace));
         let found = loading(&evidence.full).or_else(|| loading(evidence.loader_only.as_ref()?));
         evidence.loading = found.unwrap_or_default();
         Some(evidence)
@@ -72,26 +79,38 @@ impl<'a> Evidence<'a> {
         f64::from(self.record.ranks_on_node.max(1))
     }
 
+    /// Workers may have widened the affinity that they inherited.
+    pub fn usable_cores(&self) -> f64 {
+        let machine = &self.recording.machine;
+        let of_workers = self.worker_cores.unwrap_or(0.0).min(machine.quota_cores.unwrap_or(f64::INFINITY));
+        machine.usable_cores().max(of_workers)
+    }
+
+    /// The cores that the workers have to share, where their affinity keeps them from the others.
+    pub fn workers_confined_to(&self) -> Option<f64> {
+        self.worker_cores.filter(|&cores| cores < self.cores().min(self.active_workers().into()))
+    }
+
     /// This rank's share of the cores.
     pub fn cores(&self) -> f64 {
-        self.recording.machine.usable_cores() / self.ranks_on_node()
+        self.usable_cores() / self.ranks_on_node()
     }
 
     /// Cores that other processes keep busy, of those that the workload could have had.
     pub fn cores_taken(&self, pace: &Pace) -> f64 {
         let machine = &self.recording.machine;
         let others = pace.rate(|usage| Some(usage.machine_cpu? - usage.cpu?)).unwrap_or(0.0);
-        let spare = f64::from(machine.affinity_cores.unwrap_or(machine.logical_cores)) - machine.usable_cores();
+        let spare = f64::from(machine.affinity_cores.unwrap_or(machine.logical_cores)) - self.usable_cores();
         (others - spare.max(0.0)).max(0.0)
     }
 
     pub fn has_busy_neighbours(&self) -> bool {
-        self.cores_taken(&self.full) >= NEIGHBOURS * self.recording.machine.usable_cores()
+        self.cores_taken(&self.full) >= NEIGHBOURS * self.usable_cores()
     }
 
     pub fn cores_are_full(&self, pace: &Pace) -> bool {
         let used = pace.rate(|usage| usage.cpu).unwrap_or(0.0) + self.cores_taken(pace);
-        used >= CORES_BUSY * self.recording.machine.usable_cores()
+        used >= CORES_BUSY * self.usable_cores()
     }
 
     pub fn workers(&self) -> u32 {
@@ -110,6 +129,39 @@ impl<'a> Evidence<'a> {
             seen @ 1.. if seen_enough && self.facts.loader.kind == LoaderKind::Iterable => seen.min(self.workers()),
             _ => self.workers(),
         }
+    }
+
+    pub fn inspection(&self) -> Option<&'a Inspection> {
+        self.record.profile.inspection.as_ref()
+    }
+
+    pub fn stored_images(&self) -> Option<&'a Images> {
+        self.recording.data.as_ref()?.images.as_ref()
+    }
+
+    /// Whether the batch is 8-bit images that the loader has turned into floats.
+    pub fn makes_floats_of_pixels(&self) -> bool {
+        let loader = &self.facts.loader;
+        let from_pixels = self.stored_images().is_some()
+            || self.inspection().is_some_and(|found| found.function("Image.tobytes").is_some());
+        let values: u64 = loader.batch_shape.iter().product();
+        from_pixels && loader.image_size().is_some() && loader.batch_bytes >= Some(4 * values)
+    }
+
+    /// What the sampler takes at an epoch's start, beyond an ordinary draw.
+    pub fn sampler_start(&self) -> f64 {
+        (sampler_start(self.record).unwrap_or(0.0) - self.loading.sampler).max(0.0)
+    }
+
+    /// The part of the wait for each batch that the loader's parts cannot account for, where that is most of the stall.
+    pub fn unexplained_wait(&self) -> Option<f64> {
+        let (full, loading) = (&self.full, &self.loading);
+        // With no workers, the wait is the fetch.
+        let workers = Some(f64::from(self.active_workers())).filter(|&workers| workers > 0.0)?;
+        let supply = ((loading.wall + loading.handover_cpu) / workers).max(loading.receiving + loading.pinning);
+        let explained = |leeway: f64| (leeway * loading.in_training_thread()).max(leeway * supply - full.step);
+        let is_the_stall = full.wait > full.restart.max(self.slowed_by_loader());
+        (is_the_stall && explained(LOADER_LEEWAY) < full.wait).then(|| full.wait - explained(1.0))
     }
 
     pub fn batch_size(&self) -> Option<f64> {
@@ -189,6 +241,19 @@ fn is_lasting(shift: &Shift, recording: &Recording) -> bool {
     shift.after.iter().any(|window| window.role == Role::Soak) || (cache_filled && recording.cold.is_none())
 }
 
+fn worker_cores(record: &RankRecord) -> Option<f64> {
+    let work = work_by_worker(record.windows.iter().filter(|window| window.trial.is_none()));
+    let of_workers = work.into_iter().filter(|(worker, _)| worker.is_some());
+    let cores: BTreeSet<u32> = of_workers.flat_map(|(_, work)| work.cores).collect();
+    (!cores.is_empty()).then_some(cores.len() as f64)
+}
+
+/// The first epoch's counts only where no other began, since a sampler may keep what it worked out.
+fn sampler_start(record: &RankRecord) -> Option<f64> {
+    let starts = || record.windows.iter().flat_map(|window| window.times.dispatch.sampler_starts.iter().copied());
+    mean(starts().skip(1)).or_else(|| starts().next())
+}
+
 fn boundary(record: &RankRecord) -> Boundary {
     let loader = &record.facts.loader;
     let own = || record.windows.iter().filter(|window| window.trial.is_none() && window.role != Role::Profiled);
@@ -196,12 +261,12 @@ fn boundary(record: &RankRecord) -> Boundary {
     let workers = loader.workers.unwrap_or(0);
     // Workers that are not kept start at every epoch as they did at the first.
     let starts_again = workers > 0 && loader.tunable && loader.persistent_workers == Some(false);
-    let inferred = starts_again.then_some(record.first_batch_seconds);
+    let inferred = if starts_again { Some(record.first_batch_seconds) } else { sampler_start(record) };
     let gaps: Vec<f64> = own().flat_map(|window| window.times.epoch_end.iter().copied()).collect();
     Boundary {
         batches_per_epoch: loader.batches_per_epoch.map(|batches| batches as f64),
         workers,
         restart: restart_in(Stage::FullStep).or_else(|| restart_in(Stage::LoaderOnly)).or(inferred),
-        epoch_end: super::estimate::mean(gaps),
+        epoch_end: mean(gaps),
     }
 }

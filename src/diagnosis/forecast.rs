@@ -9,6 +9,10 @@ use super::verdict::Ruling;
 const SHARPNESS: i32 = 10;
 /// Of the loader's CPU time: what passing batches between processes adds where there were no workers.
 const HANDOVER: f64 = 0.1;
+/// Seconds for a tensor to be received from a worker, which takes a connection of its own.
+const RECEIVING_A_TENSOR: f64 = 3e-4;
+/// Bytes a second that one core copies into fresh memory.
+pub const COPY_RATE: f64 = 1e9;
 /// Beyond this, workers cost more memory than they are likely to repay.
 const MAX_WORKERS: u32 = 32;
 
@@ -17,19 +21,28 @@ const MAX_WORKERS: u32 = 32;
 pub struct Pipeline {
     pub step: f64,
     pub step_cpu: f64,
-    /// The part of `loader_cpu` that one worker must do in sequence.
     pub fetch_cpu: f64,
-    pub loader_cpu: f64,
+    pub helper_cpu: f64,
+    pub handover_cpu: f64,
+    pub sampler: f64,
+    /// With no workers, what it would be with some.
+    pub receiving: f64,
+    pub pinning: f64,
     pub storage: f64,
     pub idle: f64,
     /// A local disk that is the limit gives no more to more readers.
     pub disk_floor: f64,
-    /// With no workers: how much of the loading an asynchronous device hides.
+    /// How much of the training thread's loading an asynchronous device hides.
     pub overlap: f64,
-    pub restart: f64,
+    /// At each epoch: the sampler's start, the workers' own, and the making of their first batches.
+    pub sampler_start: f64,
+    pub startup: f64,
+    pub first_batches: f64,
     pub epoch_end: f64,
     pub workers: u32,
     pub cores: f64,
+    /// Where their affinity confines them.
+    pub worker_cores: Option<f64>,
 }
 
 impl Pipeline {
@@ -40,23 +53,38 @@ impl Pipeline {
         let workers = evidence.active_workers();
         let cores = evidence.cores() - evidence.cores_taken(full) / evidence.ranks_on_node();
         let on_full_disk = ruling == Ruling::Storage && !evidence.is_remote();
+        let cores = cores.max(evidence.cores() / 4.0);
+        let per_batch = |seconds: f64| evidence.boundary.per_batch(Some(seconds));
+        let sampler_start = per_batch(evidence.sampler_start()).min(full.restart);
+        // The draws that fill the queue are those that the epoch's last batches do without.
+        let first_draws = per_batch(f64::from(evidence.facts.loader.queue_depth) * loading.sampler);
+        let restart = if workers > 0 { (full.restart - sampler_start - first_draws).max(0.0) } else { 0.0 };
+        let first_batches = per_batch(loading.wall.max(f64::from(workers) * loading.cpu / cores)).min(restart);
+        let tensors = evidence.inspection().map_or(0.0, |found| found.tensors as f64);
         let mut pipeline = Pipeline {
             step,
             step_cpu: step_cpu.unwrap_or(0.0) / evidence.ranks_on_node(),
-            fetch_cpu: loading.cpu + loading.handover_cpu,
-            loader_cpu: loading.total_cpu(),
+            fetch_cpu: loading.cpu,
+            helper_cpu: loading.helper_cpu - loading.spinning,
+            handover_cpu: loading.handover_cpu,
+            sampler: loading.sampler,
+            receiving: if workers > 0 { loading.receiving } else { tensors * RECEIVING_A_TENSOR },
+            pinning: loading.pinning,
             storage: loading.storage,
             idle: loading.idle,
             disk_floor: if on_full_disk { loading.storage / f64::from(workers.max(1)) } else { 0.0 },
-            overlap: 0.0,
-            restart: if workers > 0 { full.restart } else { 0.0 },
+            overlap: if workers > 0 { (step - full.step).max(0.0) } else { 0.0 },
+            sampler_start,
+            startup: restart - first_batches,
+            first_batches,
             epoch_end: full.epoch_end,
             workers,
-            cores: cores.max(evidence.cores() / 4.0),
+            cores,
+            worker_cores: evidence.workers_confined_to(),
         };
         if workers == 0 {
             pipeline.overlap = pipeline.seconds() - full.total.mean;
-        } else if ruling.is_data_side() && pipeline.restart < full.wait + evidence.step_slowed_by() {
+        } else if ruling.is_data_side() && restart + sampler_start < full.wait + evidence.step_slowed_by() {
             pipeline.scale_loader(pipeline.factor_to_match(full.total.mean));
         }
         pipeline
@@ -72,20 +100,39 @@ impl Pipeline {
         low
     }
 
+    fn fetch(&self) -> f64 {
+        self.fetch_cpu + self.storage + self.idle
+    }
+
+    fn loader_cpu(&self) -> f64 {
+        self.fetch_cpu + self.helper_cpu + self.handover_cpu
+    }
+
     pub fn seconds(&self) -> f64 {
-        let fetch = self.fetch_cpu + self.storage + self.idle;
-        if self.workers == 0 {
-            let short_of_a_core = self.fetch_cpu * (1.0 / self.cores - 1.0).max(0.0);
-            return (self.step + fetch + short_of_a_core - self.overlap).max(self.step) + self.epoch_end;
-        }
-        let cpu_bound = (self.loader_cpu + self.step_cpu) / self.cores;
-        let loader = (fetch / f64::from(self.workers)).max(self.disk_floor);
+        let steady = if self.workers == 0 { self.in_one_thread() } else { self.with_workers() };
+        steady + self.sampler_start + self.epoch_end
+    }
+
+    fn in_one_thread(&self) -> f64 {
+        let short_of_a_core = self.fetch_cpu * (1.0 / self.cores - 1.0).max(0.0);
+        let loading = self.sampler + self.fetch() + self.pinning + short_of_a_core;
+        self.step + (loading - self.overlap).max(0.0)
+    }
+
+    fn with_workers(&self) -> f64 {
+        // Where there is a pinning thread, it does the receiving too.
+        let (received_in_step, pinning_thread) =
+            if self.pinning > 0.0 { (0.0, self.receiving + self.pinning) } else { (self.receiving, 0.0) };
+        let trainer = self.step + (self.sampler + received_in_step - self.overlap.max(0.0)).max(0.0);
+        let each_worker = (self.fetch() + self.handover_cpu) / f64::from(self.workers);
+        let confined = self.worker_cores.map_or(0.0, |cores| self.loader_cpu() / cores);
+        let loader = each_worker.max(self.disk_floor).max(confined).max(pinning_thread);
+        let cpu_bound = (self.loader_cpu() + self.step_cpu) / self.cores;
         // A step that fills every core by itself is not a second stage.
         let supply = if cpu_bound > self.step { loader.max(cpu_bound) } else { loader };
-        let steady = self.step.max(supply);
-        let closeness = ratio(self.step.min(loader), self.step.max(loader)).unwrap_or(0.0);
+        let closeness = ratio(trainer.min(loader), trainer.max(loader)).unwrap_or(0.0);
         let jitter = (1.0 + closeness.powi(SHARPNESS)).powf(1.0 / f64::from(SHARPNESS));
-        steady.max(self.step.max(loader) * jitter) + self.restart + self.epoch_end
+        supply.max(trainer.max(loader) * jitter) + self.startup + self.first_batches
     }
 
     pub fn with(&self, change: impl FnOnce(&mut Pipeline)) -> Pipeline {
@@ -101,11 +148,14 @@ impl Pipeline {
     fn scale_loader(&mut self, factor: f64) {
         self.scale_processing(factor);
         self.scale_storage(factor);
+        for time in [&mut self.handover_cpu, &mut self.sampler, &mut self.receiving, &mut self.pinning] {
+            *time *= factor;
+        }
     }
 
-    /// Everything that the loader does but wait for storage.
+    /// Everything that a fetch does but wait for storage.
     pub fn scale_processing(&mut self, factor: f64) {
-        for time in [&mut self.fetch_cpu, &mut self.loader_cpu, &mut self.idle] {
+        for time in [&mut self.fetch_cpu, &mut self.helper_cpu, &mut self.idle] {
             *time *= factor;
         }
     }
@@ -122,15 +172,18 @@ impl Pipeline {
 
     pub fn set_workers(&mut self, workers: u32) {
         if self.workers == 0 && workers > 0 {
-            self.scale_processing(1.0 + HANDOVER);
+            self.handover_cpu = (HANDOVER * self.loader_cpu()).max(self.receiving);
         }
+        // As many as there are cores can start side by side.
+        let in_turn = |workers: u32| f64::from(workers).max(self.cores);
+        self.startup *= (in_turn(workers) / in_turn(self.workers)).min(1.0);
         self.workers = workers;
     }
 
     /// The fewest workers, up to `most`, that come close to the best.
     pub fn best_workers(&self, most: u32) -> u32 {
         // Workers that mostly wait can outnumber the cores.
-        let waiting = ratio(self.fetch_cpu + self.storage + self.idle, self.loader_cpu).unwrap_or(4.0).clamp(1.0, 8.0);
+        let waiting = ratio(self.fetch() + self.handover_cpu, self.loader_cpu()).unwrap_or(4.0).clamp(1.0, 8.0);
         let most = most.min(MAX_WORKERS).min((self.cores.ceil() * waiting).round() as u32).max(self.workers);
         let seconds = |workers| self.with(|pipeline| pipeline.set_workers(workers)).seconds();
         let best = (self.workers..=most).map(seconds).fold(f64::INFINITY, f64::min);

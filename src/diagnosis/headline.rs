@@ -87,6 +87,7 @@ fn limited_by(case: &Case, causes: &[Cause]) -> Option<Resource> {
     let (evidence, loading) = (&case.evidence, &case.evidence.loading);
     match case.ruling() {
         Ruling::Unsure(_) => None,
+        _ if case.unexplained_wait().is_some() => None,
         Ruling::Storage => Some(if evidence.is_remote() { Resource::Network } else { Resource::Storage }),
         Ruling::DataLoading if evidence.is_swapping() => Some(Resource::Memory),
         // A loader that sleeps or waits for a lock is short of no resource.
@@ -137,13 +138,14 @@ fn will_not_help(case: &Case, causes: &[Cause]) -> Vec<InVain> {
         !includes(causes, &[CauseId::TooFewWorkers, CauseId::IdleWorkers]) && more_workers < WORTH_FIXING;
     let mut in_vain = Vec::new();
     match case.ruling().bottleneck() {
+        _ if case.unexplained_wait().is_some() => {}
         Bottleneck::Compute => in_vain.push(InVain::WorkersOrDisk),
         Bottleneck::DiskIo if workers_in_vain && evidence.workers() > 1 => in_vain.push(InVain::WorkersOnSameStorage),
         Bottleneck::DataLoading => {
             if workers_in_vain && evidence.cores_are_full(&evidence.full) {
                 in_vain.push(match evidence.has_busy_neighbours() {
                     true => InVain::WorkersBesideNeighbours { cores_taken: evidence.cores_taken(&evidence.full) },
-                    false => InVain::WorkersOnFullCpu { usable_cores: evidence.recording.machine.usable_cores() },
+                    false => InVain::WorkersOnFullCpu { usable_cores: evidence.usable_cores() },
                 });
             }
             if !includes(causes, &[CauseId::SlowStorage, CauseId::RemoteStorage, CauseId::Swapping]) {

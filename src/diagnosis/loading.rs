@@ -2,10 +2,14 @@
 
 use super::estimate::ratio;
 use super::pace::{Pace, work_by_worker};
-use crate::recording::facts::{LoaderFacts, LoaderKind};
-use crate::recording::timing::LoaderWork;
+use super::thresholds::MOSTLY;
+use crate::recording::facts::{Facts, LoaderKind};
+use crate::recording::timing::{Dispatch, LoaderWork};
 
-/// In seconds for one batch, in whichever worker makes it.
+/// Of the CPU time of PyTorch's pool in a fetch. Samples are small, so its threads mostly spin while they wait for work.
+const SPINNING: f64 = 0.85;
+
+/// In seconds for one batch, in whichever worker makes it and in the training process.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Loading {
     /// From the start of a fetch to its end.
@@ -14,7 +18,14 @@ pub struct Loading {
     pub cpu: f64,
     /// Of thread pools and programs that the fetch set to work.
     pub helper_cpu: f64,
+    /// The part of `helper_cpu` that workers would not have, since PyTorch gives each of them one thread.
+    pub spinning: f64,
+    /// Of sending the batch.
     pub handover_cpu: f64,
+    /// In the training process, outside `wall`.
+    pub sampler: f64,
+    pub receiving: f64,
+    pub pinning: f64,
     pub run_queue: Option<f64>,
     /// Blocked on files or on the network.
     pub storage: f64,
@@ -27,7 +38,8 @@ pub struct Loading {
 }
 
 impl Loading {
-    pub fn of(pace: &Pace, loader: &LoaderFacts, cores_are_full: bool) -> Option<Loading> {
+    pub fn of(pace: &Pace, facts: &Facts, cores_are_full: bool) -> Option<Loading> {
+        let loader = &facts.loader;
         let mut by_worker = work_by_worker(pace.windows.iter().copied());
         let in_workers = by_worker.keys().any(Option::is_some);
         if in_workers && loader.kind == LoaderKind::Custom {
@@ -37,7 +49,8 @@ impl Loading {
         let mut work = LoaderWork::default();
         by_worker.values().for_each(|one| work.add(one));
         // A step that takes a batch from each of several loaders has the work of all.
-        let each = ratio(1.0 + loader.companions.len() as f64, work.batches)?;
+        let loaders = 1.0 + loader.companions.len() as f64;
+        let each = ratio(loaders, work.batches)?;
         let off_cpu = (work.seconds - work.cpu - work.run_queue.unwrap_or(0.0)).max(0.0) * each;
         // Where the system does not count the wait for a core, full cores explain any time off the CPU.
         let blocked = if work.run_queue.is_none() && cores_are_full { 0.0 } else { off_cpu };
@@ -52,14 +65,24 @@ impl Loading {
             (None, None) => 0.0,
         };
         let storage = if work.uses_network { on_files.max(unexplained) } else { on_files };
+        let (cpu, handover_cpu) = (work.cpu * each, work.handover_cpu * each);
+        let pool = f64::from(facts.model.threads.unwrap_or(1).saturating_sub(1));
+        let may_spin = !in_workers && loader.kind != LoaderKind::BuiltIn && work.cpu >= MOSTLY * work.seconds;
+        let total = |field: fn(&Dispatch) -> f64| pace.windows.iter().map(|w| field(&w.times.dispatch)).sum::<f64>();
+        let mean = |seconds, count| loaders * ratio(total(seconds), total(count)).unwrap_or(0.0);
         Some(Loading {
             wall: work.seconds * each,
-            cpu: work.cpu * each,
+            cpu,
             helper_cpu,
-            handover_cpu: work.handover_cpu * each,
+            spinning: if may_spin { SPINNING * helper_cpu.min(pool * cpu) } else { 0.0 },
+            handover_cpu,
+            sampler: mean(|spent| spent.sampler, |spent| spent.draws),
+            receiving: mean(|spent| spent.receiving, |spent| spent.received),
+            pinning: mean(|spent| spent.pinning, |spent| spent.received),
             run_queue: work.run_queue.map(|seconds| seconds * each),
             storage,
-            idle: (blocked - storage).max(0.0),
+            // While one batch is being sent, the fetch of the next waits for Python's lock.
+            idle: (blocked - storage - handover_cpu).max(0.0),
             uses_network: work.uses_network,
             files: work.files_opened as f64 * each,
             in_workers,
@@ -67,7 +90,12 @@ impl Loading {
     }
 
     pub fn total_cpu(&self) -> f64 {
-        self.cpu + self.helper_cpu + self.handover_cpu
+        self.cpu + self.helper_cpu - self.spinning + self.handover_cpu
+    }
+
+    /// What the training thread does for each batch, however many workers there are. A pinning thread also receives.
+    pub fn in_training_thread(&self) -> f64 {
+        self.sampler + if self.pinning > 0.0 { 0.0 } else { self.receiving }
     }
 
     pub fn storage_share(&self) -> f64 {

@@ -17,6 +17,8 @@ mod pace;
 pub mod parts;
 pub mod questions;
 pub mod ranks;
+pub mod reading;
+mod resizing;
 pub mod settings;
 pub mod shift;
 pub mod soak;

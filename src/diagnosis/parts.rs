@@ -19,17 +19,20 @@ pub struct Part<Kind> {
     pub place: Option<Place>,
 }
 
-/// Of the time that one worker takes for a batch. Parsed from the names in `Profile::loader_parts`.
+/// Of all the time that goes to a batch, in a worker and in the training process. Parsed from the names in `Profile::loader_parts`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, EnumString)]
 #[strum(serialize_all = "kebab-case")]
 pub enum LoaderPart {
+    Sampler,
     Read,
     Decode,
     /// A transform, or any other function that works on a sample, by its name in the user's code or a library.
     #[strum(disabled)]
     Transform(String),
     Collate,
+    /// Both ends: sending a batch, and receiving it.
     HandOver,
+    Pinning,
     Rest,
 }
 
@@ -95,6 +98,10 @@ impl Parts {
         if knows_model { share_of(&self.step, &StepPart::Rest) } else { 0.0 }
     }
 
+    pub fn loader_seconds(&self) -> f64 {
+        self.loader.iter().map(|part| part.seconds_per_batch).sum()
+    }
+
     /// The loader's parts that change a sample after it is decoded.
     pub fn transforms(&self) -> impl Iterator<Item = &Part<LoaderPart>> {
         self.loader.iter().filter(|part| matches!(part.kind, LoaderPart::Transform(_)))
@@ -116,20 +123,30 @@ fn of_loader(evidence: &Evidence) -> (Vec<Part<LoaderPart>>, f64) {
         }
         tally.add(kind, *seconds, None);
     }
-    for stack in &profile.loader_stacks {
+    for stack in stacks::of_fetches(profile) {
         let kind = stacks::loader_part(stack);
         if !matches!(kind, LoaderPart::Read | LoaderPart::Decode) && stacks::resizes(stack) {
             resizing += stack.seconds;
         }
         tally.add(kind, stack.seconds, own_place(stack));
     }
-    if !profile.loader_stacks.is_empty() {
-        let hand_over = tally.total() * ratio(loading.handover_cpu, loading.wall).unwrap_or(0.0);
-        tally.add(LoaderPart::HandOver, hand_over, None);
+    // Samples and a loader's own timings give shares of a fetch, and the clock gives its length.
+    let scale = ratio(loading.wall, tally.total());
+    tally.scale(scale.unwrap_or(0.0));
+    if scale.is_none() && loading.wall > 0.0 && evidence.inspection().is_some() {
+        tally.add(LoaderPart::Rest, loading.wall, None);
     }
-    let resizing = ratio(resizing, tally.total()).unwrap_or(0.0);
+    if profile.loader_parts.is_empty() && tally.total() > 0.0 {
+        let sampler = loading.sampler + evidence.boundary.per_batch(Some(evidence.sampler_start()));
+        let line = stacks::busiest_line(profile.sampler_stacks.iter().chain(&profile.sampler_start_stacks));
+        tally.add(LoaderPart::Sampler, sampler, line.as_ref());
+        tally.add(LoaderPart::HandOver, loading.handover_cpu + loading.receiving, None);
+        tally.add(LoaderPart::Pinning, loading.pinning, None);
+    }
+    let seconds = tally.total();
+    let resizing = ratio(resizing * scale.unwrap_or(0.0), seconds).unwrap_or(0.0);
     tally.lump_small_parts(LoaderPart::Rest, &[]);
-    (tally.parts(1.0, loading.wall + loading.handover_cpu), resizing)
+    (tally.parts(1.0, seconds), resizing)
 }
 
 fn of_step(evidence: &Evidence) -> (Vec<Part<StepPart>>, Vec<Part<Overhead>>) {
@@ -182,6 +199,10 @@ impl<Kind: Ord> Tally<Kind> {
 
     fn total(&self) -> f64 {
         self.0.values().map(|entry| entry.seconds).sum()
+    }
+
+    fn scale(&mut self, factor: f64) {
+        self.0.values_mut().for_each(|entry| entry.seconds *= factor);
     }
 
     fn lump_small_parts(&mut self, rest: Kind, kept: &[Kind]) {

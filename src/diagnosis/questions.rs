@@ -3,10 +3,10 @@
 use strum::IntoStaticStr;
 
 use super::case::Case;
-use super::causes::{Cause, CauseId, includes};
+use super::causes::{Cause, CauseId, Remedy, includes};
 use super::estimate::ratio;
 use super::soak::Soak;
-use super::thresholds::{CORES_WORTH_COUNTING, GPU_BUSY, USUAL_CODE, WORTH_FIXING};
+use super::thresholds::{CORES_WORTH_COUNTING, GPU_BUSY, MOSTLY, USUAL_CODE, WORTH_FIXING};
 use super::verdict::Ruling;
 use crate::recording::Engine;
 
@@ -38,7 +38,16 @@ pub struct AgainstTuned {
     pub seconds: f64,
     pub tuned_seconds: f64,
     pub factor: f64,
-    pub is_slow: bool,
+    pub code: Code,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Code {
+    Ordinary,
+    /// Dearer than is usual, and a change to it that the report names would gain.
+    Slow,
+    /// As dear, but perhaps only because it does more.
+    NoKnownGain,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -88,7 +97,7 @@ pub enum LargerBatch {
 /// `detected` includes the causes that would gain too little to be listed.
 pub fn answers(case: &Case, detected: &[Cause], soak: Option<&Soak>) -> Vec<Answer> {
     let answers = [
-        cpu_or_code(case).map(Answer::CpuOrCode),
+        cpu_or_code(case, detected).map(Answer::CpuOrCode),
         disk_health(case, detected, soak).map(Answer::DiskHealth),
         task_manager(case),
         batch_size(case).map(Answer::BatchSize),
@@ -96,24 +105,36 @@ pub fn answers(case: &Case, detected: &[Cause], soak: Option<&Soak>) -> Vec<Answ
     answers.into_iter().flatten().collect()
 }
 
-fn cpu_or_code(case: &Case) -> Option<CpuOrCode> {
+fn cpu_or_code(case: &Case, detected: &[Cause]) -> Option<CpuOrCode> {
     let evidence = &case.evidence;
     let cores_needed = ratio(evidence.loading.total_cpu(), evidence.free_step())?;
     if case.ruling() != Ruling::DataLoading || cores_needed < CORES_WORTH_COUNTING {
         return None;
     }
+    // Cores do nothing for what the training thread does alone, or for a wait that nothing explains.
+    if evidence.loading.in_training_thread() > MOSTLY * evidence.full.wait || case.unexplained_wait().is_some() {
+        return None;
+    }
     let cores = evidence.cores();
     let cpu_is_enough = cores_needed < cores && evidence.workers() < cores_needed.ceil() as u32;
-    Some(CpuOrCode { cores_needed, cores, against_tuned: against_tuned(case), cpu_is_enough })
+    Some(CpuOrCode { cores_needed, cores, against_tuned: against_tuned(case, detected), cpu_is_enough })
 }
 
-fn against_tuned(case: &Case) -> Option<AgainstTuned> {
+fn against_tuned(case: &Case, detected: &[Cause]) -> Option<AgainstTuned> {
     let (evidence, recording) = (&case.evidence, case.evidence.recording);
     let images = recording.data.as_ref()?.images.as_ref().filter(|_| recording.engine != Engine::Tch)?;
     let (seconds, tuned_seconds) =
         (evidence.loading.total_cpu() / evidence.batch_size()?, images.tuned_seconds_per_image?);
     let factor = ratio(seconds, tuned_seconds)?;
-    Some(AgainstTuned { seconds, tuned_seconds, factor, is_slow: factor > USUAL_CODE })
+    let gains = |cause: &Cause| {
+        cause.remedy.as_ref().is_some_and(Remedy::rewrites_loader) && cause.speedup() >= Some(WORTH_FIXING)
+    };
+    let code = match factor > USUAL_CODE {
+        false => Code::Ordinary,
+        true if detected.iter().any(gains) => Code::Slow,
+        true => Code::NoKnownGain,
+    };
+    Some(AgainstTuned { seconds, tuned_seconds, factor, code })
 }
 
 fn disk_health(case: &Case, detected: &[Cause], soak: Option<&Soak>) -> Option<DiskHealth> {

@@ -1,19 +1,96 @@
 //! Tells which part of the loader or of the step a stack sample belongs to.
 
+use std::collections::HashMap;
+
 use super::parts::{LoaderPart, StepPart};
 use crate::recording::facts::Place;
-use crate::recording::timing::{Frame, Stack};
+use crate::recording::timing::{Frame, Profile, Stack};
 
-const READING_CALLS: [&str; 9] =
-    [".read(", "open(", "readinto(", "read(self", "fromfile(", "np.load(", "read_file(", "read_bytes(", "memmap"];
-const READING_FILES: [&str; 5] = ["/h5py/", "/numpy/lib/format", "/numpy/lib/_format", "npyio", "/socket.py"];
+const READING_CALLS: [&str; 16] = [
+    ".read(",
+    "open(",
+    "readinto(",
+    "read(self",
+    "readlines(",
+    "fromfile(",
+    "np.load(",
+    "pickle.load(",
+    "read_file(",
+    "read_bytes(",
+    "memmap",
+    "read_row_group",
+    "read_table(",
+    "read_parquet(",
+    "read_csv(",
+    "CAP_PROP_POS_",
+];
+const READING_FILES: [&str; 16] = [
+    "/h5py/",
+    "/numpy/lib/format",
+    "/numpy/lib/_format",
+    "npyio",
+    "/zipfile",
+    "/tarfile.py",
+    "/pyarrow/parquet/",
+    "pandas/io/",
+    "/scipy/io/",
+    "torch/serialization.py",
+    "/nibabel/",
+    "/zarr/",
+    "/socket.py",
+    "/ssl.py",
+    "/http/client.py",
+    "/botocore/",
+];
+pub const INFLATING_FILES: [&str; 5] = ["/gzip.py", "/bz2.py", "/lzma.py", "/_compression.py", "/compression/"];
 const DECODING_CALLS: [&str; 4] = ["imread(", "imdecode(", "decode_image(", "decode_jpeg("];
 const DECODING_FILES: [&str; 4] = ["PIL/ImageFile.py", "ImagePlugin.py", "torchvision/io/", "/imageio/"];
 const ENTRY_POINTS: [&str; 4] = ["__getitem__", "__getitems__", "__iter__", "__next__"];
 
-fn is_in(frame: &Frame, files: &[&str]) -> bool {
+pub fn is_in(frame: &Frame, files: &[&str]) -> bool {
     let file = frame.place.file.replace('\\', "/");
     !frame.own_code && files.iter().any(|part| file.contains(part))
+}
+
+pub fn passes(stack: &Stack, files: &[&str]) -> bool {
+    stack.frames.iter().any(|frame| is_in(frame, files))
+}
+
+pub fn is_module_call(frame: &Frame) -> bool {
+    is_in(frame, &["torch/nn/modules/module.py"])
+}
+
+pub fn seconds<'a>(stacks: impl IntoIterator<Item = &'a Stack>) -> f64 {
+    stacks.into_iter().map(|stack| stack.seconds).sum()
+}
+
+/// Without the sampler, which a loader with no workers runs inside its fetches, and which has a clock of its own.
+pub fn of_fetches(profile: &Profile) -> impl Iterator<Item = &Stack> {
+    let draws = |stack: &Stack| stack.frames.iter().any(|frame| frame.place.function.ends_with("._next_index"));
+    profile.loader_stacks.iter().filter(move |stack| !draws(stack))
+}
+
+/// The user's line that most of these samples pass through last.
+pub fn busiest_line<'a>(stacks: impl IntoIterator<Item = &'a Stack>) -> Option<Place> {
+    let mut by_line: HashMap<&Place, f64> = HashMap::new();
+    for stack in stacks {
+        if let Some(place) = own_place(stack) {
+            *by_line.entry(place).or_default() += stack.seconds;
+        }
+    }
+    let busiest = by_line.into_iter().max_by(|a, b| a.1.total_cmp(&b.1).then(a.0.line.cmp(&b.0.line)));
+    busiest.map(|(place, _)| place.clone())
+}
+
+/// The class of the innermost sampler.
+pub fn sampler_name(stack: &Stack) -> Option<String> {
+    let mut functions = stack.frames.iter().rev().map(|frame| &frame.place.function);
+    functions.find_map(|function| function.strip_suffix(".__iter__")).map(|class| short(class).to_owned())
+}
+
+pub fn is_torchvision_transform(profile: &Profile, name: &str) -> bool {
+    let mut frames = profile.loader_stacks.iter().flat_map(|stack| &stack.frames);
+    frames.any(|frame| short(&frame.place.function) == name && is_in(frame, &["torchvision/transforms/"]))
 }
 
 /// Comprehensions and lambdas are lines of the function around them.
@@ -26,41 +103,55 @@ pub fn own_place(stack: &Stack) -> Option<&Place> {
     own().find(|frame| is_named(frame)).or_else(|| own().next()).map(|frame| &frame.place)
 }
 
+/// A function's name as a part has it.
+pub fn short(function: &str) -> &str {
+    let name = function.rsplit("<locals>.").next().unwrap_or_default();
+    name.trim_end_matches(".forward").trim_end_matches(".__call__")
+}
+
 fn short_name(frame: &Frame) -> String {
-    let name = frame.place.function.rsplit("<locals>.").next().unwrap_or_default();
-    name.trim_end_matches(".forward").trim_end_matches(".__call__").to_owned()
+    short(&frame.place.function).to_owned()
+}
+
+fn is_entry_point(frame: &Frame) -> bool {
+    ENTRY_POINTS.iter().any(|name| frame.place.function.ends_with(name))
 }
 
 /// The user's innermost helper, else the library function that their code calls, else their function.
 pub fn callee(stack: &Stack) -> Option<String> {
-    let frames: Vec<&Frame> =
-        stack.frames.iter().filter(|f| is_named(f) && !is_in(f, &["torch/nn/modules/module.py"])).collect();
+    let frames: Vec<&Frame> = stack.frames.iter().filter(|f| is_named(f) && !is_module_call(f)).collect();
     let Some(own) = frames.iter().rposition(|frame| frame.own_code) else {
         let named = frames.last().filter(|frame| !is_in(frame, &["torch/utils/data/_utils/fetch.py"]));
         return named.map(|frame| short_name(frame));
     };
-    let is_entry = ENTRY_POINTS.iter().any(|name| frames[own].place.function.ends_with(name));
+    let is_entry = is_entry_point(frames[own]);
     let is_outermost = !frames[..own].iter().any(|frame| frame.own_code);
     Some(short_name(frames.get(own + 1).filter(|_| is_entry || is_outermost).unwrap_or(&frames[own])))
 }
 
 pub fn loader_part(stack: &Stack) -> LoaderPart {
     let calls = |names: &[&str]| names.iter().any(|name| stack.source.contains(name));
-    let passes = |files: &[&str]| stack.frames.iter().any(|frame| is_in(frame, files));
+    let reads = |frame: &Frame| is_in(frame, &READING_FILES) || is_in(frame, &INFLATING_FILES);
     let is_compose = |frame: &Frame| frame.place.function.contains("Compose.");
     let below_compose = stack.frames.iter().rposition(is_compose).map(|at| &stack.frames[at + 1..]).unwrap_or_default();
     let opens_image =
         stack.frames.iter().any(|frame| is_in(frame, &["PIL/Image.py"]) && frame.place.function == "open");
     let is_loaders_own = stack.frames.last().is_some_and(|frame| frame.place.function == "pil_loader");
-    if calls(&READING_CALLS) || stack.frames.last().is_some_and(|frame| is_in(frame, &READING_FILES)) {
+    if calls(&READING_CALLS) || stack.frames.last().is_some_and(reads) {
         LoaderPart::Read
-    } else if calls(&DECODING_CALLS) || passes(&DECODING_FILES) || opens_image {
+    } else if calls(&DECODING_CALLS) || passes(stack, &DECODING_FILES) || opens_image {
         LoaderPart::Decode
+    } else if stack.frames.iter().any(reads) || stack.own_source.contains("json.load(") {
+        LoaderPart::Read
+    } else if below_compose.is_empty() && converts_opened_image(stack) {
+        LoaderPart::Decode
+    } else if passes(stack, &["torch/utils/data/_utils/pin_memory.py"]) {
+        LoaderPart::Pinning
     } else if let Some(transform) = below_compose.iter().find(|frame| !is_in(frame, &["torch/nn/modules/"])) {
         LoaderPart::named(&short_name(transform))
     } else if stack.frames.iter().any(|frame| frame.place.function.to_lowercase().contains("collat")) {
         LoaderPart::Collate
-    } else if is_loaders_own || passes(&READING_FILES) {
+    } else if is_loaders_own {
         LoaderPart::Read
     } else if stack.frames.iter().any(|frame| frame.place.function == "pil_loader") {
         LoaderPart::Decode
@@ -69,8 +160,19 @@ pub fn loader_part(stack: &Stack) -> LoaderPart {
     }
 }
 
+/// `convert("RGB")` is how PIL is told to decode, and then it copies or converts the whole image.
+fn converts_opened_image(stack: &Stack) -> bool {
+    let is_pil = |frame: &Frame, name| is_in(frame, &["PIL/Image.py"]) && frame.place.function.ends_with(name);
+    stack.frames.windows(2).any(|pair| {
+        (is_entry_point(&pair[0]) && is_pil(&pair[1], "convert"))
+            || (is_pil(&pair[0], "convert") && is_pil(&pair[1], "copy"))
+    })
+}
+
 pub fn resizes(stack: &Stack) -> bool {
-    let names = stack.frames.iter().map(|frame| &frame.place.function).chain([&stack.source]);
+    // The default collate function resizes the batch's storage.
+    let source = Some(&stack.source).filter(|_| !passes(stack, &["torch/utils/data/_utils/collate.py"]));
+    let names = stack.frames.iter().map(|frame| &frame.place.function).chain(source);
     names
         .map(|name| name.to_lowercase())
         .any(|name| ["resize", "thumbnail", "interpolate"].iter().any(|w| name.contains(w)))

@@ -85,3 +85,21 @@ pub const QUIET_DISK: f64 = 4e6;
 pub const WATCHED_SECONDS: f64 = 1.5;
 /// Cores. A watched job that uses fewer is not what keeps a GPU busy.
 pub const WATCHED_AWAKE: f64 = 0.05;
+/// The parts of a loader explain a wait if they would at this many times their length. Uneven batches cost less than that.
+pub const LOADER_LEEWAY: f64 = 2.0;
+/// Of a fetch: "most of it".
+pub const MOSTLY: f64 = 0.5;
+/// Times the bytes, frames or copying that a batch needs. Storing float64 for float32 is two.
+pub const AMPLIFIED: f64 = 4.0;
+/// Bytes for a batch. Headers, and the probe's own messages, come to less.
+pub const NOTABLE_READ: f64 = 1e6;
+/// In a batch. With fewer, what each one costs to fetch and collate cannot add up to much.
+pub const MANY_SAMPLES: f64 = 64.0;
+/// Seconds of CPU. A row of a wide DataFrame takes up to half of this, and decoding a photo more.
+pub const CHEAP_SAMPLE: f64 = 2e-3;
+/// In a batch. Each is a shared-memory segment of its own, and takes some tenths of a millisecond to pass on.
+pub const MANY_TENSORS: u64 = 16;
+/// In a batch. Arrays and Python's own objects take some microseconds each to pickle.
+pub const MANY_OBJECTS: u64 = 500;
+/// Two predictions within this factor cannot be told apart, so the one that removes work goes first.
+pub const NEARLY_AS_GOOD: f64 = 1.2;

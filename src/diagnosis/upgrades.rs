@@ -4,6 +4,8 @@ use strum::IntoStaticStr;
 
 use super::case::Case;
 use super::findings::Bottleneck;
+use super::resizing::Resizing;
+use super::thresholds::LARGE_PART;
 
 #[derive(Debug, Clone, Copy, PartialEq, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -11,7 +13,10 @@ pub enum Upgrade {
     /// Twice as many, for the loader.
     MoreCores,
     MoreMemory,
-    FasterDisk,
+    /// For remote data, a local one.
+    FasterDisk {
+        remote: bool,
+    },
     /// One that halves the model's time.
     FasterGpu {
         has_one: bool,
@@ -22,7 +27,7 @@ pub enum Upgrade {
 
 pub fn predict(case: &Case) -> Vec<(Upgrade, f64)> {
     let evidence = &case.evidence;
-    if case.ruling().bottleneck() == Bottleneck::Inconclusive {
+    if case.ruling().bottleneck() == Bottleneck::Inconclusive || case.unexplained_wait().is_some() {
         return Vec::new();
     }
     let free_storage = case.data_gain(|pipeline| pipeline.scale_storage(0.0));
@@ -37,19 +42,23 @@ pub fn predict(case: &Case) -> Vec<(Upgrade, f64)> {
     // Against the best use of today's cores, or a missing num_workers would sell a CPU.
     let best_now = case.data_gain(|pipeline| pipeline.set_cores(pipeline.cores));
     let more_cores = case.data_gain(|pipeline| pipeline.set_cores(2.0 * pipeline.cores)) / best_now;
-    let is_images = evidence.facts.loader.image_size().is_some() && !case.parts.loader.is_empty();
     let augmentation = case.parts.transforms().map(|part| part.share).sum::<f64>();
-    let resizing = case.resizing();
+    // Slices and spectrograms have the shape of images, and often no augmentation to move.
+    let is_augmented = evidence.stored_images().is_some() || augmentation >= LARGE_PART;
+    let is_images = evidence.facts.loader.image_size().is_some() && !case.parts.loader.is_empty() && is_augmented;
+    let resizing = Resizing::of(case);
     // Large images must still be shrunk on the CPU, or the copy would take the time.
     let movable =
         augmentation - if resizing.as_ref().is_some_and(|found| found.oversized) { case.parts.resizing } else { 0.0 };
     let mut gains = vec![
         (Upgrade::MoreCores, more_cores.max(1.0)),
         (Upgrade::MoreMemory, if lacks_memory { free_storage } else { 1.0 }),
-        (Upgrade::FasterDisk, if evidence.is_swapping() { 1.0 } else { free_storage }),
+        (Upgrade::FasterDisk { remote: evidence.is_remote() }, if evidence.is_swapping() { 1.0 } else { free_storage }),
         (Upgrade::FasterGpu { has_one: model.is_on_gpu() || gpu_is_unused }, faster_gpu),
     ];
     gains.extend(resizing.map(|found| (Upgrade::ResizedImages, found.speedup)));
-    gains.extend(is_images.then(|| (Upgrade::GpuAugmentation, case.gain_without(movable.max(0.0)))));
+    gains.extend(
+        is_images.then(|| (Upgrade::GpuAugmentation, case.gain_without(movable * case.parts.loader_seconds()))),
+    );
     gains
 }

@@ -123,7 +123,7 @@ fn data_side(evidence: &Evidence, gap: f64) -> Ruling {
     let startup = (evidence.full.restart - evidence.boundary.per_batch(Some(evidence.loading.wall))).max(0.0);
     // A step that is slowed meanwhile waits less, though the workers are no faster for it.
     let supply = ratio(evidence.loading.wall, evidence.active_workers().into()).unwrap_or(0.0);
-    let wait = evidence.full.wait.max(supply - evidence.free_step());
+    let wait = (evidence.full.wait - evidence.loading.in_training_thread()).max(supply - evidence.free_step());
     let fetching = ratio(wait + evidence.full.restart - startup, gap).unwrap_or(0.0).min(1.0);
     let on_storage = evidence.loading.storage_share() * fetching >= STORAGE;
     if on_storage && !evidence.is_swapping() { Ruling::Storage } else { Ruling::DataLoading }

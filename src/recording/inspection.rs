@@ -2,12 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::facts::Place;
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Inspection {
     pub in_worker: bool,
     /// In the order of their first calls. A long fetch may lack the later ones.
     pub functions: Vec<Function>,
+    /// How many calls were followed, of Python's functions and of native ones.
+    pub calls: u64,
+    /// The user's collate function, or else their function that makes a sample.
+    pub made_in: Option<Place>,
     /// What readers inflated or downloaded for the batch, at the least.
     pub unpacked_bytes: u64,
     /// Frames that OpenCV was asked to decode.

@@ -75,7 +75,7 @@ pub struct LoaderWork {
     /// The worker's number. `None` for the training thread.
     pub worker: Option<u32>,
     pub batches: f64,
-    /// Time inside the fetches.
+    /// Time inside the fetches, without the sampler's.
     pub seconds: f64,
     /// CPU time of the fetching thread.
     pub cpu: f64,

@@ -37,8 +37,8 @@ pub fn slow_transfer(case: &Case) -> Option<Cause> {
     let part = case.parts.step.iter().find(|part| part.kind == StepPart::Transfer && part.share >= SLOW_TRANSFER)?;
     // Pinning about halves a copy, and uint8 is a quarter of float32.
     let (remedy, saved) = match facts.loader.pin_memory {
-        Some(false) => (Remedy::PinAndCopyInBackground, 0.5),
-        _ => (Remedy::SendSmallerType, 0.75),
+        Some(false) => (Some(Remedy::PinAndCopyInBackground), 0.5),
+        _ => (case.evidence.makes_floats_of_pixels().then_some(Remedy::ConvertOnGpu), 0.75),
     };
     let gain = case.pipeline.speedup(|pipeline| pipeline.scale_step(1.0 - saved * part.share));
     let cause = Cause::new(Figures::SlowTransfer { share: part.share }, remedy);

@@ -5,6 +5,7 @@ use strum::{EnumDiscriminants, EnumIter, IntoStaticStr};
 use crate::diagnosis::findings::{Bottleneck, Process};
 use crate::diagnosis::parts::{LoaderPart, Overhead, Part};
 use crate::diagnosis::ranks::Lag;
+use crate::diagnosis::reading::Format;
 use crate::recording::storage::StorageKind;
 
 /// A variant's name, in snake case, is the cause's public id. Of two causes that gain the same, the earlier is listed first.
@@ -15,36 +16,134 @@ use crate::recording::storage::StorageKind;
 pub enum Figures {
     SlowStorage(Supply),
     RemoteStorage(Supply),
-    CompetingIo { process: Option<Process>, rate: f64, share: f64 },
-    StorageSlowsDown { rate_before: f64, rate_after: f64, seconds_into_soak: f64 },
+    CompetingIo {
+        process: Option<Process>,
+        rate: f64,
+        share: f64,
+    },
+    StorageSlowsDown {
+        rate_before: f64,
+        rate_after: f64,
+        seconds_into_soak: f64,
+    },
 
-    TooFewWorkers { workers: u32, fetch: f64, cores: f64, for_each_rank: bool },
-    IdleWorkers { active: u32, workers: u32 },
-    WorkerStartup { restart: f64, epoch: f64 },
-    OversizedImages { stored: (u32, u32), in_batch: (u64, u64), decode_and_resize: f64 },
+    /// `seconds` is for each epoch where the time goes `at_start`, else for each batch.
+    SlowSampler {
+        name: Option<String>,
+        seconds: f64,
+        at_start: bool,
+    },
+    PerSampleOverhead {
+        rows: f64,
+        seconds: f64,
+        sample_bytes: f64,
+    },
+    ManySmallTensors {
+        count: u64,
+        are_tensors: bool,
+        bytes: f64,
+        seconds: f64,
+    },
+    ReadAmplification {
+        format: Format,
+        excess: Excess,
+        share: f64,
+    },
+    TooFewWorkers {
+        workers: u32,
+        fetch: f64,
+        cores: f64,
+        for_each_rank: bool,
+    },
+    TooManyWorkers {
+        workers: u32,
+        cores: f64,
+        surplus: Surplus,
+    },
+    IdleWorkers {
+        active: u32,
+        workers: u32,
+    },
+    WorkerStartup {
+        restart: f64,
+        epoch: f64,
+    },
+    OversizedImages {
+        stored: (u32, u32),
+        in_batch: (u64, u64),
+        decode_and_resize: f64,
+    },
     SlowPreprocessing(Part<LoaderPart>),
 
     CpuContention(Contention),
-    ThreadOversubscription { workers: u32, cores: f64 },
-    SharedMemoryLimit { size: f64, needed: f64, workers: u32 },
-    Swapping { rate: f64 },
+    ThreadOversubscription {
+        workers: u32,
+        cores: f64,
+    },
+    SharedMemoryLimit {
+        size: f64,
+        needed: f64,
+        workers: u32,
+    },
+    Swapping {
+        rate: f64,
+    },
 
-    HostOverhead { share: f64, largest: Option<Part<Overhead>> },
-    VaryingShapes { new_shape: f64, known_shape: f64 },
-    SlowTransfer { share: f64 },
-    SmallBatches { utilization: f64 },
-    NoMixedPrecision { gpu: String },
-    GpuThrottled { by: Brake, clock: Option<Clock> },
-    GpuMemoryFull { used: f64, total: f64 },
-    GpuShared { utilization: f64 },
-    Communication { exchange: f64, share: f64 },
+    HostOverhead {
+        share: f64,
+        largest: Option<Part<Overhead>>,
+    },
+    VaryingShapes {
+        new_shape: f64,
+        known_shape: f64,
+    },
+    SlowTransfer {
+        share: f64,
+    },
+    SmallBatches {
+        utilization: f64,
+    },
+    NoMixedPrecision {
+        gpu: String,
+    },
+    GpuThrottled {
+        by: Brake,
+        clock: Option<Clock>,
+    },
+    GpuMemoryFull {
+        used: f64,
+        total: f64,
+    },
+    GpuShared {
+        utilization: f64,
+    },
+    Communication {
+        exchange: f64,
+        share: f64,
+    },
 
-    DatasetExceedsMemory { data: f64, memory: f64, share_beyond: f64 },
+    DatasetExceedsMemory {
+        data: f64,
+        memory: f64,
+        share_beyond: f64,
+    },
     CpuLimit(CpuLimit),
-    MemoryGrowth { growth: f64, within: f64, runs_out_in: f64 },
-    EpochEndWork { seconds: f64, share: f64 },
-    NotOnGpu { gpu: String },
-    Straggler { lag: Lag, bottleneck: Bottleneck },
+    MemoryGrowth {
+        growth: f64,
+        within: f64,
+        runs_out_in: f64,
+    },
+    EpochEndWork {
+        seconds: f64,
+        share: f64,
+    },
+    NotOnGpu {
+        gpu: String,
+    },
+    Straggler {
+        lag: Lag,
+        bottleneck: Bottleneck,
+    },
 }
 
 /// What storage gives, beside what the step could take.
@@ -69,6 +168,39 @@ pub struct Rates {
     pub batches: f64,
 }
 
+/// What is read beside what is used: for a batch, but pixels for an image.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Excess {
+    Bytes {
+        read: f64,
+        used: f64,
+    },
+    Frames {
+        read: f64,
+        used: f64,
+    },
+    Pixels {
+        read: f64,
+        used: f64,
+    },
+    /// The time goes to seeks, and how much they skip is unknown.
+    Seeking,
+}
+
+/// Why fewer workers would be faster.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Surplus {
+    SlowToStart {
+        restart: f64,
+    },
+    HandOver {
+        fetch: f64,
+        receiving: f64,
+    },
+    /// Only `--tune` showed it.
+    Measured,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Contention {
     Neighbours { cores: f64, busiest: Option<Process> },
@@ -80,6 +212,7 @@ pub enum CpuLimit {
     Speed { slowed_by: String },
     Quota { usable: f64, all: u32 },
     Affinity { usable: f64, all: u32 },
+    WorkerAffinity { workers: u32, shared: f64, usable: f64 },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -8,7 +8,6 @@ use crate::diagnosis::findings::{Bottleneck, Process};
 use crate::diagnosis::settings;
 use crate::diagnosis::shift::timed_full_steps;
 use crate::diagnosis::thresholds::*;
-use crate::diagnosis::trials::Credit;
 use crate::diagnosis::verdict::Ruling;
 use crate::recording::Role;
 use crate::recording::change::Change;
@@ -38,11 +37,7 @@ fn workers_slow_the_step(case: &Case) -> Option<Cause> {
         return None;
     }
     let contention = Contention::Workers { step_beside_them: full.step, step_without: full.step - slowed };
-    let cause = Cause::new(Figures::CpuContention(contention), Remedy::LeaveCoresToLoader);
-    Some(match case.credit(|change| matches!(change, Change::Workers(workers) if workers < evidence.workers())) {
-        fewer @ Credit::Gained(_) => cause.tried(case, fewer),
-        Credit::InVain | Credit::Untried => cause,
-    })
+    Some(Cause::new(Figures::CpuContention(contention), Remedy::LeaveCoresToLoader))
 }
 
 pub fn thread_oversubscription(case: &Case) -> Option<Cause> {
@@ -54,16 +49,23 @@ pub fn thread_oversubscription(case: &Case) -> Option<Cause> {
     }
     let figures = Figures::ThreadOversubscription { workers: evidence.workers(), cores: evidence.cores() };
     let cause = Cause::new(figures, Remedy::change(case, vec![Change::CapThreads]));
-    Some(cause.tried(case, case.credit(|change| change == Change::CapThreads)))
+    let cause = cause.tried(case, case.credit(|change| change == Change::CapThreads));
+    // A variable does not undo what a script or a library has set for itself.
+    let Some(inspection) = evidence.inspection() else { return Some(cause) };
+    let remedy = (!inspection.pools.is_empty()).then(|| Remedy::CapPools(inspection.pools.clone()));
+    Some(Cause { remedy, ..cause })
 }
 
 pub fn cpu_limit(case: &Case) -> Option<Cause> {
     let (evidence, machine) = (&case.evidence, &case.evidence.recording.machine);
+    if let Some(cause) = confined_workers(case) {
+        return Some(cause);
+    }
     let on_cpu = case.ruling().bottleneck() == Bottleneck::Compute && !evidence.facts.model.is_on_gpu();
     if !(case.ruling() == Ruling::DataLoading || on_cpu) || !evidence.cores_are_full(&evidence.full) {
         return None;
     }
-    let (usable, all) = (machine.usable_cores(), machine.logical_cores);
+    let (usable, all) = (evidence.usable_cores(), machine.logical_cores);
     if usable > CORES_BUSY * f64::from(all) {
         let limit = CpuLimit::Speed { slowed_by: machine.cpu_slowed_by.clone()? };
         return Some(Cause::new(Figures::CpuLimit(limit), Remedy::RestoreCpuSpeed));
@@ -76,6 +78,15 @@ pub fn cpu_limit(case: &Case) -> Option<Cause> {
     let within_reach = f64::from(all).min(4.0 * usable) / evidence.ranks_on_node();
     let gain = case.data_gain(|pipeline| pipeline.set_cores(within_reach));
     Some(if on_cpu { cause } else { cause.predicted(case, gain) })
+}
+
+fn confined_workers(case: &Case) -> Option<Cause> {
+    let evidence = &case.evidence;
+    let shared = evidence.workers_confined_to().filter(|_| case.ruling() == Ruling::DataLoading)?;
+    let limit = CpuLimit::WorkerAffinity { workers: evidence.active_workers(), shared, usable: evidence.cores() };
+    let gain = case.data_gain(|pipeline| pipeline.worker_cores = None);
+    let cause = Cause::new(Figures::CpuLimit(limit), Remedy::WidenWorkerAffinity);
+    Some(cause.at(evidence.facts.loader.place.as_ref()).predicted(case, gain))
 }
 
 pub fn swapping(case: &Case) -> Option<Cause> {

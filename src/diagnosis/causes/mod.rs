@@ -1,13 +1,15 @@
 //! One small rule for each cause, and the choice of those to report.
 
+mod batching;
 mod compute;
 pub mod figures;
 mod gpu;
-mod loader;
 mod machine;
 mod ranks;
 pub mod remedy;
+mod samples;
 mod storage;
+mod workers;
 
 pub use figures::{CauseId, Figures};
 pub use remedy::Remedy;
@@ -16,7 +18,7 @@ use strum::IntoEnumIterator;
 use super::case::Case;
 use super::findings::Bottleneck;
 use super::settings;
-use super::thresholds::{STALL, WORTH_FIXING};
+use super::thresholds::{NEARLY_AS_GOOD, STALL, WORTH_FIXING};
 use super::trials::Credit;
 use crate::recording::change::Change;
 use crate::recording::facts::Place;
@@ -55,11 +57,16 @@ fn rule(id: CauseId) -> (Side, Rule) {
         CauseId::RemoteStorage => (Side::Data, storage::remote),
         CauseId::CompetingIo => (Side::Data, storage::competing_io),
         CauseId::StorageSlowsDown => (Side::Data, storage::slows_down),
-        CauseId::TooFewWorkers => (Side::Data, loader::too_few_workers),
-        CauseId::IdleWorkers => (Side::Data, loader::idle_workers),
-        CauseId::WorkerStartup => (Side::Data, loader::worker_startup),
-        CauseId::OversizedImages => (Side::Data, loader::oversized_images),
-        CauseId::SlowPreprocessing => (Side::Data, loader::slow_preprocessing),
+        CauseId::TooFewWorkers => (Side::Data, workers::too_few_workers),
+        CauseId::TooManyWorkers => (Side::Data, workers::too_many_workers),
+        CauseId::SlowSampler => (Side::Data, batching::slow_sampler),
+        CauseId::PerSampleOverhead => (Side::Data, batching::per_sample_overhead),
+        CauseId::ManySmallTensors => (Side::Data, batching::many_small_tensors),
+        CauseId::ReadAmplification => (Side::Data, samples::read_amplification),
+        CauseId::IdleWorkers => (Side::Data, workers::idle_workers),
+        CauseId::WorkerStartup => (Side::Data, workers::worker_startup),
+        CauseId::OversizedImages => (Side::Data, samples::oversized_images),
+        CauseId::SlowPreprocessing => (Side::Data, samples::slow_preprocessing),
         CauseId::CpuContention => (Side::Data, machine::cpu_contention),
         CauseId::ThreadOversubscription => (Side::Data, machine::thread_oversubscription),
         CauseId::SharedMemoryLimit => (Side::Data, machine::shared_memory_limit),
@@ -85,6 +92,10 @@ fn rule(id: CauseId) -> (Side, Rule) {
 /// Nothing else is worth doing before these, whatever their gain.
 const FIRST: [CauseId; 4] = [CauseId::NotOnGpu, CauseId::Straggler, CauseId::Swapping, CauseId::ThreadOversubscription];
 
+/// Work that need not be done at all. More workers, or a faster disk, would only get through it sooner.
+const WASTE: [CauseId; 4] =
+    [CauseId::SlowSampler, CauseId::PerSampleOverhead, CauseId::ManySmallTensors, CauseId::ReadAmplification];
+
 /// Runs each rule once.
 pub fn detect(case: &Case) -> Vec<Cause> {
     let applies = |side| match side {
@@ -98,7 +109,18 @@ pub fn detect(case: &Case) -> Vec<Cause> {
     if includes(&causes, &[CauseId::CompetingIo]) {
         causes.retain(|cause| cause.id() != CauseId::StorageSlowsDown);
     }
+    // These say more about the same time.
+    if includes(&causes, &[CauseId::PerSampleOverhead]) {
+        causes.retain(|cause| cause.id() != CauseId::SlowPreprocessing);
+    }
+    if case.unexplained_wait().is_some() {
+        causes.retain(|cause| !rests_on_the_parts(cause));
+    }
     causes
+}
+
+fn rests_on_the_parts(cause: &Cause) -> bool {
+    cause.gain.is_some_and(|gain| !gain.measured) && cause.id() != CauseId::WorkerStartup
 }
 
 /// In the order in which to deal with them.
@@ -108,11 +130,20 @@ pub fn worth_fixing(case: &Case, mut causes: Vec<Cause>) -> Vec<Cause> {
     if causes.iter().any(|cause| cause.id() == CauseId::TooFewWorkers && ends_the_stall(case, cause)) {
         causes.retain(|cause| cause.id() != CauseId::SlowPreprocessing);
     }
-    if causes.iter().all(|cause| cause.id() == CauseId::Straggler) {
-        causes.extend(loader::largest_part(case));
+    if causes.iter().all(|cause| cause.id() == CauseId::Straggler) && case.unexplained_wait().is_none() {
+        causes.extend(samples::largest_part(case));
     }
-    let weight =
-        |cause: &Cause| if FIRST.contains(&cause.id()) { f64::INFINITY } else { cause.speedup().unwrap_or(1.0) };
+    let waste = causes.iter().filter(|cause| WASTE.contains(&cause.id())).filter_map(Cause::speedup).reduce(f64::max);
+    let weight = |cause: &Cause| {
+        let gain = cause.speedup().unwrap_or(1.0);
+        match (cause.id(), waste) {
+            (id, _) if WASTE.contains(&id) => NEARLY_AS_GOOD * gain,
+            // These are what the waste leads to.
+            (CauseId::TooManyWorkers | CauseId::ThreadOversubscription, Some(waste)) => gain.min(waste),
+            (id, _) if FIRST.contains(&id) || cause.remedy == Some(Remedy::WidenWorkerAffinity) => f64::INFINITY,
+            _ => gain,
+        }
+    };
     causes.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
     causes
 }

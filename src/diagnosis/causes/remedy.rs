@@ -1,7 +1,9 @@
 //! What a user can do about a cause.
 
+use crate::diagnosis::reading::Format;
 use crate::recording::change::Change;
 use crate::recording::facts::Hazard;
+use crate::recording::inspection::Pool;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Remedy {
@@ -23,12 +25,27 @@ pub enum Remedy {
     ResizeCopy {
         short_side: u32,
     },
-    StoreReadyToUse,
-    ReturnCompactTensors,
-    PrecomputeOrMoveToGpu,
+    PrepareSamplerOnce {
+        at_start: bool,
+    },
+    SliceBatches(Slicing),
+    JoinFields,
+    ReadLess(Format),
+    StoreUncompressed,
+    StoreDecoded {
+        bytes: f64,
+    },
+    ConvertOnGpu,
+    Precompute,
+    /// A warning against precomputing, and where there is one, the way to the GPU.
+    KeepRandom {
+        on_gpu: bool,
+    },
+    KeepAfterRandom,
 
     // Storage.
     CopyLocally,
+    FewerRoundTrips,
     ShrinkOrRewriteSamples,
     FasterDisk,
     ShrinkDataOrAddMemory,
@@ -41,6 +58,8 @@ pub enum Remedy {
     RestoreCpuSpeed,
     RaiseCpuQuota,
     WidenAffinity,
+    WidenWorkerAffinity,
+    CapPools(Vec<Pool>),
     FreeMemory,
     EnlargeSharedMemory {
         bytes: f64,
@@ -54,7 +73,6 @@ pub enum Remedy {
         or: Option<Retuning>,
     },
     PinAndCopyInBackground,
-    SendSmallerType,
     ValidateLessOften,
 
     // The GPU.
@@ -73,6 +91,32 @@ pub enum Remedy {
     CompareRanksData,
     CompareRanksStep,
     AccumulateGradients,
+}
+
+impl Remedy {
+    /// Whether it changes the loader's code, as opposed to its settings, its data or the machine.
+    pub fn rewrites_loader(&self) -> bool {
+        use Remedy::*;
+        matches!(
+            self,
+            UseDataLoader { .. }
+                | SliceBatches(_)
+                | JoinFields
+                | ConvertOnGpu
+                | Precompute
+                | KeepRandom { on_gpu: true }
+        )
+    }
+}
+
+/// Where the rows come from, which decides what it takes to slice them.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Slicing {
+    TensorDataset,
+    DataFrame,
+    Dataset,
+    /// An `IterableDataset`, or a hand-written loader.
+    Stream,
 }
 
 /// What works anew on each shape, and can be told not to.

@@ -22,7 +22,8 @@ pub fn slow(case: &Case) -> Option<Cause> {
 
 pub fn remote(case: &Case) -> Option<Cause> {
     let supply = short_supply(case).filter(|_| case.evidence.is_remote())?;
-    Some(Cause::new(Figures::RemoteStorage(supply), Remedy::CopyLocally).predicted(case, gain_from_free_storage(case)))
+    let remedy = if supply.source == Source::Sockets { Remedy::FewerRoundTrips } else { Remedy::CopyLocally };
+    Some(Cause::new(Figures::RemoteStorage(supply), remedy).predicted(case, gain_from_free_storage(case)))
 }
 
 fn gain_from_free_storage(case: &Case) -> f64 {

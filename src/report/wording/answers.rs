@@ -1,6 +1,6 @@
 //! The questions that people ask, their answers, and the upgrades that they think of.
 
-use crate::diagnosis::questions::{Answer, BatchSize, CpuOrCode, DiskHealth, LargerBatch, OverTime};
+use crate::diagnosis::questions::{Answer, BatchSize, Code, CpuOrCode, DiskHealth, LargerBatch, OverTime};
 use crate::diagnosis::upgrades::Upgrade;
 use crate::report::findings;
 use crate::units::{bytes, counted, decimal, duration, percent, speedup};
@@ -9,7 +9,8 @@ pub fn upgrade(upgrade: Upgrade, speedup: f64) -> findings::Remedy {
     let change = match upgrade {
         Upgrade::MoreCores => "Twice the cores for the loader",
         Upgrade::MoreMemory => "More memory",
-        Upgrade::FasterDisk => "A faster disk",
+        Upgrade::FasterDisk { remote: false } => "A faster disk",
+        Upgrade::FasterDisk { remote: true } => "A local copy of the data",
         Upgrade::FasterGpu { has_one: true } => "A GPU twice as fast",
         Upgrade::FasterGpu { has_one: false } => "A GPU that halves the model's time",
         Upgrade::ResizedImages => "Images resized on disk",
@@ -36,11 +37,15 @@ fn cpu_or_code(found: &CpuOrCode) -> String {
     let mut answer = format!("Feeding this step takes {needed} of loading, and there {verb} {cores}.");
     if let Some(sample) = found.against_tuned {
         answer += &format!(
-            " A sample takes {} of CPU, and {} in a tuned loader on the same files ({}): the code is {}.",
+            " A sample takes {} of CPU, and {} in a tuned loader on the same files ({}){}.",
             duration(sample.seconds),
             duration(sample.tuned_seconds),
             speedup(sample.factor),
-            if sample.is_slow { "slow" } else { "ordinary" }
+            match sample.code {
+                Code::Ordinary => ": the code is ordinary",
+                Code::Slow => ": the code is slow",
+                Code::NoKnownGain => ", which may do less. No change to the code is known that would gain",
+            }
         );
     }
     if found.cpu_is_enough {

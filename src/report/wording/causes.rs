@@ -1,10 +1,11 @@
 //! What was measured about each cause. `remedies` says what to do about it.
 
 use super::Wording;
-use crate::diagnosis::causes::figures::{Brake, Contention, CpuLimit, Rates, Source, Supply};
+use crate::diagnosis::causes::figures::{Brake, Contention, CpuLimit, Excess, Rates, Source, Supply, Surplus};
 use crate::diagnosis::causes::{Cause, Figures};
 use crate::diagnosis::findings::Bottleneck;
 use crate::diagnosis::ranks::Lag;
+use crate::diagnosis::reading::Format;
 use crate::report::findings;
 use crate::units::{bytes, bytes_per_second, count, counted, duration, percent};
 
@@ -50,6 +51,29 @@ impl Wording<'_> {
             // The loader.
             Figures::TooFewWorkers { workers, fetch, cores, for_each_rank } => {
                 too_few_workers(workers, fetch, cores, for_each_rank)
+            }
+            Figures::TooManyWorkers { workers, cores, surplus } => too_many_workers(workers, cores, surplus),
+            Figures::SlowSampler { ref name, seconds, at_start } => format!(
+                "The sampler{}{located} takes {} {}. It runs in the training process, so workers cannot take it over.",
+                name.as_ref().map(|name| format!(" {}", self.quote(name))).unwrap_or_default(),
+                duration(seconds),
+                if at_start { "at the start of each epoch" } else { "for each batch" }
+            ),
+            Figures::PerSampleOverhead { rows, seconds, sample_bytes } => format!(
+                "A batch is {} samples of only {} each, and fetching and joining them one by one{located} takes {}.",
+                count(rows.round() as u64),
+                bytes(sample_bytes),
+                duration(seconds)
+            ),
+            Figures::ManySmallTensors { count: objects, are_tensors, bytes: size, seconds } => format!(
+                "A batch of {}{located} leaves its worker as {} separate {}, and passing them on takes {}.",
+                bytes(size),
+                count(objects),
+                if are_tensors { "tensors" } else { "objects" },
+                duration(seconds)
+            ),
+            Figures::ReadAmplification { format, excess, share } => {
+                format!("Reading{located} is {} of a fetch. {}", percent(share), read_in_excess(format, excess))
             }
             Figures::IdleWorkers { active, workers } => {
                 format!("Only {active} of the {workers} workers make batches, so more would not help.")
@@ -197,12 +221,49 @@ fn too_few_workers(workers: u32, fetch: f64, cores: f64, for_each_rank: bool) ->
     }
 }
 
+fn too_many_workers(workers: u32, cores: f64, surplus: Surplus) -> String {
+    let these = format!("{} on {}", counted(workers.into(), "worker"), counted(cores, "core"));
+    match surplus {
+        Surplus::SlowToStart { restart } => format!("Starting {these} takes {} at every epoch.", duration(restart)),
+        Surplus::HandOver { fetch, receiving } => format!(
+            "A batch takes only {} to make, and {} to receive from a worker.",
+            duration(fetch),
+            duration(receiving)
+        ),
+        Surplus::Measured => format!("Training was faster with fewer than {these}."),
+    }
+}
+
+fn read_in_excess(format: Format, excess: Excess) -> String {
+    let amount = match excess {
+        Excess::Bytes { read, used } => format!("It goes through {} for a batch of {}", bytes(read), bytes(used)),
+        Excess::Frames { read, used } => format!("It decodes {read:.0} frames for a batch of {used:.0}"),
+        Excess::Pixels { read, used } => format!("A sample keeps 1 in {:.0} of an image's pixels", read / used),
+        Excess::Seeking => "The time goes to getting to the sample".into(),
+    };
+    let why = match format {
+        Format::Stream => ": a compressed file can only be inflated from its start",
+        Format::ZipMember => ": a member of an .npz or zip file is read from its start at each access",
+        Format::Hdf5 => ": HDF5 reads all that is indexed, and every chunk that it touches",
+        Format::Parquet => ": Parquet is read a whole row group at a time",
+        Format::Video => ": a video is decoded from the key frame before the one wanted, or from its start",
+        Format::Image => ", and the whole image is decoded",
+        Format::Npy | Format::TorchFile | Format::Text | Format::Other => "",
+    };
+    format!("{amount}{why}.")
+}
+
 fn cpu_limit(limit: &CpuLimit) -> String {
     let allows = |what, usable, all| format!("{what} allows only {} of the machine's {all}.", counted(usable, "core"));
     match *limit {
         CpuLimit::Speed { ref slowed_by } => format!("The CPU is held below its speed by {slowed_by}."),
         CpuLimit::Quota { usable, all } => allows("A CPU quota", usable, all),
         CpuLimit::Affinity { usable, all } => allows("CPU affinity", usable, all),
+        CpuLimit::WorkerAffinity { workers, shared, usable } => format!(
+            "Their own CPU affinity keeps all {workers} workers on {}, while the training process may use {}.",
+            counted(shared, "core"),
+            counted(usable, "core")
+        ),
     }
 }
 

@@ -55,6 +55,12 @@ impl Wording<'_> {
             Caveat::OnlyCachedSamples => {
                 "The data does not fit in memory, but these samples were cached. Check the disk with --cold.".into()
             }
+            Caveat::UnexplainedWait { wait, unexplained } => format!(
+                "The loader's parts do not explain {} of the {} wait for each batch, so none of them is blamed. \
+                 --tune measures what other settings would gain.",
+                duration(*unexplained),
+                duration(*wait)
+            ),
             Caveat::DuplicatedSamples => {
                 "The stream never calls get_worker_info(), so each worker may be yielding the same samples.".into()
             }

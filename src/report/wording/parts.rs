@@ -32,6 +32,8 @@ impl Named for FullStepPart {
 impl Named for LoaderPart {
     fn name(&self) -> Name<'_> {
         match self {
+            LoaderPart::Sampler => Name::Ours("sampler"),
+            LoaderPart::Pinning => Name::Ours("pinning"),
             LoaderPart::Read => Name::Ours("read"),
             LoaderPart::Decode => Name::Ours("decode"),
             LoaderPart::Transform(name) => Name::Users(name),

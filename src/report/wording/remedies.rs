@@ -1,10 +1,17 @@
 //! What to do about a cause.
 
 use super::{Framework, Wording, changes};
-use crate::diagnosis::causes::remedy::{Remedy, Retuning};
+use crate::diagnosis::causes::remedy::{Remedy, Retuning, Slicing};
+use crate::diagnosis::reading::Format;
 use crate::recording::Engine;
 use crate::recording::change::Change;
 use crate::recording::facts::{Hazard, Place};
+use crate::recording::inspection::Pool;
+use crate::units::bytes;
+
+const IS_RANDOM: &str = "It uses random numbers, so storing its results would remove the augmentation.";
+/// The system keeps this within the cores of the container or the job.
+const ALL_CORES: &str = "os.sched_setaffinity(0, range(os.cpu_count()))";
 
 impl Wording<'_> {
     /// `place` is the cause's.
@@ -24,19 +31,51 @@ impl Wording<'_> {
             Remedy::ResizeCopy { short_side } => {
                 &format!("Resize a copy of them once, to {short_side} pixels on the short side.")
             }
-            Remedy::StoreReadyToUse => "Store the samples ready to use, such as arrays in one memory-mapped file.",
-            Remedy::ReturnCompactTensors => {
-                "Return a few compact tensors (uint8, not float), and convert them on the GPU."
+            Remedy::PrepareSamplerOnce { at_start: false } => {
+                "Work out what stays the same from batch to batch once, in the sampler's __init__, and only draw from it."
             }
-            Remedy::PrecomputeOrMoveToGpu => "Do it once ahead of training, or on the GPU for the whole batch.",
+            Remedy::PrepareSamplerOnce { at_start: true } => {
+                "Work out what stays the same from epoch to epoch once, in the sampler's __init__, and only shuffle it."
+            }
+            Remedy::SliceBatches(slicing) => &slice_batches(*slicing),
+            Remedy::JoinFields => {
+                "In collate_fn, join each field of all the samples into one tensor (torch.cat, beside a list of \
+                 their lengths), and split it again in the training loop."
+            }
+            Remedy::ReadLess(format) => read_less(*format),
+            Remedy::StoreUncompressed => "The time goes to inflating: store an uncompressed copy, and read that.",
+            Remedy::StoreDecoded { bytes: size } => &format!(
+                "Decoded, the images would take about {}, which fits in memory: store them in one memory-mapped array.",
+                bytes(*size)
+            ),
+            Remedy::ConvertOnGpu => {
+                "The images become floats in the loader, at four times the bytes. Keep them uint8 (with torchvision, \
+                 PILToTensor in place of ToTensor), and divide by 255 and normalise the batch on the GPU."
+            }
+            Remedy::Precompute => {
+                "It drew no random numbers. If its result for a sample is the same in every epoch, \
+                 compute that ahead of training and store it."
+            }
+            Remedy::KeepRandom { on_gpu: false } => IS_RANDOM,
+            Remedy::KeepRandom { on_gpu: true } => &format!(
+                "{IS_RANDOM} torchvision.transforms.v2 can run it on the GPU: call it for each image, \
+                 since one call draws only once for a whole batch."
+            ),
+            Remedy::KeepAfterRandom => {
+                "It comes after a random step, so storing its results could change what the model learns."
+            }
 
             // Storage.
             Remedy::CopyLocally => "Copy the data to a local disk first, or pack it into a few large files.",
+            Remedy::FewerRoundTrips => {
+                "Each request waits for the server. Copy the data to this machine first, pack many samples into each \
+                 object, or request a whole batch at once from threads, in the Dataset's __getitems__."
+            }
             Remedy::ShrinkOrRewriteSamples => {
                 "Store the samples smaller. stallcheck data DIR --scratch DIR shows whether rewriting them helps."
             }
             Remedy::FasterDisk => "Move the data to a faster disk, such as a local SSD, or store the samples smaller.",
-            Remedy::ShrinkDataOrAddMemory => "Store it smaller (float16, uint8, compressed), or add memory.",
+            Remedy::ShrinkDataOrAddMemory => "Store it smaller, such as compressed, or add memory.",
             Remedy::StopOtherTraffic => "Stop it, or give it another disk.",
             Remedy::CheckDiskHealth => {
                 "Check its temperature and health (SMART), or a cloud volume's burst credits. \
@@ -50,7 +89,16 @@ impl Wording<'_> {
             }
             Remedy::RestoreCpuSpeed => "Plug the machine in, choose the performance mode, and check its cooling.",
             Remedy::RaiseCpuQuota => "Raise it: docker run --cpus, or the pod's CPU limit.",
-            Remedy::WidenAffinity => "Widen it: taskset, os.sched_setaffinity, or Slurm's --cpus-per-task.",
+            Remedy::WidenAffinity => &format!(
+                "Widen it: taskset, Slurm's --cpus-per-task, or {ALL_CORES} in the script or its worker_init_fn."
+            ),
+            Remedy::WidenWorkerAffinity => {
+                &format!("Undo it in each worker: give the DataLoader a worker_init_fn that calls {ALL_CORES}.")
+            }
+            Remedy::CapPools(pools) => &format!(
+                "Give the DataLoader a worker_init_fn that calls {}.",
+                pools.iter().map(|&pool| cap_pool(pool)).collect::<Vec<_>>().join(" and ")
+            ),
             Remedy::FreeMemory => "Close other programs, hold less data in memory, or use fewer workers.",
             Remedy::EnlargeSharedMemory { bytes, then } => &format!(
                 "Enlarge it (docker run --shm-size={}g), then use {}.",
@@ -73,7 +121,6 @@ impl Wording<'_> {
             Remedy::PinAndCopyInBackground => {
                 &format!("Use {} and .to(device, non_blocking=True).", self.changes(&[Change::PinMemory(true)]))
             }
-            Remedy::SendSmallerType => "Send uint8 or float16, and convert on the GPU.",
             Remedy::ValidateLessOften => "Validate and save every fifth epoch.",
 
             // The GPU.
@@ -107,6 +154,10 @@ impl Wording<'_> {
 
     fn make_changes(&self, changes: &[Change], prerequisite: Option<Hazard>, place: Option<&Place>) -> String {
         let line = self.line_to_paste(changes) + &self.located(place.filter(|_| self.engine == Engine::Script));
+        // A DataLoader refuses these two without workers.
+        let without =
+            if changes.contains(&Change::Workers(0)) { ", with no persistent_workers or prefetch_factor" } else { "" };
+        let line = line + without;
         match prerequisite {
             Some(hazard) => format!("First {}. Then use {line}.", changes::prerequisite(hazard)),
             None if self.only_sets_variables(changes) => format!("Set {line}."),
@@ -125,5 +176,52 @@ impl Wording<'_> {
                 "Run the forward pass under torch.autocast(\"cuda\"), with a GradScaler."
             }
         }
+    }
+}
+
+fn slice_batches(slicing: Slicing) -> String {
+    let first = match slicing {
+        Slicing::Stream => return "Keep the rows in tensors, and make each batch with one slice of them.".into(),
+        Slicing::TensorDataset => "Have the data set slice each batch at once",
+        Slicing::DataFrame => {
+            "Turn the DataFrame into tensors once, in __init__, and let __getitem__ index them with a list of rows. \
+             Then fetch each batch at once"
+        }
+        Slicing::Dataset => {
+            "Keep the data in tensors, and let __getitem__ index them with a list of rows. Then fetch each batch at once"
+        }
+    };
+    format!("{first}: loader = DataLoader(loader.dataset, sampler=loader.batch_sampler, batch_size=None).")
+}
+
+fn read_less(format: Format) -> &'static str {
+    match format {
+        Format::Stream => "Store an uncompressed copy, in which a seek costs nothing, or a file for each sample.",
+        Format::ZipMember => "Save each array as an .npy file, and open it with np.load(path, mmap_mode=\"r\").",
+        Format::Hdf5 => {
+            "Index the HDF5 data set itself, with no [:] before, and store it with chunks in the shape of one sample."
+        }
+        Format::Parquet => {
+            "Load the table once, in __init__. If it is too large, read each row group once in an IterableDataset \
+             and shuffle in a buffer, which mixes the samples less."
+        }
+        Format::Video => {
+            "Store the frames or short clips as files of their own, or encode with more key frames and seek."
+        }
+        Format::Image => {
+            "Cut the images into overlapping tiles once, and crop from those. Crops then stay within a tile."
+        }
+        Format::Npy => "Open the file with np.load(path, mmap_mode=\"r\"), and copy only the part that is needed.",
+        Format::TorchFile => "Open the file with torch.load(path, mmap=True), and clone only the part that is needed.",
+        Format::Text | Format::Other => "Load each file once, in __init__, or store a file for each sample.",
+    }
+}
+
+fn cap_pool(pool: Pool) -> &'static str {
+    match pool {
+        Pool::Torch => "torch.set_num_threads(1)",
+        Pool::Cv2 => "cv2.setNumThreads(1)",
+        Pool::Pyarrow => "pyarrow.set_cpu_count(1)",
+        Pool::Blas => "threadpoolctl.threadpool_limits(1)",
     }
 }

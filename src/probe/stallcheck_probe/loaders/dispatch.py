@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import collections
 import functools
-from time import perf_counter
+import threading
+from time import perf_counter, thread_time
 from typing import Any, Callable
 
 from .. import link
@@ -24,6 +25,15 @@ totals: dict[str, float] = collections.defaultdict(float)
 starts: list[float] = []
 
 _profiled: dict[tuple[bool, type], float] = collections.defaultdict(float)
+
+
+class _Drawn(threading.local):
+    """This thread's time in samplers, which the meter takes out of a fetch that holds it."""
+
+    seconds = cpu = 0.0
+
+
+drawn = _Drawn()
 
 
 class _Tally:
@@ -45,13 +55,15 @@ class _Tally:
         kind = (at_start, self.sampler_type)
         wanted = (at_start or self.last_draw > _SLOW_DRAW) and _profiled[kind] < _PROFILE_FOR
         profiler = StackSampler(_SLOW_DRAW, root=_Tally.time_sampler.__code__) if wanted else None
-        began = perf_counter()
+        began, cpu = perf_counter(), thread_time()
         try:
             if profiler:
                 profiler.active = True
             return call(iterator, *arguments, **keywords)
         finally:
             seconds = perf_counter() - began
+            drawn.seconds += seconds
+            drawn.cpu += thread_time() - cpu
             if self.starting is None:
                 self.last_draw = seconds
                 self.spent["draws"] += 1

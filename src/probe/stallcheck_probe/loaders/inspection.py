@@ -36,6 +36,7 @@ class Inspector:
         # Rises whenever a generator is seen to have advanced, or may have.
         self._draws = 0
         self._events = 0
+        self._made_in: dict[str, Any] | None = None
         self._began = perf_counter()
 
     def run(self, fetch: Callable[..., Any], *arguments: Any) -> Any:
@@ -54,6 +55,8 @@ class Inspector:
     def findings(self, batch: object, in_worker: bool) -> dict[str, Any]:
         return {
             "functions": list(self._functions.values()),
+            "calls": self._events // 2,
+            "made_in": self._made_in,
             "unpacked_bytes": self._unpacked.bytes,
             "video_frames": self._unpacked.video_frames,
             "pools": pools.with_several_threads() if in_worker else [],
@@ -91,6 +94,9 @@ class Inspector:
         self._look_at_generators()
         if code.co_name == "fetch" and code.co_filename.endswith(_FETCHER_FILE):
             self._draws = 0  # The sampler's draws choose the samples, and do not change them.
+        caller = frame.f_back
+        if caller and caller.f_code.co_filename.endswith(_FETCHER_FILE) and frames.is_own_file(code.co_filename):
+            self._made_in = {**frames.place(frame), "line": code.co_firstlineno}
         self._functions.setdefault(name, {"name": name, "draws": False, "follows_draws": self._draws > 0})
         self._open[frame] = (name, self._draws)
         self._draws += randomness.may_draw(frame)

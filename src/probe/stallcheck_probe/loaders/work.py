@@ -13,7 +13,7 @@ from typing import Any, Callable
 
 from .. import guard, imports, link
 from ..stacks import Sampler
-from . import sending
+from . import dispatch, sending
 from .inspection import Inspector
 
 PROFILE_FLAG = "profile-loader"
@@ -68,6 +68,7 @@ class Meter:
             return self._inspect(fetch, *arguments)
         totals, sampler = self._totals, self._sampler
         queued, before, began = self._run_queue(), _Cpu(), time.perf_counter()
+        drawn, drawn_cpu = dispatch.drawn.seconds, dispatch.drawn.cpu
         self._thread_id = threading.get_ident()
         if sampler:
             sampler.active = True
@@ -81,8 +82,8 @@ class Meter:
         # All that a worker does between fetches is the loader's too.
         since = self._cpu_at_last_fetch if self.worker is not None and self._cpu_at_last_fetch else before
         totals["batches"] += 1
-        totals["seconds"] += ended - began
-        totals["cpu"] += after.own - before.own
+        totals["seconds"] += ended - began - (dispatch.drawn.seconds - drawn)
+        totals["cpu"] += after.own - before.own - (dispatch.drawn.cpu - drawn_cpu)
         totals["helper_cpu"] += after.helpers - since.helpers
         totals["handover_cpu"] += before.own - since.own + after.sending - since.sending
         if queued is not None:

@@ -1,0 +1,173 @@
+//! Causes in how each sample is read and prepared.
+
+use super::figures::Excess;
+use super::{Cause, Figures, Remedy};
+use crate::diagnosis::case::Case;
+use crate::diagnosis::estimate::ratio;
+use crate::diagnosis::evidence::Evidence;
+use crate::diagnosis::parts::{LoaderPart, Part};
+use crate::diagnosis::reading::{Format, Reading};
+use crate::diagnosis::resizing::Resizing;
+use crate::diagnosis::stacks;
+use crate::diagnosis::thresholds::*;
+use crate::diagnosis::verdict::Ruling;
+
+/// A number takes about this many times its bytes when it is written out.
+const TEXT_BLOAT: f64 = 4.0;
+/// torchvision's steps from 8-bit pixels to normalised floats.
+const TO_FLOATS: [&str; 4] = ["ToTensor", "Normalize", "ToDtype", "ConvertImageDtype"];
+
+pub fn read_amplification(case: &Case) -> Option<Cause> {
+    let (evidence, loading) = (&case.evidence, &case.evidence.loading);
+    let reading = Reading::of(evidence).filter(|reading| reading.seconds >= LARGE_PART * loading.wall)?;
+    let seeks = (reading.seeking >= LARGE_PART * loading.wall).then_some(Excess::Seeking);
+    let (format, excess) = match surplus_frames(evidence) {
+        Some(frames) => (Format::Video, frames),
+        None if reading.format == Format::Image => (Format::Image, surplus_pixels(case)?),
+        None => (reading.format, surplus_bytes(evidence, reading.format).or(seeks)?),
+    };
+    let kept = match excess {
+        Excess::Bytes { read, used } | Excess::Frames { read, used } | Excess::Pixels { read, used } => used / read,
+        Excess::Seeking => 1.0,
+    };
+    let kept = kept.min(1.0 - reading.seeking / reading.seconds);
+    let figures = Figures::ReadAmplification { format, excess, share: reading.seconds / loading.wall };
+    let cause = Cause::new(figures, Remedy::ReadLess(format)).at(reading.place.as_ref());
+    if case.ruling() == Ruling::Storage && evidence.is_remote() {
+        // How much of the wait is for the bytes, and how much for the round trips, is unknown.
+        return Some(cause);
+    }
+    let gain = case.data_gain(|pipeline| {
+        case.cut_processing(pipeline, (reading.seconds - loading.storage).max(0.0) * (1.0 - kept));
+        pipeline.scale_storage(kept);
+    });
+    Some(cause.predicted(case, gain))
+}
+
+fn surplus_bytes(evidence: &Evidence, format: Format) -> Option<Excess> {
+    // Photos and videos are larger than what they become, but no part of them goes unused.
+    if format == Format::Video || evidence.stored_images().is_some() {
+        return None;
+    }
+    let inspection = evidence.inspection()?;
+    let pace = evidence.loader_only.as_ref().unwrap_or(&evidence.full);
+    let requested = pace.per_batch(|usage| usage.requested_bytes).unwrap_or(0.0) / evidence.ranks_on_node();
+    let (read, used) = (requested.max(inspection.unpacked_bytes as f64), inspection.bytes as f64);
+    let needed = if format == Format::Text { TEXT_BLOAT * used } else { used };
+    // A step that takes from several loaders reads for all of them, and only one batch was looked into.
+    let is_alone = evidence.facts.loader.companions.is_empty();
+    (is_alone && used > 0.0 && read >= AMPLIFIED * needed && read >= NOTABLE_READ)
+        .then_some(Excess::Bytes { read, used })
+}
+
+fn surplus_frames(evidence: &Evidence) -> Option<Excess> {
+    let read = evidence.inspection()?.video_frames as f64;
+    // Whatever the order of the axes, all but the two largest count frames and their three colours.
+    let mut shape = evidence.facts.loader.batch_shape.clone();
+    let frame_axes = shape.get(1..).filter(|axes| axes.len() >= 2)?.len() - 2;
+    shape[1..].sort_unstable();
+    let planes = shape[..=frame_axes].iter().product::<u64>() as f64;
+    let used = if shape[1..].contains(&3) { planes / 3.0 } else { planes };
+    (used > 0.0 && read >= AMPLIFIED * used).then_some(Excess::Frames { read, used })
+}
+
+/// Where images are cropped. Those that are resized are `oversized_images`.
+fn surplus_pixels(case: &Case) -> Option<Excess> {
+    let stored = case.evidence.stored_images().filter(|_| case.parts.resizing == 0.0)?;
+    let (width, height) = case.evidence.facts.loader.image_size()?;
+    let (read, used) = (f64::from(stored.width) * f64::from(stored.height), (width * height) as f64);
+    // Tiles have to be larger than a random crop, by about twice each way.
+    (read >= AMPLIFIED * 4.0 * used).then_some(Excess::Pixels { read, used })
+}
+
+pub fn oversized_images(case: &Case) -> Option<Cause> {
+    let on_disk = case.ruling() == Ruling::Storage;
+    let resizing =
+        Resizing::of(case).filter(|found| found.oversized && (on_disk || found.decode_and_resize >= LARGE_PART))?;
+    let stored = case.evidence.stored_images()?;
+    let figures = Figures::OversizedImages {
+        stored: (stored.width, stored.height),
+        in_batch: case.evidence.facts.loader.image_size()?,
+        decode_and_resize: resizing.decode_and_resize,
+    };
+    let decode = case.parts.loader.iter().find(|part| part.kind == LoaderPart::Decode);
+    let cause = Cause::new(figures, Remedy::ResizeCopy { short_side: resizing.short_side });
+    Some(cause.at(decode.and_then(|part| part.place.as_ref())).predicted(case, resizing.speedup))
+}
+
+pub fn slow_preprocessing(case: &Case) -> Option<Cause> {
+    let oversized = oversized_images(case).is_some();
+    let collate = case.parts.loader.iter().filter(|part| part.kind == LoaderPart::Collate);
+    let candidates = case.parts.transforms().chain(collate).filter(|part| !(oversized && part.kind.is_resize()));
+    let largest = candidates.max_by(|a, b| a.share.total_cmp(&b.share)).filter(|part| part.share >= LARGE_PART)?;
+    // A function that waits for the disk is not slow code.
+    (case.ruling() == Ruling::DataLoading).then(|| slow_part(case, largest))
+}
+
+/// Where no rule has fired on a slow loader, its largest part is still the place to start.
+pub fn largest_part(case: &Case) -> Option<Cause> {
+    let named = case.parts.loader.iter().find(|part| part.kind != LoaderPart::Rest);
+    named.filter(|_| case.ruling() == Ruling::DataLoading).map(|part| slow_part(case, part))
+}
+
+fn slow_part(case: &Case, part: &Part<LoaderPart>) -> Cause {
+    let remedy = remedy_for(case, part);
+    let gain = match remedy {
+        Some(Remedy::ConvertOnGpu) => gain_from_bytes(case),
+        _ => case.gain_without_part(part),
+    };
+    Cause::new(Figures::SlowPreprocessing(part.clone()), remedy).at(part.place.as_ref()).predicted(case, gain)
+}
+
+/// Only what follows from a measurement of this part.
+fn remedy_for(case: &Case, part: &Part<LoaderPart>) -> Option<Remedy> {
+    let evidence = &case.evidence;
+    let converts = evidence.makes_floats_of_pixels() && evidence.facts.model.is_on_gpu();
+    let convert_on_gpu = converts.then_some(Remedy::ConvertOnGpu);
+    match &part.kind {
+        LoaderPart::Read => Reading::of(evidence).filter(Reading::inflates).map(|_| Remedy::StoreUncompressed),
+        LoaderPart::Decode => {
+            let (data, images) = (evidence.recording.data.as_ref()?, evidence.stored_images()?);
+            let bytes = 3.0 * f64::from(images.width) * f64::from(images.height) * data.files as f64;
+            let fits = bytes <= MEMORY_SHARE * evidence.recording.machine.usable_memory_bytes as f64;
+            fits.then_some(Remedy::StoreDecoded { bytes })
+        }
+        LoaderPart::Transform(name) if TO_FLOATS.contains(&name.as_str()) => convert_on_gpu,
+        LoaderPart::Transform(name) => remedy_for_transform(evidence, name),
+        // Where it is the user's own function, the time may go to anything.
+        LoaderPart::Collate if part.place.is_some() => None,
+        LoaderPart::Collate | LoaderPart::HandOver | LoaderPart::Pinning => convert_on_gpu,
+        LoaderPart::Sampler | LoaderPart::Rest => None,
+    }
+}
+
+fn remedy_for_transform(evidence: &Evidence, name: &str) -> Option<Remedy> {
+    let functions = &evidence.inspection()?.functions;
+    let seen: Vec<_> = functions.iter().filter(|function| stacks::short(&function.name) == name).collect();
+    let loading = &evidence.loading;
+    if seen.iter().any(|function| function.draws) {
+        let has_gpu_form = stacks::is_torchvision_transform(&evidence.record.profile, name);
+        Some(Remedy::KeepRandom { on_gpu: has_gpu_form && evidence.facts.model.is_on_gpu() })
+    } else if seen.iter().any(|function| function.follows_draws) {
+        // It may be handed a random angle, or a random crop.
+        Some(Remedy::KeepAfterRandom)
+    } else {
+        // A function that mostly waits may be waiting for new data.
+        let computes = ratio(loading.cpu + loading.helper_cpu, loading.cpu + loading.idle) >= Some(MOSTLY);
+        (!seen.is_empty() && computes).then_some(Remedy::Precompute)
+    }
+}
+
+/// With 8-bit pixels nothing is converted, and a quarter of the bytes is collated and passed on.
+fn gain_from_bytes(case: &Case) -> f64 {
+    let saved = case.parts.loader.iter().map(|part| match &part.kind {
+        LoaderPart::Transform(name) if TO_FLOATS.contains(&name.as_str()) => 0.75 * part.seconds_per_batch,
+        LoaderPart::Collate => 0.75 * part.seconds_per_batch,
+        _ => 0.0,
+    });
+    let saved: f64 = saved.sum();
+    case.data_gain(|pipeline| {
+        case.cut_processing(pipeline, saved);
+        pipeline.pinning /= 4.0;
+    })
+}
