@@ -43,16 +43,16 @@ class Outcome:
 
 
 @contextlib.contextmanager
-def planted_data() -> Iterator[Path]:
+def planted_data(photos: int = 40, arrays: int = 100) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
         folder = Path(name)
         for part in ("small", "large", "arrays"):
             (folder / part).mkdir()
-        for index in range(40):
+        for index in range(photos):
             photo = Image.merge("RGB", [Image.effect_noise((480, 360), 30) for _ in "rgb"]).resize((2880, 2160))
             photo.save(folder / f"large/{index}.jpg", quality=90)
             photo.resize((171, 128)).save(folder / f"small/{index}.jpg", quality=90)
-        for index in range(100):
+        for index in range(arrays):
             numpy.save(folder / f"arrays/{index}.npy", numpy.ones(125_000, "float32"))
         os.sync()
         os.environ.update(PLANTED_DATA=name, PYTHONPATH=str(ROOT / "tests/workloads"))

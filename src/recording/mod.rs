@@ -23,6 +23,7 @@ use usage::{Moment, Usage};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Recording {
+    pub format_version: FormatVersion,
     pub engine: Engine,
     pub command: Vec<String>,
     pub machine: Machine,
@@ -41,6 +42,30 @@ pub struct Recording {
     /// Whether `--cold` managed to drop the data from the cache.
     pub cold: Option<Result<(), String>>,
     pub ending: Ending,
+}
+
+/// A number in a saved recording, so that one in another format is refused and not misread.
+///
+/// A new field needs no new version. One that changes its meaning does, and `tests/corpus` must then be recorded again.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "u32", into = "u32")]
+pub struct FormatVersion;
+
+impl From<FormatVersion> for u32 {
+    fn from(_: FormatVersion) -> u32 {
+        1
+    }
+}
+
+impl TryFrom<u32> for FormatVersion {
+    type Error = String;
+
+    fn try_from(found: u32) -> Result<FormatVersion, String> {
+        match u32::from(FormatVersion) {
+            current if current == found => Ok(FormatVersion),
+            current => Err(format!("the recording has format version {found}, and this build reads only {current}")),
+        }
+    }
 }
 
 /// What runs the training loop.

@@ -140,3 +140,14 @@ fn the_sweep_stops_at_the_batch_size_that_runs_out_of_memory() {
     assert_eq!(points, [(4, None), (2, None), (8, Some("out of memory")), (16, skipped)]);
     assert_near(run.recording.sweep[0].samples_per_second.unwrap(), 100.0, 0.02);
 }
+
+#[test]
+fn the_probe_can_apply_every_change() {
+    let catalogue = include_str!("../../src/probe/stallcheck_probe/changes/catalogue.py");
+    let schema = schemars::schema_for!(stallcheck::recording::change::Change).to_value();
+    let variants = schema["oneOf"].as_array().unwrap();
+    assert!(!variants.is_empty());
+    for variant in variants {
+        assert_says(catalogue, &format!("\n    {}: ", variant["properties"]["id"]["const"]));
+    }
+}
