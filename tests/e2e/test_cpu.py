@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.alone
 CORES = sorted(os.sched_getaffinity(0))
 TWO_CORES = ["taskset", "-c", ",".join(map(str, CORES[:2]))]
 CPU_BOUND = "rig.Learner(rig.Sleeper(10)).fit(DataLoader(rig.Timed(cpu=20), batch_size=4, num_workers=2))"
 
 
+@pytest.mark.alone
 def test_narrowed_affinity_is_a_limit_and_more_workers_are_not_advised(bench):
     run = bench.script(CPU_BOUND, under=["taskset", "-c", CORES[0]]).expect("data_loading")
     assert "affinity" in run.causes["cpu_limit"]["evidence"] and "too_few_workers" not in run.causes
@@ -48,11 +48,13 @@ def test_watch_reads_the_quota_of_its_target_and_not_its_own(bench, under_quota)
     assert confined.report["machine"]["quota_cores"] == 0.7 != free.report["machine"]["quota_cores"]
 
 
+@pytest.mark.alone
 def test_a_cpu_quota_is_a_limit_and_not_a_slow_disk(bench, under_quota):
     run = bench.script(CPU_BOUND, under=under_quota)
     assert "quota allows only 0.7 cores" in run.expect("data_loading").causes["cpu_limit"]["evidence"]
 
 
+@pytest.mark.alone
 def test_workers_that_take_the_steps_core_are_found_although_the_loop_never_waits(bench):
     source = """
         class Busy(rig.Sleeper):
@@ -65,6 +67,7 @@ def test_workers_that_take_the_steps_core_are_found_although_the_loop_never_wait
     assert "take the cores" in run.causes["cpu_contention"]["evidence"] and "too_few_workers" not in run.causes
 
 
+@pytest.mark.alone
 def test_thread_pools_inside_workers(bench):
     source = """
         import hashlib
@@ -81,6 +84,7 @@ def test_thread_pools_inside_workers(bench):
     assert "thread_oversubscription" in bench.script(source, under=TWO_CORES).expect("data_loading").causes
 
 
+@pytest.mark.alone
 def test_a_busy_neighbour_is_named_and_the_portable_sampler_does_not_mistake_it_for_a_disk(bench):
     spin = ["taskset", "-c", str(CORES[0]), sys.executable, "-c", "while True: pass"]
     source = """
@@ -105,6 +109,7 @@ def test_a_busy_neighbour_is_named_and_the_portable_sampler_does_not_mistake_it_
     assert any(f"pid {neighbour.pid}" in run.causes["cpu_contention"]["evidence"] for neighbour in neighbours)
 
 
+@pytest.mark.alone
 def test_large_photos_are_oversized_for_the_stock_recipe_with_the_portable_sampler(bench, photos):
     flags = ["--engine", "python", "--model", "squeezenet1_1", "--image-size", 32, "--batch-size", 4, "--workers", 0]
     environment = {"STALLCHECK_SAMPLER": "portable", "OMP_NUM_THREADS": "1"}

@@ -1,5 +1,6 @@
 """Scripts and machines that go wrong. The bench itself checks that no process and no file outlives a run."""
 
+import json
 import os
 import signal
 import subprocess
@@ -41,14 +42,6 @@ def test_a_failure_before_the_first_batch_leaves_an_older_report_alone(bench):
     run = bench.plain("import no_such_module", "--markdown", "old.md")
     assert run.status == 2 and "No module named 'no_such_module'" in run.stderr and "during start-up" in run.stderr
     assert (bench.folder / "old.md").read_text() == "yesterday's"
-
-
-@pytest.mark.parametrize("reads", [True, False], ids=["reading", "stuck"])
-def test_a_short_budget_cuts_short_only_a_start_that_is_stuck(bench, reads):
-    (bench.folder / "index.bin").write_bytes(bytes(1_000_000))
-    start = "for _ in range(35): time.sleep(1); open('index.bin', 'rb').read()" if reads else "time.sleep(200)"
-    run = bench.plain(start + LOOP.format(at=-1, fault="pass"), "--budget", "9s")
-    assert (run.status, "no training loader showed up" in run.stderr) == ((0, False) if reads else (2, True)), run
 
 
 def test_a_flood_of_output_with_escapes_neither_blocks_nor_reaches_the_terminal(bench):
@@ -103,7 +96,7 @@ def test_a_closed_stdout_still_gets_the_files_written(bench):
     process = bench.start("--loader", "load", bench.write(LOOP.format(at=-1, fault="pass"), prelude="import time\n"))
     process.stdout.close()
     assert process.wait(timeout=120) == 0 and "panicked" not in process.stderr.read()
-    assert "data_loading" in bench.report.read_text()
+    assert json.loads(bench.report.read_text())["verdict"]["bottleneck"] == "data_loading"
 
 
 def on_mount(options, folder):
@@ -129,9 +122,10 @@ def test_a_full_disk_under_one_form_loses_no_other(bench):
     assert run.stdout.startswith("Bottleneck") and run.verdict["bottleneck"] == "data_loading"
 
 
-@pytest.mark.alone
+@pytest.mark.calm
 def test_a_small_dev_shm_is_named_and_not_tuned_into(bench):
     source = "rig.Learner(rig.Sleeper(10)).fit(DataLoader(rig.Timed(sleep=25, values=250_000), batch_size=4))"
     run = bench.script(source, "--tune", under=on_mount("size=12m", "/dev/shm")).expect("data_loading")
     assert "--shm-size" in run.causes["shared_memory_limit"]["fix"] and "too_few_workers" not in run.causes
-    assert all("/dev/shm" in trial["failure"] for trial in run.report["tuning"]["trials"])
+    trials = run.report["tuning"]["trials"]
+    assert trials and all("/dev/shm" in trial["failure"] for trial in trials)

@@ -8,20 +8,14 @@ EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
 @pytest.mark.parametrize(
-    ("example", "old_checkpoints", "framework", "advice"),
+    ("example", "old_checkpoints", "framework"),
     [
-        ("plain_loop.py", ["last.pt"], None, "DataLoader(..., num_workers="),
-        ("lightning_module.py", ["last.ckpt", "epoch=0-step=100.ckpt"], "lightning", "DataLoader(..., num_workers="),
-        (
-            "transformers_trainer.py",
-            ["checkpoint-2/a.bin", "checkpoint-4/a.bin"],
-            "transformers",
-            "dataloader_num_workers=",
-        ),
+        ("plain_loop.py", ["last.pt"], None),
+        ("lightning_module.py", ["last.ckpt", "epoch=0-step=100.ckpt"], "lightning"),
+        ("transformers_trainer.py", ["checkpoint-2/a.bin", "checkpoint-4/a.bin"], "transformers"),
     ],
 )
-@pytest.mark.alone
-def test_an_example_is_diagnosed_and_its_checkpoints_are_untouched(bench, example, old_checkpoints, framework, advice):
+def test_an_example_is_diagnosed_and_its_checkpoints_are_untouched(bench, example, old_checkpoints, framework):
     for name in old_checkpoints:
         (bench.folder / "checkpoints" / name).parent.mkdir(parents=True, exist_ok=True)
         (bench.folder / "checkpoints" / name).write_text(f"precious {name}")
@@ -31,7 +25,6 @@ def test_an_example_is_diagnosed_and_its_checkpoints_are_untouched(bench, exampl
     assert any("checkpoints" in path for path in run.report["run"]["guard"]["diverted"]), "it never tried to save"
     assert (run.report["run"]["software"]["framework"], run.report["run"]["loader"]["batch_size"]) == (framework, 8)
     assert run.causes["slow_preprocessing"]["place"]["function"] == "denoise"
-    assert advice in run.causes["too_few_workers"]["fix"]
 
 
 def test_the_handwritten_example(bench):

@@ -1,64 +1,21 @@
-"""`--data` and `--synthetic`, with real training in tch."""
+"""`--data` with the stock recipe, and in the default build."""
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
-LIGHT = ["--model", "squeezenet1_1", "--image-size", 32, "--batch-size", 4]
-# Beside other work, threads that spin for each other make a step take seconds.
-ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+
+def test_the_default_build_trains_with_the_stock_recipe_and_refuses_the_tch_engine(bench):
+    if "libtorch" in subprocess.run(["ldd", os.environ["STALLCHECK_BINARY"]], capture_output=True, text=True).stdout:
+        pytest.skip("needs the default build")
+    light = ["--model", "squeezenet1_1", "--image-size", 32, "--batch-size", 4, "--workers", 0, "--budget", "10s"]
+    run = bench.run("--synthetic", *light, OMP_NUM_THREADS="1")
+    assert run.status == 0 and run.report["run"]["engine"] == "python" and run.seconds("full_step") > 0, run
+    refused = bench.run("--synthetic", "--engine", "tch")
+    assert refused.status == 2 and "this build has no tch engine" in refused.stderr, refused
 
 
-@pytest.mark.alone
-def test_resnet50_on_small_images_is_compute_and_broken_images_are_named(bench, photos, gpu):
-    folder = photos((64, 64), 24)
-    (folder / "class0/broken.jpg").write_bytes(b"\xff\xd8 no picture")
-    before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
-    run = bench.run("--data", folder, "--model", "resnet50", "--image-size", 64, "--batch-size", 4).expect("compute")
-    assert run.report["run"]["engine"] == "tch" and "not yours" in run.verdict["caveats"][0]
-    assert {"forward", "backward"} <= {part["name"] for part in run.report["breakdown"]["step"]}
-    assert run.report["run"]["skipped_image_count"] == 1 and "broken.jpg" in run.stdout
-    assert next(iter(run.causes)) == "not_on_gpu" and run.verdict["limited_by"] == "cpu"
-    assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == before
-
-
-@pytest.mark.alone
-def test_a_light_model_on_large_photos_is_data_loading(bench, photos):
-    run = bench.run("--data", photos((2400, 1800), 40), *LIGHT).expect("data_loading")
-    assert "oversized_images" in run.causes and "decode" in {part["name"] for part in run.report["breakdown"]["loader"]}
-
-
-@pytest.mark.alone
-def test_a_slow_disk_is_disk_io(bench, photos):
-    under = [
-        Path(__file__).parents[1] / "tools/slow-disk",
-        0.3,
-        photos((160, 120), 1000),
-        "sh",
-        "-c",
-        'exec "$@" --data "$SLOW_DATA"',
-        "sh",
-    ]
-    assert "slow_storage" in bench.run(*LIGHT, "--workers", 1, under=under, **ONE_THREAD).expect("disk_io").causes
-
-
-def test_tuning_sweeps_the_batch_size(bench, photos):
-    run = bench.run(
-        "--data", photos((40, 40), 8), "--image-size", 32, "--batch-size", 4, "--workers", 0, "--tune", **ONE_THREAD
-    ).expect("compute")
-    sweep = run.report["tuning"]["sweep"]
-    assert [point["batch_size"] for point in sweep] == [4, 2, 8, 16]
-    assert all(point["samples_per_second"] > 0 and point["peak_memory_bytes"] > 1e7 for point in sweep)
-
-
-def test_synthetic_needs_no_data(bench):
-    run = bench.run("--synthetic", *LIGHT, "--budget", "30s", **ONE_THREAD)
-    assert run.status == 0 and run.seconds("full_step") > 0 and run.report["data"]["images"]["width"] == 640, run
-
-
-@pytest.mark.parametrize("engine", ["tch", "python"])
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
@@ -68,8 +25,8 @@ def test_synthetic_needs_no_data(bench):
         (["--data", "PHOTOS", "--device", "cuda:7"], "--device cuda:7"),
     ],
 )
-def test_what_cannot_work_gets_one_clear_line(bench, photos, engine, flags, expected):
-    run = bench.run("--engine", engine, *(photos((40, 40), 2) if flag == "PHOTOS" else flag for flag in flags))
+def test_what_cannot_work_gets_one_clear_line(bench, photos, flags, expected):
+    run = bench.run("--engine", "python", *(photos((40, 40), 2) if flag == "PHOTOS" else flag for flag in flags))
     lines = [line for line in run.stderr.splitlines() if line != "starting"]
     assert (run.status, len(lines), run.stdout) == (2, 1, "") and expected in lines[0], run
 
@@ -78,11 +35,3 @@ def test_with_no_pytorch_one_line_says_what_to_install(bench, photos):
     (bench.folder / "torch.py").write_text("raise ImportError(name='torch')")
     run = bench.run("--engine", "python", "--data", photos((40, 40), 2), PYTHONPATH=str(bench.folder))
     assert run.status == 2 and run.stderr.splitlines()[-1].endswith("pip install torch torchvision"), run
-
-
-def test_the_binary_finds_libtorch_by_itself_and_keeps_its_gpu_half():
-    binary = os.environ["STALLCHECK_BINARY"]
-    subprocess.run([binary, "--version"], env={}, check=True, capture_output=True)
-    needed = subprocess.run(["ldd", binary], env={"PATH": os.environ["PATH"]}, capture_output=True, text=True).stdout
-    libraries = Path(next(line for line in needed.splitlines() if "libtorch_cpu" in line).split()[2]).parent
-    assert ("libtorch_cuda" in needed) == (libraries / "libtorch_cuda.so").exists()

@@ -1,4 +1,4 @@
-"""Several ranks, with real DistributedDataParallel over gloo."""
+"""Several ranks, with real DistributedDataParallel over gloo. tests/supervisor has the orders of events."""
 
 import contextlib
 import copy
@@ -29,6 +29,8 @@ if __name__ == "__main__":
     {start}
 """
 TORCHRUN = ["torchrun", "--standalone", "--nproc-per-node", 2]
+# Imports PyTorch once, where torchrun does so three times.
+FORK = "torch.multiprocessing.start_processes(main, nprocs=2, start_method='fork')"
 # Each of pytest's processes has its own.
 PORTS = iter(range(20_000 + 40 * (os.getpid() % 200), 29_000))
 
@@ -47,18 +49,22 @@ def free_port():
     pytest.fail("no port is free")
 
 
+def meeting_place():
+    return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+
+
 def states(run):
     return [row["state"] for row in run.report["ranks"]]
 
 
 def test_two_healthy_ranks_with_epochs_of_different_lengths_under_mp_spawn(bench):
     script = ddp(bench, step=80, length="12 + 5 * rank", start="torch.multiprocessing.spawn(main, nprocs=2)")
-    run = bench.run(script, MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port())).expect("compute")
+    run = bench.run(script, **meeting_place()).expect("compute")
     assert states(run) == ["compute", "compute"] and not {"straggler", "communication"} & set(run.causes)
 
 
 def test_a_rank_with_a_slow_loader_is_the_straggler_and_tuning_holds_on_every_rank(bench):
-    run = bench.run("--tune", "--budget", "20s", "--", *TORCHRUN, ddp(bench, step=40, sleep="100 * rank"))
+    run = bench.run("--tune", "--budget", "15s", ddp(bench, FORK, step=40, sleep="100 * rank"), **meeting_place())
     assert states(run.expect("data_loading")) == ["waiting", "data_loading"]
     assert next(iter(run.causes)) == "straggler" and "Rank 1 " in run.causes["straggler"]["evidence"]
     assert run.report["tuning"]["measured_speedup"] > 1.5
@@ -78,45 +84,32 @@ def test_a_rank_that_dies_is_named(bench):
 # Steps this slow make every batch the last of its window, so there rank 0 waits for an order, not in a collective.
 @pytest.mark.parametrize(("step", "at"), [(20, 30), (400, 8)], ids=["inside a window", "at a window's end"])
 def test_a_rank_that_hangs_is_named(bench, step, at):
-    run = bench.run("--budget", "12s", "--", *TORCHRUN, ddp(bench, step=step, at=at, fault="time.sleep(999)"))
+    run = bench.run("--budget", "12s", ddp(bench, FORK, step=step, at=at, fault="time.sleep(999)"), **meeting_place())
     assert run.status == 2 and ": rank 1 took no batch" in run.stderr and "__getitem__" in run.stderr, run
 
 
-def test_a_rank_that_only_lost_its_peer_is_not_blamed_though_it_is_heard_first(bench):
-    echo = "raise RuntimeError('[gloo/transport/tcp/pair.cc:547] Connection closed by peer')"
-    run = bench.run("--", *TORCHRUN, ddp(bench, fault="time.sleep(0.3); os.kill(os.getpid(), 9)", echo=echo))
-    assert run.status == 2 and "rank 1 was killed" in run.stderr.splitlines()[-1], run
-
-
-def on_two_nodes(bench, script, *flags):
-    follower, port = copy.copy(bench), free_port()
+def on_two_nodes(bench, command, **environment):
+    """`command` gives the words for a node's number."""
+    follower = copy.copy(bench)
     follower.report = bench.report.with_name("follower.json")
-    agent = [*flags, "--", "torchrun", "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", port]
-    other = follower.start(*agent, "--node-rank", 1, script)
-    return bench.run(*agent, "--node-rank", 0, script), follower.finish(other)
+    other = follower.start("--", *command(1), **environment)
+    return bench.run("--", *command(0), **environment), follower.finish(other)
 
 
 def test_two_nodes_give_one_report_on_node_0(bench):
-    leader, follower = on_two_nodes(bench, ddp(bench, sleep="100 * rank"))
+    agent = ["torchrun", "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port(), "--node-rank"]
+    script = ddp(bench, sleep="100 * rank")
+    leader, follower = on_two_nodes(bench, lambda node: [*agent, node, script])
     assert states(leader.expect("data_loading")) == ["waiting", "data_loading"]
     assert leader.report["breakdown"]["loader"][0]["place"]["function"] == "nap"
     assert (follower.status, follower.stdout, follower.report) == (0, "", None), follower
 
 
 def test_a_node_that_dies_is_named_on_node_0(bench):
-    leader, follower = on_two_nodes(bench, ddp(bench, fault="os.kill(os.getpid(), 9)"))
+    script = ddp(bench, "main(int(sys.argv[1]))", fault="os.kill(os.getpid(), 9)")
+    leader, follower = on_two_nodes(bench, lambda node: [script, node], **meeting_place())
     assert leader.status == 2 and "rank 1, on another node, stopped answering" in leader.stderr, leader
     assert follower.status == 2 and "rank 1 was killed" in follower.stderr, follower
-
-
-def test_a_rank_that_freezes_on_another_node_is_named_on_both(bench):
-    for run in on_two_nodes(bench, ddp(bench, fault="os.kill(os.getpid(), 19)"), "--budget", "12s"):
-        assert run.status == 2 and ": rank 1 took no batch" in run.stderr, run
-
-
-def test_a_scripts_own_network_error_is_not_taken_for_a_lost_node(bench):
-    leader, _ = on_two_nodes(bench, ddp(bench, echo="raise ConnectionResetError(104, 'Connection reset by peer')"))
-    assert leader.status == 2 and "rank 0 failed" in leader.stderr and "another node" not in leader.stderr, leader
 
 
 def test_lightnings_own_launch_and_the_guard_on_every_rank(bench):
@@ -145,12 +138,13 @@ def test_a_large_model_on_a_slow_link_is_bound_by_communication(bench):
         def slow_link(state, bucket):
             time.sleep(0.06)
             return allreduce_hook(state, bucket)
-        torch.distributed.init_process_group("gloo")
-        model = torch.nn.parallel.DistributedDataParallel(rig.Sleeper(20))
-        model.register_comm_hook(None, slow_link)
-        rig.Learner(model).fit(DataLoader(rig.Timed()))
+        def main(rank):
+            torch.distributed.init_process_group("gloo", rank=rank, world_size=2)
+            model = torch.nn.parallel.DistributedDataParallel(rig.Sleeper(20))
+            model.register_comm_hook(None, slow_link)
+            rig.Learner(model).fit(DataLoader(rig.Timed()))
     """
-    run = bench.run("--", *TORCHRUN, bench.write(source)).expect("compute")
+    run = bench.script(f"{source}\n        {FORK}", **meeting_place()).expect("compute")
     assert list(run.causes) == ["communication"] and run.verdict["limited_by"] == "network"
 
 

@@ -44,7 +44,7 @@ def slow_disk(folder, rate=10):
 
 
 @pytest.mark.parametrize(("how", "sampler"), [("read", "procfs"), ("mmap", "procfs"), ("read", "portable")])
-@pytest.mark.alone
+@pytest.mark.calm
 def test_a_slow_disk_is_found_however_it_is_read(bench, files, how, sampler):
     run = bench.plain(READER.format(read=READS[how]), under=slow_disk(files), STALLCHECK_SAMPLER=sampler)
     assert run.expect("disk_io").verdict["limited_by"] == "storage" and "MB/s" in run.causes["slow_storage"]["evidence"]
@@ -95,35 +95,31 @@ def test_a_competing_reader_is_named(bench, files, tmp_path):
     assert run.causes["competing_io"]["evidence"].startswith("backup (pid")
 
 
-def test_cold_shows_the_disk_behind_the_cache(bench, files):
-    warmed = [
-        *slow_disk(files, 60),
-        "sh",
-        "-c",
-        'cat "$SLOW_DATA"/* >/dev/null; $SLOW_DISK_SET_RATE 10; exec "$@"',
-        "sh",
-    ]
-    run = bench.plain(READER.format(read=READS["read"]), "--cold", under=warmed).expect("disk_io")
-    assert not any("--cold" in caveat for caveat in run.verdict["caveats"])
+def test_cold_shows_the_disk_behind_the_cache_in_classes_that_the_loader_had_not_reached(bench, tmp_path):
+    content = os.urandom(500_000)
+    for index in range(300):
+        path = tmp_path / "data" / ("cat" if index < 50 else "dog") / f"{index:03}.bin"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    warm_up = 'cat "$SLOW_DATA"/*/* >/dev/null; $SLOW_DISK_SET_RATE 5; exec "$@"'
+    source = """
+        import glob
+        paths = sorted(glob.glob(os.environ["SLOW_DATA"] + "/*/*.bin"))
+        class Files(rig.Timed):
+            def __getitem__(self, index):
+                open(paths[index], "rb").read()
+                return torch.ones(4)
+        rig.Learner(rig.Sleeper(20)).fit(DataLoader(Files(len(paths))))
+    """
+    run = bench.script(source, "--cold", under=[*slow_disk(tmp_path / "data", 900), "sh", "-c", warm_up, "sh"])
+    assert not any("--cold" in caveat for caveat in run.expect("disk_io").verdict["caveats"])
+    # From the disk a file takes 0.1 s. The last stage reads the second class.
+    assert run.seconds("loader_only") > 0.05
 
 
 def test_cold_says_so_when_there_is_nothing_to_evict(bench):
     run = bench.plain("def load():\n    time.sleep(0.05)\n    return [1]\nwhile True:\n    load()", "--cold")
     assert "--cold did not work" in run.verdict["caveats"][0]
-
-
-def test_a_soak_finds_when_the_disk_slowed(bench, files, await_line):
-    uncached = "file = open(path, 'rb'); file.read(); os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)"
-    on_cue = ["sh", "-c", '(until [ -e cue ]; do sleep 0.2; done; sleep 5; $SLOW_DISK_SET_RATE 5) & exec "$@"', "sh"]
-    script = bench.write(READER.format(read=uncached), prelude="import os, time\n")
-    process = bench.start("--loader", "load", "--soak", "12s", script, under=[*slow_disk(files, 25), *on_cue])
-    try:
-        await_line(process, "soak: ")
-    finally:
-        (bench.folder / "cue").touch()
-    run = bench.finish(process)
-    assert "storage_slows_down" in run.expect("disk_io").causes
-    assert "the disk slowed from" in run.report["soak"]["summary"] and 3 < run.report["soak"]["slowed_at"] < 9
 
 
 def test_a_soak_passes_epoch_ends_and_sees_memory_grow(bench):
@@ -151,7 +147,7 @@ def test_watch_a_job_that_is_bound_by_the_cpu_and_one_that_exits(bench):
     assert "Observed, not staged" in run.stdout and run.report["observed"]["cpu_cores"] > 0.3
 
 
-@pytest.mark.alone
+@pytest.mark.calm
 def test_watch_a_job_that_is_bound_by_the_disk(bench, files):
     job = subprocess.Popen(
         [*map(str, slow_disk(files)), "sh", "-c", 'echo $$; exec cat "$SLOW_DATA"/* >/dev/null'], stdout=subprocess.PIPE

@@ -1,17 +1,54 @@
 """`--tune`, and the changes that it must not make."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 
 def test_tuning_measures_a_gain_and_prints_the_line_to_paste(bench):
     run = bench.script(
-        "rig.Learner(rig.Sleeper(40)).fit(DataLoader(rig.Timed(sleep=30), 4))", "--tune", "--budget", "25s"
+        "rig.Learner(rig.Sleeper(40)).fit(DataLoader(rig.Timed(sleep=30), 4))", "--tune", "--budget", "15s"
     )
     tuning = run.expect("data_loading").report["tuning"]
     assert 2 < tuning["measured_speedup"] < 5 and tuning["best"]["workers"] >= 2
     assert (
         tuning["line_to_paste"].startswith("DataLoader(..., num_workers=") and run.causes["too_few_workers"]["measured"]
     )
+
+
+def test_each_change_is_applied_to_a_real_loader_and_undone(bench, tmp_path):
+    source = """
+        from stallcheck_probe import link
+        from stallcheck_probe.changes import catalogue, thread_caps
+        from stallcheck_probe.loaders.torch_source import TorchSource
+        link.folder = sys.argv[1]
+        names = ["num_workers", "prefetch_factor", "persistent_workers", "pin_memory", "timeout"]
+        def state():
+            return {name: getattr(loader, name) for name in names} | {"capped": link.flag_is_set(thread_caps.FLAG)}
+        cases = [
+            (0, "workers", 3, {"num_workers": 3, "prefetch_factor": 2}),
+            (2, "workers", 0, {"num_workers": 0, "prefetch_factor": None}),
+            (2, "persistent_workers", True, {"persistent_workers": True}),
+            (2, "prefetch_factor", 6, {"prefetch_factor": 6}),
+            (2, "pin_memory", True, {"pin_memory": True}),
+            (2, "cap_threads", None, {"capped": True}),
+        ]
+        for workers, change, value, effect in cases:
+            loader = DataLoader(rig.Timed(), num_workers=workers)
+            before = state()
+            undo = catalogue.APPLY[change](TorchSource(loader, None), value)
+            assert state() == before | effect != before, change
+            undo()
+            assert state() == before, change
+    """
+    probe = Path(__file__).resolve().parents[2] / "src/probe"
+    environment = {**bench.environment, "PYTHONDONTWRITEBYTECODE": "1"}
+    # On sys.path and not PYTHONPATH, where its sitecustomize would run.
+    prelude = f"import sys, rig\nfrom torch.utils.data import DataLoader\nsys.path.append({str(probe)!r})\n"
+    script = bench.write(source, prelude=prelude)
+    subprocess.run([sys.executable, script, tmp_path], cwd=bench.folder, env=environment, check=True)
 
 
 def test_a_trial_that_fails_is_survived(bench):
@@ -57,8 +94,8 @@ def test_more_workers_are_not_tried_where_they_would_be_wrong(bench, prerequisit
     # A single worker cannot duplicate a stream.
     unsafe = [trial for trial in run.report["tuning"]["trials"] if trial["settings"]["workers"] > 1]
     assert unsafe and all(prerequisite in trial["failure"] for trial in unsafe)
-    cause = run.causes.get("too_few_workers", {"measured": True})
-    assert cause["measured"] or (cause["fix"].startswith("First") and prerequisite in cause["fix"])
+    cause = run.causes["too_few_workers"]
+    assert not cause["measured"] and cause["fix"].startswith("First") and prerequisite in cause["fix"]
 
 
 def test_persistent_workers_are_not_advised_blindly_for_a_data_set_with_set_epoch(bench):

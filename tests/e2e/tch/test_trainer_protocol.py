@@ -14,7 +14,7 @@ import pytest
 import torch
 
 BINARY = os.environ["STALLCHECK_BINARY"]
-FIXTURES = Path(__file__).parent.parent / "fixtures" / "images"
+FIXTURES = Path(__file__).parents[2] / "fixtures" / "images"
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "LD_LIBRARY_PATH"}
 ENVIRONMENT["CUDA_VISIBLE_DEVICES"] = ""
 
@@ -87,6 +87,7 @@ def photos(tmp_path):
 
 
 def test_libtorch_is_found_and_its_cuda_half_is_linked():
+    subprocess.run([BINARY, "--version"], env={}, check=True, capture_output=True)
     libraries = subprocess.run(["ldd", BINARY], env=ENVIRONMENT, capture_output=True, text=True, check=True).stdout
     found = dict(line.split()[0:3:2] for line in libraries.splitlines() if "=>" in line)
     assert "not found" not in libraries
