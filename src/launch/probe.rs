@@ -7,7 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::guard::{Allowed, Guard};
+use super::guard::{Allowed, Guard, Place};
 use super::system;
 use crate::samplers::mount;
 
@@ -36,13 +36,13 @@ impl Probe {
         write_files(private_folder, &code).with_context(|| {
             format!("cannot write to {}; free some space or set TMPDIR to another disk", private_folder.display())
         })?;
-        let places: Vec<_> = guard.places.iter().map(|place| (place.path.to_string_lossy(), place.kind)).collect();
+        let describe = |place: &Place| json!({ "path": place.path.to_string_lossy(), "kind": place.kind, "missing": !Path::new(&place.path).exists() });
         let free_bytes = mount::free_bytes(private_folder).unwrap_or(u64::MAX);
         let settings = json!({
             "folder": private_folder.to_string_lossy(),
             "scratch_bytes": MAX_SCRATCH_BYTES.min(free_bytes / 3),
             "locked": guard.locked,
-            "places": places,
+            "places": Vec::from_iter(guard.places.iter().map(describe)),
             "allowed_programs": options.allowed.programs,
             "loader": options.loader,
         });

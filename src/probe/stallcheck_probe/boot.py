@@ -28,10 +28,9 @@ def _install() -> None:
     link.folder = options["folder"]
     imports.on_fault = link.fail_in_probe
     guard.install(
-        os.path.join(options["folder"], "scratch"),
-        [path for path, kind in options["places"] if kind == "allowed"],
-        options["scratch_bytes"],
-        lambda action, path: link.send("guard", action=action, path=path),
+        options,
+        report=lambda action, path: link.send("guard", action=action, path=path),
+        stop=lambda message: link.fail("usage", message),
     )
     work.install()
     imports.after_import("torch", lambda torch: torch_patches.install(torch, conduct=not options["loader"]))

@@ -1,17 +1,24 @@
 """Does random file operations and prints what it sees, which must be the same with and without the guard."""
 
+import contextlib
 import glob
 import io
+import mmap
 import os
 import random
 import shutil
+import sqlite3
+import subprocess
 import sys
 import tempfile
+import time
+import zlib
 from pathlib import Path
 
-from stallcheck_probe import guard
+import pyarrow
+import pyarrow.parquet
 
-seed, steps, seal_at = map(int, sys.argv[1:])
+seed, steps, training_from = map(int, sys.argv[1:])
 rng = random.Random(seed)
 FOLDERS = ["ckpt", "ckpt/old", "ckpt/new", "runs", "runs/old", "fresh"]
 NAMES = ["model.pt", "log.txt", "new.bin"]
@@ -70,6 +77,42 @@ def change_metadata():
     return os.stat(path).st_mode, os.stat(path).st_mtime
 
 
+def write_mapped():
+    with open(file(), "r+b") as handle, contextlib.suppress(ValueError), mmap.mmap(handle.fileno(), 0) as mapped:
+        mapped[0] = rng.randrange(65, 91)
+
+
+def write_natively():
+    pyarrow.parquet.write_table(pyarrow.table({"loss": [rng.random()]}), text_file())
+
+
+def read_natively():
+    with pyarrow.OSFile(text_file()) as handle:
+        return handle.read()
+
+
+def add_row():
+    with contextlib.closing(sqlite3.connect(os.path.join(folder(), "runs.db"))) as database, database:
+        database.execute("create table if not exists runs (id)")
+        database.execute("insert into runs values (?)", [rng.randrange(1000)])
+        return database.execute("select * from runs").fetchall()
+
+
+def command(words):
+    done = subprocess.run(words, shell=isinstance(words, str), capture_output=True)
+    return done.returncode != 0, done.stdout
+
+
+def other_folder():
+    source = folder()
+    return source, rng.choice([name for name in FOLDERS if not name.startswith(source)])
+
+
+def load():
+    time.sleep(0.002)
+    return [1]
+
+
 OPERATIONS = [
     lambda: write("wb"),
     lambda: write("ab"),
@@ -93,13 +136,27 @@ OPERATIONS = [
     relink,
     copy_tree,
     change_metadata,
+    write_mapped,
+    write_natively,
+    read_natively,
+    add_row,
+    lambda: command(["cp", text_file(), rng.choice([text_file(), folder()])]),
+    lambda: command(["cp", "-r", *other_folder()]),
+    lambda: command(["mv", text_file(), rng.choice([text_file(), folder()])]),
+    lambda: command(["mv", *other_folder()]),
+    lambda: command(["rm", text_file()]),
+    lambda: command(["cat", text_file()]),
+    lambda: command(f"rm -f {folder()}/*.pt"),
+    lambda: command(f"rm -rf {folder()} && mkdir -p {folder()}"),
+    lambda: command(f"echo {rng.randrange(1000)} >> {text_file()}"),
+    lambda: command(f"for name in {text_file()}; do cp $name {text_file()} && echo copied; done"),
 ]
 
 
 def view():
     walked = sorted(os.path.join(top, name) for top, _, names in os.walk(".") for name in names)
     return (
-        [(path, Path(path).read_bytes()) for path in walked if os.path.exists(path)],
+        [(path, zlib.crc32(Path(path).read_bytes())) for path in walked if os.path.exists(path)],
         [(os.path.isdir(path), os.access(path + "/log.txt", os.R_OK)) for path in [*FOLDERS, "shortcut"]],
         sorted(glob.glob("*/*")),
         sorted(map(str, Path("ckpt").rglob("*.pt"))),
@@ -107,11 +164,11 @@ def view():
 
 
 for step in range(steps):
-    if step == seal_at:
-        guard.seal()
+    if step >= training_from:
+        load()
     index = rng.randrange(len(OPERATIONS))
     try:
         result = OPERATIONS[index]()
-    except OSError:
+    except (OSError, sqlite3.OperationalError):
         result = "failed"
-    print(step, index, result, view())
+    print("step", step, index, result, view())

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import errno
+import mmap
 import os
-from stat import S_ISLNK, S_ISREG
+import sys
+from contextlib import suppress
+from stat import S_IMODE, S_ISREG
 
-from . import capacity, overlay, policy, real, state, zones
+from . import overlay, policy, real, state
+from .wrapping import Call, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,15 +20,48 @@ if TYPE_CHECKING:
     from .overlay import Entry
 
 # Logs and indexes fit. A data set opened for update does not, and is still read from its own disk.
-_COPY_LIMIT_BYTES = 64 << 20
+SMALL_FILE_BYTES = 64 << 20
+# Where scratch is on that same disk, a copy changes little about reading.
+_SAME_DISK_BYTES = 1 << 30
+# Emptying a configuration or state file would free little, and break scripts that read it back.
+_WORTH_EMPTYING_BYTES = 1 << 20
 
-#: The real files that this process has opened for writing, by device and inode, with their path and kind of content.
-written: dict[tuple[int, int], tuple[str, int]] = {}
+#: The large files that the model's process put in the mirror, oldest first.
+_saved: dict[str, None] = {}
+_last_saved = ""
+#: Files that were asked for update and opened only for reading, by device and inode.
+_read_only: set[tuple[int, int]] = set()
 
 
 def too_large_to_copy(entry: Entry) -> bool:
-    limit = min(_COPY_LIMIT_BYTES, state.cap_bytes // 2)
-    return not entry.is_diverted and entry.status is not None and entry.status.st_size > limit
+    if entry.is_diverted or entry.status is None:
+        return False
+    limit = _SAME_DISK_BYTES if entry.status.st_dev == real.stat(state.tree).st_dev else SMALL_FILE_BYTES
+    return entry.status.st_size > min(limit, state.cap_bytes // 2)
+
+
+def must_stay_read_only(entry: Entry) -> bool:
+    """For a file that is opened for update."""
+    if entry.status is None or policy.is_real(entry, policy.BINARY) or not too_large_to_copy(entry):
+        return False
+    if not _read_only:
+        wrap(mmap, "mmap", _map_privately)
+    if (entry.status.st_dev, entry.status.st_ino) not in _read_only:
+        _read_only.add((entry.status.st_dev, entry.status.st_ino))
+        # It shows beside the error, should the script go on to write.
+        print(f"stallcheck: {entry.path} is too large to copy, so this run can only read it", file=sys.stderr)
+    return True
+
+
+def _map_privately(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return original(*args, **kwargs)
+    except PermissionError:
+        call = Call(original, args, kwargs)
+        fd, length, offset = call.get(0, "fileno"), call.get(1, "length"), kwargs.get("offset", 0)
+        if (os.fstat(fd).st_dev, os.fstat(fd).st_ino) not in _read_only:
+            raise
+        return original(fd, length, access=mmap.ACCESS_COPY, offset=offset)
 
 
 def find_for_writing(path: Any, follow: bool = True, dir_fd: int | None = None) -> Entry:
@@ -41,57 +78,121 @@ def divert(entry: Entry, keep_content: bool) -> str:
         raise real.error(errno.EISDIR, entry.path)
     overlay.prepare(entry)
     if entry.status and not entry.is_diverted:
-        draft = state.draft()
-        if keep_content and not too_large_to_copy(entry):
-            real.copy_file(entry.source, draft)
-        state.publish(draft, entry.mirror)
+        _copy_into_mirror(entry, entry.status, keep_content)
     state.report("diverted", entry.path)
-    capacity.make_room(entry.mirror)
+    _make_room(entry.mirror)
     return entry.mirror
 
 
-def wrote_for_real(entry: Entry, kind: int) -> None:
-    policy.claim(entry)
-    status = real.status(entry.path)
-    if status and S_ISREG(status.st_mode) and not entry.is_device:
-        written[status.st_dev, status.st_ino] = (entry.path, kind)
+def _copy_into_mirror(entry: Entry, status: os.stat_result, keep_content: bool) -> None:
+    draft = state.draft()
+    if keep_content and too_large_to_copy(entry):
+        with real.FileIO(draft, "w") as file:
+            file.truncate(status.st_size)  # A hole, so that an append lands where it would.
+    elif keep_content:
+        real.copy_file(entry.source, draft)
+    real.chmod(draft, S_IMODE(status.st_mode))
+    try:
+        real.link(draft, entry.mirror)  # Unlike a rename, it loses to another process that got there first.
+    except FileExistsError:
+        pass
+    except OSError:  # The file system has no hard links.
+        real.replace(draft, entry.mirror)
+    real.remove_tree(draft)
 
 
-def open_for_writing(path: Any, flags: int, mode: int, dir_fd: int | None, kind: int) -> int:
+def _make_room(writing: str) -> None:
+    """Empty the oldest checkpoints beyond the cap. Data that the script made before its model is spared."""
+    global _last_saved
+    if not policy.holds_model():
+        return
+    last, _last_saved = _last_saved, writing
+    if _size_of(last) < _WORTH_EMPTYING_BYTES:
+        return
+    _saved.pop(last, None)
+    _saved[last] = None
+    excess = sum(map(_size_of, list(_saved))) - state.cap_bytes
+    for path in list(_saved):
+        size = _size_of(path)
+        if size and excess > 0 and path not in (writing, last):
+            with suppress(OSError):
+                real.replace(state.draft(), path)  # Truncating would crash a process that has it mapped.
+                excess -= size
+        if not _size_of(path):
+            _saved.pop(path, None)
+
+
+def _size_of(path: str) -> int:
+    status = real.status(path)
+    return status.st_size if status else 0
+
+
+def open_for_writing(path: Any, flags: int, mode: int, dir_fd: int | None, as_text: bool) -> int:
     exclusive = flags & os.O_EXCL and flags & os.O_CREAT
-    entry = find_for_writing(path, not (exclusive or flags & getattr(os, "O_NOFOLLOW", 0)), dir_fd)
-    if policy.is_real(entry, kind):
-        fd = real.open_fd(entry.path, flags, mode)
-        wrote_for_real(entry, kind)
+    if not exclusive and dir_fd is None and (fd := overlay.open_diverted(path, flags)) is not None:
         return fd
-    if entry.status is None and not flags & os.O_CREAT:
+    entry = find_for_writing(path, not (exclusive or flags & real.NO_FOLLOW), dir_fd)
+    if entry.status is None and not flags & os.O_CREAT and not entry.is_device:
         raise real.error(errno.ENOENT, path)
-    if entry.status and (exclusive or S_ISLNK(entry.status.st_mode)):
+    if policy.is_real(entry, policy.TEXT if as_text else policy.kind_by_name(entry.name)) and _fits(entry, False):
+        fd = real.open_fd(entry.path, flags & ~os.O_EXCL if entry.is_placeholder else flags, mode)
+        policy.claim(entry)
+        return fd
+    if entry.status and (exclusive or entry.is_link):
         raise real.error(errno.EEXIST if exclusive else errno.ELOOP, path)
-    if too_large_to_copy(entry) and not flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND):
+    if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND) and must_stay_read_only(entry):
         return real.open_fd(entry.source, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     return real.open_fd(divert(entry, keep_content=not flags & os.O_TRUNC), flags, mode)
 
 
-def write_natively(path: Any, kind: int, write: Callable[[Any], Any], keep_content: bool = False) -> Any:
-    """Run a library's own writer on the path that it may have."""
+def _fits(entry: Entry, as_folder: bool) -> bool:
+    """The keeper guessed from its name whether a missing allowed path is a folder. After a wrong guess, divert."""
+    if not entry.is_placeholder or real.is_folder(entry.source_status) == as_folder:
+        return True
+    overlay.set_source(entry, "")
+    return False
+
+
+def writable(path: Any, kind: int, keep_content: bool = False) -> str:
+    """The path that native code may write in place of this one."""
     entry = find_for_writing(path)
-    if policy.is_real(entry, kind):
-        try:
-            return write(path if overlay.working_folder is None and not overlay.may_differ(path) else entry.path)
-        finally:
-            wrote_for_real(entry, kind)
-    result = write(divert(entry, keep_content))
-    capacity.make_room(entry.mirror)
-    return result
+    if policy.is_real(entry, kind) and _fits(entry, False):
+        if entry.status is None and entry.place != "private" and not entry.is_device:
+            with suppress(OSError):  # Only what exists can be claimed.
+                real.touch(entry.path)
+            policy.claim(entry)
+        return entry.path
+    # The writer fails in its own way on a missing folder, or makes it.
+    missing = entry
+    while missing.parent and missing.parent.status is None:
+        state.mark(missing.name)
+        missing = missing.parent
+    if missing is entry and not real.is_folder(entry.status):
+        return divert(entry, keep_content)
+    overlay.prepare(missing)
+    return entry.mirror
+
+
+def writable_folder(path: Any) -> str:
+    """The same, for a folder that native code fills with files of its own naming."""
+    os.makedirs(path, exist_ok=True)
+    entry = find_for_writing(path)
+    # In an allowed path too, unless the run made it: such a writer also deletes what it finds.
+    if policy.is_real(entry, policy.BINARY) and policy.is_real(entry, policy.REMOVAL):
+        return entry.path
+    overlay.prepare(entry.child("part"))
+    overlay.mark_redirected_folder(entry)
+    state.report("diverted", entry.path)
+    return entry.mirror
 
 
 def create(entry: Entry, make: Callable[[str], None], may_be_real: bool = True) -> None:
     """Make a folder, link or pipe."""
     if entry.status:
         raise real.error(errno.EEXIST, entry.path)
-    if may_be_real and policy.is_real(entry, policy.TEXT):
-        make(entry.path)
+    if may_be_real and policy.is_real(entry, policy.TEXT) and _fits(entry, True):
+        if not entry.is_placeholder:
+            make(entry.path)
         policy.claim(entry)
     else:
         overlay.prepare(entry)
@@ -113,12 +214,14 @@ def remove(entry: Entry, folder: bool) -> None:
         _hide_source(entry)
     if entry.mirror_status:
         real.remove_tree(entry.mirror)
+    if folder or entry.is_link:
+        state.note_new_layout()
 
 
 def _hide_source(entry: Entry) -> None:
     if entry.source_status:
         overlay.set_source(entry, "")
-        if S_ISLNK(entry.source_status.st_mode):
+        if entry.is_link:
             overlay.mark_redirected_folder(entry)
         state.report("kept", entry.source)
 
@@ -129,49 +232,59 @@ def rename(old: Entry, new: Entry) -> None:
     if old.path == new.path:
         return
     folder = real.is_folder(old.status)
-    if zones.contains(old.path, new.path):
-        raise real.error(errno.EINVAL, new.path)
+    if new.path.startswith(old.path + os.sep):
+        raise real.error(errno.EINVAL if folder else errno.ENOTDIR, new.path)
     if new.status and real.is_folder(new.status) != folder:
         raise real.error(errno.ENOTDIR if folder else errno.EISDIR, new.path)
     if new.status and folder and overlay.list_names(new):
         raise real.error(errno.ENOTEMPTY, new.path)
 
-    if not policy.is_real(old, policy.REMOVAL):
-        _rename_in_overlay(old, new)
-    elif _may_receive(old, new):
-        real.replace(old.path, new.path)
+    may_move, may_receive = policy.is_real(old, policy.REMOVAL), _may_receive(old, new)
+    if may_move and may_receive and not new.is_place:
+        _rename_for_real(old, new)
+    elif may_receive and S_ISREG(old.status.st_mode) and (may_move or old.is_diverted) and _fits(new, False):
+        real.copy_file(old.location, new.path)
         policy.claim(new)
-        if old.mirror_status:
-            _move_mirror(old, new)
-            state.mark(f"/{old.status.st_ino}")
+        remove(old, folder=False)
+    elif not may_move:
+        _rename_in_overlay(old, new)
     elif folder:
         # Child by child, so that nothing of it stays on the real disk.
         if new.status is None:
-            create(new, real.mkdir, may_be_real=False)
+            create(new, real.mkdir, may_be_real=new.is_placeholder)
         for name in overlay.list_names(old):
             rename(old.child(name), overlay.find(os.path.join(new.path, name), follow=False))
         remove(overlay.find(old.path), folder=True)
     else:
-        move_into_mirror(old, new)
+        _move_into_mirror(old, new)
+    if folder or old.is_link or new.is_link:
+        state.note_new_layout()
 
 
 def _may_receive(old: Entry, new: Entry) -> bool:
-    # What comes from the temporary folder may be a checkpoint under any name. Elsewhere it was judged when written.
-    from_scratch = zones.zone_of(old.path)[0] == zones.PRIVATE
-    kind = policy.BINARY if from_scratch or not zones.looks_like_text(old.name) else policy.TEXT
-    if new.mirror_status or not policy.is_real(new, kind):
-        return False
-    return not (state.table[state.LOCKED] and zones.zone_of(new.path)[1] == new.path)
+    # What lies in a cache or an allowed path was judged when written. Anything else may be weights under any name.
+    was_judged = old.is_plain and old.place != "private"
+    kind = policy.TEXT if was_judged else policy.kind_by_name(new.name)
+    return not (new.mirror_status or new.is_link) and policy.is_real(new, kind)
 
 
-def move_into_mirror(old: Entry, new: Entry) -> None:
+def _rename_for_real(old: Entry, new: Entry) -> None:
+    was_own = policy.is_own(new)
+    real.replace(old.path, new.path)
+    policy.claim(new, was_own)
+    if old.mirror_status and old.status:
+        _move_mirror(old, new)
+        state.mark(f"/{old.status.st_ino}")
+
+
+def _move_into_mirror(old: Entry, new: Entry) -> None:
     """Take a file that the script may remove off the real disk."""
     overlay.prepare(new)
     try:
         real.replace(old.path, new.mirror)
     except OSError:  # Another file system.
         real.remove_tree(new.mirror)
-        if old.status and S_ISLNK(old.status.st_mode):
+        if old.is_link:
             real.symlink(real.readlink(old.path), new.mirror)
         else:
             real.copy_file(old.path, new.mirror)
@@ -185,9 +298,12 @@ def _rename_in_overlay(old: Entry, new: Entry) -> None:
         _move_mirror(old, new)
     else:
         real.remove_tree(new.mirror)
-    overlay.set_source(new, old.source if old.source_status and not old.is_diverted else "")
+    source = old.source if old.source_status and not old.is_diverted else ""
+    if source or new.source:
+        overlay.set_source(new, source)
     _hide_source(old)
-    if real.is_folder(old.status) and old.source_status:
+    # Below a folder of the mirror too, there may be files that native code wrote under unmarked names.
+    if real.is_folder(old.status):
         overlay.mark_redirected_folder(old)
         overlay.mark_redirected_folder(new)
     _arrived(old, new)
@@ -201,10 +317,10 @@ def _move_mirror(old: Entry, new: Entry) -> None:
 
 
 def _arrived(old: Entry, new: Entry) -> None:
-    if old.status and S_ISLNK(old.status.st_mode):
+    if old.is_link or new.is_link:
         overlay.mark_redirected_folder(new)
     state.report("diverted", new.path)
-    capacity.make_room(new.mirror)
+    _make_room(new.mirror)
 
 
 def hard_link(old: Entry, new: Entry) -> None:
@@ -212,10 +328,9 @@ def hard_link(old: Entry, new: Entry) -> None:
         raise real.error(errno.ENOENT, old.path)
     if new.status:
         raise real.error(errno.EEXIST, new.path)
-    # A real link to an older file would be a way to change it.
-    disposable = policy.is_own(old) or zones.zone_of(old.path)[0] in (zones.PRIVATE, zones.COMPILE_CACHE)
-    if disposable and policy.is_real(old, policy.REMOVAL):
-        if _may_receive(old, new):
+    # A real link to an earlier file would be a way to change it.
+    if policy.is_real(old, policy.REMOVAL):
+        if _may_receive(old, new) and not new.is_place:
             create(new, lambda path: real.link(old.path, path))
         else:
             create(new, lambda path: real.copy_file(old.path, path), may_be_real=False)

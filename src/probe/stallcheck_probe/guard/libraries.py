@@ -1,14 +1,14 @@
-"""Guards data libraries that open files by themselves."""
+"""Guards libraries that open files in C, C++ or Rust, by handing them the path that they may have."""
 
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import sys
-from contextlib import suppress
 
 from ..imports import after_import
-from . import changes, overlay, policy, real
+from . import changes, overlay, policy, real, services, state
 from .opening import is_path, note_read
 from .wrapping import Call, wrap
 
@@ -17,165 +17,298 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    Around = Callable[..., Any]
 
-def install() -> None:
-    after_import("numpy", _patch_numpy)
-    after_import("h5py", lambda h5py: wrap(h5py.File, "__init__", _open_hdf5))
-    after_import("sqlite3", _patch_sqlite)
-    after_import("lmdb", _patch_lmdb)
-    after_import("tokenizers", _patch_tokenizers)
-    after_import("cv2", _patch_opencv)
+_WEIGHT_KEYS = ("state_dict", "param_groups", ".weight", ".bias", "/kernel")
+# Bounds on the search for weights: a preprocessed data set may hold millions of items.
+_MAX_DEPTH = 3
+_MAX_ITEMS = 32
 
 
 def readable(path: Any) -> Any:
     """The path under which native code finds what the script sees."""
-    return overlay.find(path).location if overlay.may_differ(path) else path
+    if not overlay.may_differ(path) or os.fsdecode(path).startswith(state.tree):
+        return path
+    entry = overlay.find(path)
+    return path if entry.is_plain and overlay.working_folder is None else overlay.readable(entry)
 
 
-def reader(position: int, name: str) -> Callable[..., Any]:
-    def read(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _readable_data_set(path: Any) -> Any:
+    """The same for a file, a folder, a pattern or a list of them."""
+    if isinstance(path, (list, tuple)):
+        return [_readable_data_set(item) for item in path]
+    if not is_path(path) or "://" in (text := os.fsdecode(path)) or text.startswith(state.tree):
+        return path
+    folder = os.path.dirname(text.partition("*")[0]) if "*" in text else text
+    if not overlay.listing_may_differ(folder or ".") or not overlay.find(folder or ".").mirror_status:
+        return readable(path)
+    view = overlay.readable(overlay.find(folder or "."))
+    return view if folder == text else os.path.join(view, text[len(folder) :].lstrip("/\\"))
+
+
+def _file_system_of(call: Call) -> Any:
+    """The one that Arrow was given, unless it is the local one."""
+    arrow = sys.modules.get("pyarrow._fs")
+    given = [value for value in call.args if arrow and isinstance(value, arrow.FileSystem)]
+    system = call.kwargs.get("filesystem") or next(iter(given), None)
+    return None if system is None or "LocalFileSystem" in type(system).__name__ else system
+
+
+def _reads(position: int, name: str, locate: Callable[[Any], Any] = readable) -> Around:
+    def read(original: Around, /, *args: Any, **kwargs: Any) -> Any:
         call = Call(original, args, kwargs)
         path = call.get(position, name)
         if is_path(path):
             note_read(path)
-            call.set(position, name, readable(path))
+        if path is not None and (locate is readable or not _file_system_of(call)):
+            call.set(position, name, locate(path))
         return call.run()
 
     return read
 
 
-def _writer(position: int, name: str, kind: int) -> Callable[..., Any]:
-    def write(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _writes(position: int, name: str, kind: int | None = None, is_folder: bool = False) -> Around:
+    def write(original: Around, /, *args: Any, **kwargs: Any) -> Any:
         call = Call(original, args, kwargs)
         path = call.get(position, name)
         if not is_path(path):
             return call.run()
-        return changes.write_natively(path, kind, lambda target: call.set(position, name, target).run())
+        path, system = os.fsdecode(path).removeprefix("file://"), _file_system_of(call)
+        if "://" in path or system:
+            path = services.hold_back(path)
+            call.args = [None if value is system else value for value in call.args]
+            call.kwargs.update({key: None for key in ("filesystem", "storage_options") if key in kwargs})
+        if path.startswith("~") and str(getattr(original, "__module__", "")).startswith(("polars", "pyarrow")):
+            path = os.path.expanduser(path)
+        if is_folder or kwargs.get("partition_by") or "partition_cols" in (kwargs.get("pyarrow_options") or ()):
+            return call.set(position, name, changes.writable_folder(path)).run()
+        if kind == policy.WEIGHTS:
+            state.model_pid = os.getpid()
+        return call.set(position, name, changes.writable(path, kind or policy.kind_by_name(path))).run()
 
     return write
 
 
-def _patch_tokenizers(tokenizers: Any) -> None:
-    # Trainer saves the tokenizer into each checkpoint folder.
-    wrap(tokenizers.Tokenizer, "save", _writer(1, "path", policy.TEXT))
-    wrap(tokenizers.Tokenizer, "from_file", reader(0, "path"))
-    tokenizers.Tokenizer.from_file = staticmethod(tokenizers.Tokenizer.from_file)
+def _opens(position: int, name: str, mode_name: str = "mode") -> Around:
+    """For a function whose next parameter is a mode like that of `open`."""
+
+    def open_file(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+        call = Call(original, args, kwargs)
+        path, mode = call.get(position, name), call.get(position + 1, mode_name) or "r"
+        if not is_path(path) or "://" in os.fsdecode(path) or kwargs.get("backing_store") is False:
+            return call.run()
+        if mode[0] != "r" or "+" in mode:
+            entry, updates = overlay.find(path), mode[0] in "ra"
+            if mode[0] == "r" and entry.status is None:
+                raise real.error(errno.ENOENT, path)
+            if mode in ("x", "w-"):
+                if entry.status:
+                    raise real.error(errno.EEXIST, path)
+                call.set(position + 1, mode_name, "w")
+            if not (updates and changes.must_stay_read_only(entry)):
+                return call.set(position, name, changes.writable(path, policy.BINARY, updates)).run()
+            call.set(position + 1, mode_name, "r")
+        note_read(path)
+        return call.set(position, name, readable(path)).run()
+
+    return open_file
 
 
-def _patch_opencv(cv2: Any) -> None:
-    wrap(cv2, "imwrite", _writer(0, "filename", policy.BINARY))
-    wrap(cv2, "imread", reader(0, "filename"))
+def _is_too_large_to_map(path: Any) -> bool:
+    """Data sets that are only read are often mapped for update. They get a copy-on-write mapping of the original."""
+    entry = overlay.find(path)
+    if entry.status is None or entry.is_diverted or policy.is_real(entry, policy.BINARY):
+        return False
+    return entry.status.st_size > changes.SMALL_FILE_BYTES or changes.too_large_to_copy(entry)
 
 
-def _patch_numpy(numpy: Any) -> None:
-    wrap(numpy.memmap, "__new__", _map_array)
-    numpy.memmap.__new__ = staticmethod(numpy.memmap.__new__)
-
-
-def _map_array(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _maps_array(original: Around, /, *args: Any, **kwargs: Any) -> Any:
     call = Call(original, args, kwargs)
     path = call.get(1, "filename")
-    # r+ is the default, so data sets that are only read are opened this way. They stay on their own disk.
-    if is_path(path) and call.get(3, "mode", "r+") in ("r+", "readwrite"):
-        entry = overlay.find(path)
-        if changes.too_large_to_copy(entry) and not policy.is_real(entry, policy.BINARY):
-            call.set(3, "mode", "c")
+    if is_path(path) and call.get(3, "mode", "r+") in ("r+", "readwrite") and _is_too_large_to_map(path):
+        call.set(3, "mode", "c")
     return call.run()
 
 
-def _open_hdf5(original: Callable[..., None], /, *args: Any, **kwargs: Any) -> Any:
+def _maps_storage(original: Around, /, *args: Any, **kwargs: Any) -> Any:
     call = Call(original, args, kwargs)
-    path, mode = call.get(1, "name"), call.get(2, "mode") or "r"
-    in_memory = call.get(3, "driver") == "core" and not kwargs.get("backing_store", True)
-    if not is_path(path):
-        return call.run()
-    if mode != "r" and not in_memory:
-        entry = overlay.find(path)
-        updating = mode in ("r+", "a")
-        if mode == "r+" and entry.status is None:
-            raise real.error(errno.ENOENT, path)
-        if mode in ("x", "w-") and entry.status:
-            raise real.error(errno.EEXIST, path)
-        if not (updating and changes.too_large_to_copy(entry)) or policy.is_real(entry, policy.BINARY):
-            return changes.write_natively(path, policy.BINARY, lambda to: call.set(1, "name", to).run(), updating)
-        call.set(2, "mode", "r")
-    note_read(path)
-    return call.set(1, "name", readable(path)).run()
+    path = call.get(0, "filename")
+    if call.get(1, "shared") and not _is_too_large_to_map(path):
+        return call.set(0, "filename", changes.writable(path, policy.BINARY, keep_content=True)).run()
+    return call.set(0, "filename", readable(path)).set(1, "shared", False).run()
 
 
-def flush_open_files() -> None:
-    """An HDF5 file is unreadable until flushed, and the real one gets no later chance."""
-    h5py = sys.modules.get("h5py")
-    if h5py is not None:
-        for file in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE):
-            with suppress(OSError, RuntimeError, ValueError):
-                h5py.h5f.flush(file)
+def _saves(name: str, content: str) -> Around:
+    """For a writer of weights that also saves other things, such as a cache of preprocessed samples."""
+    as_weights, as_data = _writes(1, name, policy.WEIGHTS), _writes(1, name, policy.BINARY)
+
+    def save(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+        call = Call(original, args, kwargs)
+        if not _holds_weights(call.get(0, content), _MAX_DEPTH):
+            return as_data(original, *args, **kwargs)
+        _divert_open_file(call.get(1, name))
+        return as_weights(original, *args, **kwargs)
+
+    return save
 
 
-def _patch_sqlite(sqlite3: Any) -> None:
-    wrap(sqlite3.dbapi2, "connect", _connect)
-    sqlite3.connect = sqlite3.dbapi2.connect
+def _divert_open_file(file: Any) -> None:
+    """In an allowed path it was opened for real, before anything showed that it is for weights."""
+    if is_path(file) or not is_path(getattr(file, "name", None)):
+        return
+    entry = overlay.find(file.name)
+    if entry.status and entry.is_plain and not policy.is_real(entry, policy.WEIGHTS):
+        file.flush()
+        with real.FileIO(changes.divert(entry, keep_content=True), "a") as copy:
+            os.dup2(copy.fileno(), file.fileno(), inheritable=False)
+        if policy.is_own(entry) and not entry.is_place:
+            real.unlink(entry.path)
 
 
-def _connect(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    from urllib.parse import quote, unquote, urlsplit
-
-    call = Call(original, args, kwargs)
-    database = call.get(0, "database")
-    if not is_path(database):
-        return call.run()
-    path, query = os.fsdecode(database), ""
-    if path.startswith("file:"):
-        _, _, path, query, _ = urlsplit(path)
-        path = unquote(path[1:] if os.name == "nt" and path[2:3] == ":" else path)
-    options = [option for option in query.split("&") if option]
-    if path in ("", ":memory:") or "mode=memory" in options:
-        return call.run()
-    entry = changes.find_for_writing(path)
-    if policy.is_real(entry, policy.DATABASE):
-        return call.run()
-
-    note_read(path)
-    journals = [overlay.find(entry.path + suffix) for suffix in ("-wal", "-journal")]
-    if entry.status is None and ("mode=ro" in options or "mode=rw" in options):
-        location = entry.location
-    elif not entry.is_diverted and ("mode=ro" in options or changes.too_large_to_copy(entry)):
-        # Even a reader makes files beside a write-ahead database, unless told that it cannot change.
-        location = entry.location
-        options = ["mode=ro"] if journals[0].status else ["mode=ro", "immutable=1"]
-    else:
-        for journal in journals:
-            if journal.status and not entry.is_diverted:
-                changes.divert(journal, keep_content=True)
-        location = changes.divert(entry, keep_content=True)
-    uri = f"file:{quote(os.fsencode(location.replace(os.sep, '/')), safe='/:')}?{'&'.join(options)}"
-    return call.set(0, "database", uri).set(7, "uri", True).run()
+def _holds_weights(value: Any, depth: int) -> bool:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, (torch.nn.Module, torch.nn.Parameter, torch.optim.Optimizer)):
+        return True
+    if isinstance(value, dict):
+        items = [item for item, _ in zip(value.items(), range(_MAX_ITEMS))]
+        # Module.state_dict() leaves _metadata on its result.
+        if hasattr(value, "_metadata") or any(isinstance(key, str) and key.endswith(_WEIGHT_KEYS) for key, _ in items):
+            return True
+        if {"weight", "bias"} <= value.keys():
+            return True
+        value = [item for _, item in items]
+    if depth and isinstance(value, (list, tuple)):
+        return any(_holds_weights(item, depth - 1) for item in value[:_MAX_ITEMS])
+    return False
 
 
-def _patch_lmdb(lmdb: Any) -> None:
-    wrap(lmdb, "open", _open_lmdb)
-    wrap(lmdb, "Environment", _open_lmdb)
+def _builds_optimizer(original: Around, /, *args: Any, **kwargs: Any) -> None:
+    state.model_pid = os.getpid()
+    original(*args, **kwargs)
 
 
-def _open_lmdb(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    call = Call(original, args, kwargs)
-    path = call.get(0, "path")
-    if not is_path(path):
-        return call.run()
-    in_folder = call.get(2, "subdir", True)
-    data = overlay.find(os.path.join(os.fsdecode(path), "data.mdb") if in_folder else path)
-    location = overlay.find(path)
-    read_only = call.get(3, "readonly")
-    if data.status and not data.is_diverted and not policy.is_real(data, policy.BINARY):
-        # Even a reader writes to the lock file.
-        note_read(data.path)
-        return call.set(0, "path", location.location).set(3, "readonly", True).set(14, "lock", False).run()
-    if read_only:
-        return call.set(0, "path", os.path.dirname(data.location) if in_folder else data.location).run()
-    if in_folder and location.status is None:
-        os.mkdir(path)
+@functools.cache
+def _guarded_file_system(original: type) -> type:
+    import shutil
 
-    def open_at(target: Any) -> Any:
-        return call.set(0, "path", os.path.dirname(target) if in_folder else target).run()
+    def delete_dir_contents(self: Any, path: str, **options: Any) -> None:
+        shutil.rmtree(path, ignore_errors=True)
+        os.makedirs(path, exist_ok=True)
 
-    return changes.write_natively(data.path, policy.BINARY, open_at, keep_content=True)
+    def append(original: Around, self: Any, path: str, *args: Any, **kwargs: Any) -> Any:
+        return original(self, changes.writable(path, policy.kind_by_name(path), keep_content=True), *args, **kwargs)
+
+    methods = {
+        "create_dir": lambda self, path, **options: os.makedirs(path, exist_ok=True),
+        "delete_dir": lambda self, path: shutil.rmtree(path),
+        "delete_dir_contents": delete_dir_contents,
+        "delete_file": lambda self, path: os.remove(path),
+        "move": lambda self, src, dest: os.replace(src, dest),
+        "copy_file": lambda self, src, dest: shutil.copyfile(src, dest),
+    }
+    guarded = type(original.__name__, (original,), methods)
+    wrap(guarded, "open_output_stream", _writes(1, "path"))
+    wrap(guarded, "open_append_stream", append)
+    for name in ("open_input_file", "open_input_stream"):
+        wrap(guarded, name, _reads(1, "path"))
+    return guarded
+
+
+def _each(names: str, around: Around, prefix: str = "") -> dict[str, Around]:
+    return {prefix + name: around for name in names.split()}
+
+
+#: For each module, what to put around which of its names. A name that this version of it lacks is passed over.
+_WRAPPERS: dict[str, dict[str, Around]] = {
+    "av": {"open": _opens(0, "file")},
+    "ctypes": {"CDLL.__init__": _reads(1, "name")},
+    "cv2": {
+        **_each("imwrite imwritemulti VideoWriter", _writes(0, "filename")),
+        **_each("imread imreadmulti VideoCapture", _reads(0, "filename")),
+    },
+    "faiss": {"write_index": _writes(1, "fname"), "read_index": _reads(0, "fname")},
+    "h5py": {"File.__init__": _opens(1, "name")},
+    "numpy": {"memmap.__new__": _maps_array},
+    "onnxruntime": {"InferenceSession.__init__": _reads(1, "path_or_bytes")},
+    "polars": {
+        **_each("avro csv ipc ipc_stream json ndjson parquet", _writes(1, "file"), "DataFrame.write_"),
+        **_each("csv ipc ndjson parquet", _writes(1, "path"), "LazyFrame.sink_"),
+        **_each("avro csv ipc ipc_stream json ndjson parquet", _reads(0, "source", _readable_data_set), "read_"),
+        **_each("csv ipc ndjson parquet", _reads(0, "source", _readable_data_set), "scan_"),
+        "PartitionBy.__init__": _writes(1, "base_path", is_folder=True),
+    },
+    "pyarrow": {
+        **_each("OSFile memory_map", _opens(0, "path")),
+        "create_memory_map": _writes(0, "path"),
+        "input_stream": _reads(0, "source"),
+        "output_stream": _writes(0, "source"),
+    },
+    "pyarrow.csv": {
+        "write_csv": _writes(1, "output_file"),
+        "CSVWriter": _writes(0, "sink"),
+        **_each("read_csv open_csv", _reads(0, "input_file")),
+    },
+    "pyarrow.dataset": {
+        "write_dataset": _writes(1, "base_dir", is_folder=True),
+        "dataset": _reads(0, "source", _readable_data_set),
+    },
+    "pyarrow.feather": {"write_feather": _writes(1, "dest"), **_each("read_feather read_table", _reads(0, "source"))},
+    "pyarrow.fs": {
+        "LocalFileSystem": lambda original, *args, **kwargs: _guarded_file_system(original)(*args, **kwargs),
+        # Behind every reader of Parquet and ORC.
+        "_resolve_filesystem_and_path": _reads(0, "path", _readable_data_set),
+    },
+    "pyarrow.ipc": {
+        **_each("RecordBatchFileWriter.__init__ RecordBatchStreamWriter.__init__", _writes(1, "sink")),
+        **_each("RecordBatchFileReader.__init__ RecordBatchStreamReader.__init__", _reads(1, "source")),
+    },
+    "pyarrow.json": _each("read_json open_json", _reads(0, "input_file")),
+    "pyarrow.orc": {"ORCWriter.__init__": _writes(1, "where"), "ORCFile.__init__": _reads(1, "source")},
+    "pyarrow.parquet": {
+        **_each("ParquetWriter.__init__ write_metadata", _writes(1, "where")),
+        "write_to_dataset": _writes(1, "root_path", is_folder=True),
+    },
+    # The modules for each framework take these from the package.
+    "safetensors": {
+        "serialize_file": _saves("filename", "tensor_dict"),
+        "safe_open": _reads(0, "filename"),
+        "_safe_open_handle": _reads(0, "f"),
+    },
+    "soundfile": {"SoundFile.__init__": _opens(1, "file")},
+    "tables.file": {"File.__init__": _opens(1, "filename")},
+    # Trainer saves the tokenizer into each checkpoint folder.
+    "tokenizers": {
+        "Tokenizer.save": _writes(1, "path"),
+        "Tokenizer.from_file": _reads(0, "path"),
+        "models.Model.save": _writes(1, "folder", is_folder=True),
+    },
+    "torch": {
+        **_each("save serialization.save", _saves("f", "obj")),
+        "jit.save": _writes(1, "f", policy.WEIGHTS),
+        "jit.load": _reads(0, "f"),
+        **_each("save _save_for_mobile", _writes(1, "filename", policy.WEIGHTS), "_C.ScriptModule."),
+        "_C.ScriptFunction.save": _writes(1, "filename", policy.WEIGHTS),
+        "optim.Optimizer.__init__": _builds_optimizer,
+        # Behind torch.load(mmap=True).
+        **_each("from_file UntypedStorage.from_file", _maps_storage),
+        "autograd.profiler.profile.export_chrome_trace": _writes(1, "path"),
+    },
+    "torch.distributed.rendezvous": {"FileStore": _writes(0, "file_name", policy.TEXT)},
+    "torch.export": {"save": _writes(1, "f", policy.WEIGHTS), "load": _reads(0, "f")},
+    "torch.package": {
+        "PackageExporter.__init__": _writes(1, "f", policy.WEIGHTS),
+        "PackageImporter.__init__": _reads(1, "file_or_buffer"),
+    },
+    "torchvision.io.image": {"write_file": _writes(0, "filename"), "read_file": _reads(0, "path")},
+}
+
+
+def install() -> None:
+    for module in _WRAPPERS:
+        after_import(module, functools.partial(_patch, _WRAPPERS[module]))
+
+
+def _patch(wrappers: dict[str, Around], module: Any) -> None:
+    for dotted, around in wrappers.items():
+        *owners, name = dotted.split(".")
+        wrap(functools.reduce(lambda owner, inner: getattr(owner, inner, None), owners, module), name, around)

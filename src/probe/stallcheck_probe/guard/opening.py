@@ -6,14 +6,13 @@ import errno
 import os
 import sys
 
-from . import changes, overlay, policy, real, state, zones
+from . import changes, overlay, real, state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 _FOLDER = getattr(os, "O_DIRECTORY", 0)
 _UNNAMED = getattr(os, "O_TMPFILE", 0)
 
@@ -30,12 +29,17 @@ def note_read(path: Any) -> None:
 
 
 def _open_for_reading(path: Any, flags: int, dir_fd: int | None = None) -> int:
-    entry = overlay.find(path, not flags & _NO_FOLLOW, dir_fd)
+    entry = overlay.find(path, not flags & real.NO_FOLLOW, dir_fd)
     if entry.status is None and not entry.is_device:
         raise real.error(errno.ENOENT, os.fspath(path))
     fd = real.open_fd(entry.location, flags)
     overlay.remember_folder(fd, entry)
     return fd
+
+
+def _open_file_for_reading(path: Any, flags: int) -> int:
+    fd = overlay.open_diverted(path, flags)
+    return _open_for_reading(path, flags) if fd is None else fd
 
 
 def _opener(file: Any, mode: str) -> Any:
@@ -45,9 +49,8 @@ def _opener(file: Any, mode: str) -> Any:
     if "r" in mode and "+" not in mode:
         if _guard.on_read is not None and is_path(file):
             note_read(file)
-        return _open_for_reading if overlay.may_differ(file) else None
-    kind = policy.BINARY if "b" in mode else policy.TEXT
-    return lambda path, flags: changes.open_for_writing(path, flags, 0o666, None, kind)
+        return _open_file_for_reading if overlay.may_differ(file) else None
+    return lambda path, flags: changes.open_for_writing(path, flags, 0o666, None, "b" not in mode)
 
 
 def open_file(
@@ -73,8 +76,7 @@ def open_fd(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = No
         return real.open_fd(path, flags, mode, dir_fd=dir_fd)
     if _UNNAMED and flags & _UNNAMED == _UNNAMED:
         return real.open_fd(state.temp, flags, mode)
-    kind = policy.TEXT if zones.looks_like_text(os.fsdecode(path)) else policy.BINARY
-    return changes.open_for_writing(path, flags, mode, dir_fd, kind)
+    return changes.open_for_writing(path, flags, mode, dir_fd, as_text=False)
 
 
 class _AnyFileIO(type):

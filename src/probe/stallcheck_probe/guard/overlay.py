@@ -8,8 +8,10 @@ their folder, so renaming a tree of any size copies nothing.
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import sys
+from binascii import crc32
 from stat import S_ISLNK
 
 from . import real, state
@@ -21,59 +23,83 @@ if TYPE_CHECKING:
 NOTES = ".stallcheck-notes"
 _WINDOWS = os.name == "nt"
 _MAX_LINKS = 40
+_MAX_KNOWN_FOLDERS = 4096
 
 #: The working folder, while that is one which only the overlay has.
 working_folder: str | None = None
 _open_folders: dict[int, tuple[str, os.stat_result]] = {}
 _scanned_for_links: set[str] = set()
+#: Resolved folders by their spelling, and the layout for which they hold.
+_known_folders: tuple[bytes, dict[str, Entry]] = (b"", {})
 
 
 class Entry:
     """One path as the script sees it."""
 
-    def __init__(self, path: str, parent: Entry | None) -> None:
-        #: Absolute, with links resolved.
-        self.path = path
-        self.parent = parent
-        self.name = os.path.basename(path)
-        self.is_device = False
-        #: The real path behind this one; empty if there is none.
-        self.source = path
+    def __init__(self, name: str, parent: Entry | None) -> None:
+        self.name, self.parent = name, parent
         self.mirror_status: os.stat_result | None = None
         if parent is None:
-            drive = "".join(letter if letter.isalnum() else "_" for letter in os.path.splitdrive(path)[0])
+            #: Absolute, with links resolved.
+            self.path: str = name
+            #: The real path behind this one; empty if there is none.
+            self.source: str = name
+            drive = "".join(letter if letter.isalnum() else "_" for letter in os.path.splitdrive(name)[0])
             self.mirror: str = os.path.join(state.tree, drive) if drive else state.tree
-            self.mirror_status = real.status(self.mirror)
+            self.is_device: bool = name.startswith("\\\\.\\")
+            self.mirror_status = None if self.is_device else real.status(self.mirror)
         else:
-            self.mirror = parent.mirror + os.sep + self.name
-            self.source = os.path.join(parent.source, self.name) if real.is_folder(parent.source_status) else ""
+            self.path = parent.path.rstrip(os.sep) + os.sep + name
+            self.mirror = parent.mirror + os.sep + name
+            self.is_device = parent.is_device or (parent.path in ("/dev", "/proc", "/sys") and name != "shm")
+            has_source = self.is_device or real.is_folder(parent.source_status)
+            self.source = parent.source.rstrip(os.sep) + os.sep + name if has_source else ""
             if parent.mirror_status:
                 self.mirror_status = real.status(self.mirror)
-                note = state.read(self.note)
+                note = real.read(self.note) if state.table[state.slot(name)] else None
                 if note is not None:
                     self.source = note
+        #: The kind of the innermost place that holds it; empty where everything is diverted.
+        self.place: str = state.places.get(os.path.normcase(self.path)) or (parent.place if parent else "")
         self.source_status: os.stat_result | None = real.status(self.source) if self.source else None
         # A mirror folder over a real one only holds its children.
         merged = real.is_folder(self.mirror_status) and real.is_folder(self.source_status)
         self.is_diverted = self.mirror_status is not None and not merged
         self.status = self.mirror_status if self.is_diverted else self.source_status
+        self.is_placeholder = self.path in state.placeholders and self._is_untouched()
+        if self.is_placeholder:
+            self.status = None
+
+    def _is_untouched(self) -> bool:
+        if self.status is None or self.mirror_status or real.status(state.own_marker(self.path, self.status)):
+            return False
+        return not (real.listdir(self.source) if real.is_folder(self.status) else self.status.st_size)
 
     @property
     def note(self) -> str:
-        return os.path.join(os.path.dirname(self.mirror), NOTES, self.name)
+        return f"{self.mirror[: -len(self.name)]}{NOTES}{os.sep}{self.name}"
 
     @property
     def location(self) -> str:
         """Where the content is. For a deleted path, a place where nothing is."""
-        return self.source if self.source and not self.is_diverted else self.mirror
+        return self.source if self.source and not (self.is_diverted or self.is_placeholder) else self.mirror
 
     @property
     def is_plain(self) -> bool:
         """The overlay makes no difference here."""
         return self.source == self.path and not self.is_diverted
 
+    @property
+    def is_link(self) -> bool:
+        return self.status is not None and S_ISLNK(self.status.st_mode)
+
+    @property
+    def is_place(self) -> bool:
+        """It is the place itself, which the kernel lets nobody remove or replace."""
+        return os.path.normcase(self.path) in state.places
+
     def child(self, name: str) -> Entry:
-        return Entry(os.path.join(self.path, name), self)
+        return Entry(name, self)
 
 
 def may_differ(path: Any) -> bool:
@@ -86,14 +112,21 @@ def may_differ(path: Any) -> bool:
             path = os.fsdecode(path)
         except TypeError:  # A descriptor, or a mistake for the real function to name.
             return False
+    if path.startswith(state.views):
+        return False
     if _WINDOWS:
         path = path.replace("\\", "/")
     name = path.rstrip("/").rpartition("/")[2]
     if table[state.slot(name)] or working_folder is not None or name in (".", ".."):
         return bool(path)
     if table[state.FOLDER_REDIRECTED]:
-        return any(table[state.slot(part + "/")] for part in path.split("/")[:-1])
+        return _passes_redirected_folder(path[: -len(name) - 1], table[state.LAYOUT])
     return False
+
+
+@functools.lru_cache(_MAX_KNOWN_FOLDERS)
+def _passes_redirected_folder(folder: str, layout: bytes) -> bool:
+    return any(state.table[state.slot(part + "/")] for part in folder.split("/"))
 
 
 def listing_may_differ(path: Any) -> bool:
@@ -112,45 +145,89 @@ def find(path: Any, follow: bool = True, dir_fd: int | None = None) -> Entry:
     text = os.fsdecode(path)
     if not text:
         raise real.error(errno.ENOENT, path)
-    if not os.path.isabs(text):
-        text = os.path.join((working_folder or real.getcwd()) if dir_fd is None else path_of(dir_fd), text)
-    for _ in range(_MAX_LINKS):
-        found = _walk(text, follow)
-        if isinstance(found, Entry):
-            return found
-        text = found
-    raise real.error(errno.ELOOP, path)
+    return _resolve(_absolute(text if dir_fd is None else os.path.join(path_of(dir_fd), text)), follow, _MAX_LINKS)
 
 
-def _walk(path: str, follow: bool) -> Entry | str:
-    """The entry, or the path to go on with after the first link."""
+def _absolute(path: str) -> str:
     if _WINDOWS:
-        path = os.path.abspath(path)
-        if path.startswith("\\\\.\\"):
-            return _device(path)
+        path = path.removeprefix("\\\\?\\") if path[5:6] == ":" else path
+        return os.path.abspath(os.path.join(working_folder or "", path))
+    if path[:1] != "/":
+        path = f"{working_folder or real.getcwd()}/{path}"
+    # What a library was given in place of the script's path, or the working folder of a child process.
+    return path[len(state.tree) :] or "/" if path.startswith(state.tree) else path
+
+
+def _resolve(path: str, follow: bool, links_left: int) -> Entry:
+    head, name = os.path.split(path)
+    if head == path:
+        return Entry(path if _WINDOWS else "/", None)
+    if name in ("", "."):
+        return _resolve(head, follow or name == ".", links_left)
+    folder = _folder(head, links_left)
+    if name == "..":
+        return _resolve((folder.parent or folder).path, True, links_left)
+    entry = folder.child(name)
+    if not (follow and entry.is_link) or entry.is_device:
+        return entry
+    if not links_left:
+        raise real.error(errno.ELOOP, path)
+    return _resolve(_absolute(os.path.join(folder.path, real.readlink(entry.location))), True, links_left - 1)
+
+
+def _folder(path: str, links_left: int = _MAX_LINKS) -> Entry:
+    global _known_folders
+    layout, known = _known_folders
+    if layout != state.table[state.LAYOUT] or len(known) > _MAX_KNOWN_FOLDERS:
+        layout, known = _known_folders = (state.table[state.LAYOUT], {})
+    folder = known.get(path)
+    if folder is None:
+        folder = _resolve(path, True, links_left)
         # Junctions, short names and substituted drives.
-        path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    elif path.startswith(state.tree + "/"):
-        path = path[len(state.tree) :]
-    drive, rest = os.path.splitdrive(path)
-    names = [name for name in rest.split(os.sep) if name not in ("", ".")]
-    entry = Entry(drive + os.sep, None)
-    for depth, name in enumerate(names, 1):
-        if name == "..":
-            entry = entry.parent or entry
-            continue
-        if entry.path in ("/proc", "/sys") or (entry.path == "/dev" and name != "shm"):
-            return _device(os.path.join(entry.path, *names[depth - 1 :]))
-        entry = entry.child(name)
-        if entry.status and S_ISLNK(entry.status.st_mode) and (follow or depth < len(names)):
-            return os.path.join(os.path.dirname(entry.path), real.readlink(entry.location), *names[depth:])
-    return entry
+        if _WINDOWS and folder.is_plain and folder.status and (final := os.path.realpath(path)) != folder.path:
+            folder = _resolve(final, True, links_left) if final != path else folder
+        if real.is_folder(folder.status):
+            known[path] = folder
+    return folder
 
 
-def _device(path: str) -> Entry:
-    entry = Entry(path, None)
-    entry.is_device, entry.is_diverted, entry.status = True, False, entry.source_status
-    return entry
+def open_diverted(path: Any, flags: int) -> int | None:
+    """A shortcut for a file that is in the mirror already, as when a data set logs each sample."""
+    head, _, name = _absolute(os.fsdecode(path)).rpartition(os.sep)
+    try:
+        folder = _folder(head + os.sep if _WINDOWS or not head else head)
+        mirror = f"{folder.mirror}{os.sep}{name}"
+        if not folder.mirror_status or name in ("", ".", "..") or (_WINDOWS and S_ISLNK(real.lstat(mirror).st_mode)):
+            return None
+        return real.open_fd(mirror, flags & ~os.O_CREAT | real.NO_FOLLOW)
+    except OSError:
+        return None
+
+
+def readable(entry: Entry) -> str:
+    """A real path under which native code finds what the script sees."""
+    is_folder = real.is_folder(entry.status)
+    if not entry.status or (entry.is_plain and not entry.mirror_status) or (entry.is_diverted and not is_folder):
+        return entry.location
+    name = os.urandom(8).hex() if is_folder else str(crc32(os.fsencode(entry.source)))
+    view = os.path.join(state.views, name, entry.name)
+    try:
+        real.make_folders(os.path.dirname(view))
+        _build_view(entry, view)
+    except FileExistsError:
+        pass
+    except OSError:  # Links need a privilege on Windows.
+        return entry.location
+    return view
+
+
+def _build_view(entry: Entry, view: str) -> None:
+    if real.is_folder(entry.mirror_status):
+        real.mkdir(view)
+        for name in list_names(entry):
+            _build_view(entry.child(name), os.path.join(view, name))
+    else:
+        real.symlink(find(entry.path).location if entry.is_link else entry.location, view)
 
 
 def remember_folder(fd: int, entry: Entry) -> None:
@@ -181,6 +258,16 @@ def changed_names(folder: Entry) -> set[str]:
     return names
 
 
+def is_whole(mirror: str) -> bool:
+    """Whether a folder of the mirror holds all that the script sees in it, with no file renamed into it."""
+    with real.scandir(mirror) as children:
+        folders = [child.path for child in children if child.is_dir(follow_symlinks=False)]
+    notes = os.path.join(mirror, NOTES)
+    if notes in folders and any(real.read(os.path.join(notes, name)) for name in real.listdir(notes)):
+        return False
+    return all(map(is_whole, folders))
+
+
 def list_names(folder: Entry) -> list[str]:
     if not real.is_folder(folder.status):
         raise real.error(errno.ENOTDIR if folder.status else errno.ENOENT, folder.path)
@@ -195,12 +282,17 @@ def prepare(entry: Entry) -> None:
     if parent is None or not real.is_folder(parent.status):
         raise real.error(errno.ENOTDIR if parent and parent.status else errno.ENOENT, entry.path)
     state.mark(entry.name)
-    real.make_folders(parent.mirror)
-    if parent.source_status:
-        state.mark(f"/{parent.source_status.st_ino}")
-        if entry.source_status:
-            _mark_links_in(parent.source)
-    _mark_links_in(state.launch_folder)
+    if not parent.mirror_status:
+        real.make_folders(parent.mirror)
+        state.note_new_layout()
+    above: Entry | None = parent
+    while above:
+        if above.source_status:
+            state.mark(f"/{above.source_status.st_ino}")
+        above = None if above.mirror_status else above.parent
+    if entry.source_status:
+        _mark_links_in(parent.source)
+    _mark_links_in(real.getcwd())
 
 
 def _mark_links_in(folder: str) -> None:
@@ -226,4 +318,5 @@ def set_source(entry: Entry, source: str) -> None:
 def mark_redirected_folder(entry: Entry) -> None:
     """Files below this name are somewhere else, whatever they are called."""
     state.mark(entry.name + "/")
-    state.raise_flag(state.FOLDER_REDIRECTED)
+    state.table[state.FOLDER_REDIRECTED] = 1
+    state.note_new_layout()

@@ -1,29 +1,38 @@
-"""Decides whether a change may happen for real."""
+"""Decides whether a change may happen for real. Outside the run's own folder, caches and allowed paths, none may."""
 
 from __future__ import annotations
 
 import os
-from binascii import crc32
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 
-from . import real, state, zones
+from . import real, state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .overlay import Entry
 
 # Kinds of change. TEXT also covers folders, links and metadata, which hold no weights either.
-TEXT, BINARY, DATABASE, CHECKPOINT, REMOVAL = range(5)
+TEXT, BINARY, WEIGHTS, REMOVAL = range(4)
 
-_CHECKPOINT_SUFFIXES = (".ckpt", ".pt", ".pth", ".pth.tar", ".safetensors")
+_TEXT_SUFFIXES = (
+    *(".csv", ".json", ".jsonl", ".lock", ".log", ".md", ".out"),
+    *(".py", ".sh", ".tsv", ".txt", ".yaml", ".yml"),
+)
+_WEIGHTS_SUFFIXES = (".ckpt", ".gguf", ".keras", ".onnx", ".pt", ".pth", ".pth.tar", ".safetensors")
+_WEIGHTS_WORDS = ("best", "checkpoint", "ckpt", "epoch", "last", "model", "weight")
 
 
-def sealed() -> bool:
-    return bool(state.table[state.SEALED])
+def holds_model() -> bool:
+    return state.model_pid == os.getpid()
 
 
-def in_trainer() -> bool:
-    return state.trainer_pid == os.getpid()
+def kind_by_name(name: str) -> int:
+    return TEXT if name.lower().endswith(_TEXT_SUFFIXES) else BINARY
+
+
+def is_named_like_weights(name: str) -> bool:
+    name = name.lower()
+    return name.endswith(_WEIGHTS_SUFFIXES) or (kind_by_name(name) == BINARY and any(w in name for w in _WEIGHTS_WORDS))
 
 
 def is_real(entry: Entry, kind: int) -> bool:
@@ -31,57 +40,31 @@ def is_real(entry: Entry, kind: int) -> bool:
         return True
     if not entry.is_plain:
         return False
-    mode = entry.status.st_mode if entry.status else None
+    mode = entry.status.st_mode if entry.status else 0
     if mode and not (S_ISREG(mode) or S_ISDIR(mode) or S_ISLNK(mode)) and kind != REMOVAL:
         return True  # A pipe or socket stores nothing.
-    zone, root = zones.zone_of(entry.path)
-    if zone == zones.PRIVATE:
+    if entry.place == "private":
         return True
-    # Lightning serialises to memory and then writes plain bytes, so the name is the only sign.
-    named_checkpoint = kind == BINARY and entry.name.lower().endswith(_CHECKPOINT_SUFFIXES)
-    if zone == zones.GUARDED:
-        # A database opens journals beside itself at each commit, which no swap of handles could follow.
-        if sealed() or kind in (CHECKPOINT, DATABASE) or (named_checkpoint and state.has_weights):
-            return False
-        return entry.status is None or is_own(entry)
-    if not sealed():
-        return True
-    if kind == CHECKPOINT or (kind == REMOVAL and entry.path == root):
+    if not entry.place or kind == WEIGHTS or (kind == REMOVAL and entry.is_place):
         return False
-    if not in_trainer():
-        return True
-    if zone == zones.COMPILE_CACHE:
-        return not named_checkpoint
-    if kind == REMOVAL:
-        # Rotation would delete good checkpoints in favour of diverted ones.
+    if entry.place == "compile_cache":
+        return not entry.name.lower().endswith(_WEIGHTS_SUFFIXES)
+    # Rotation would delete good checkpoints in favour of diverted ones.
+    if kind == REMOVAL or (S_ISREG(mode) and is_named_like_weights(entry.name) and not is_own(entry)):
         return is_own(entry)
-    return kind == TEXT
-
-
-def _own_marker(path: str, status: os.stat_result) -> str:
-    # By inode, so that files stay ours when their folder is renamed. Some mounts have no inode numbers.
-    name = os.path.basename(path) if status.st_ino else path
-    return os.path.join(state.scratch, "own", f"{status.st_dev}-{status.st_ino}-{crc32(os.fsencode(name))}")
+    # Lightning serialises to memory and then writes plain bytes, so weights cannot be told from other bytes.
+    return kind == TEXT or not holds_model()
 
 
 def is_own(entry: Entry) -> bool:
-    """Whether this run made the entry."""
-    if entry.status is None or not entry.is_plain:
+    """Whether this run made the entry, or the folder that holds it."""
+    if entry.status is None or not entry.is_plain or not entry.place:
         return False
-    if real.status(_own_marker(entry.path, entry.status)):
-        return True
-    # A subprocess or C library may have filled a folder that the script made.
-    return entry.status.st_mtime > state.launch_time and entry.parent is not None and is_own(entry.parent)
+    return bool(real.status(state.own_marker(entry.path, entry.status))) or bool(entry.parent and is_own(entry.parent))
 
 
-def claim(entry: Entry) -> None:
+def claim(entry: Entry, replaces_own: bool = False) -> None:
     """Record that the script has just made this for real. `entry` is from before the change."""
-    if entry.is_device or (entry.status is not None and not is_own(entry)):
-        return
-    zone, _ = zones.zone_of(entry.path)
-    status = real.status(entry.path)
-    if status is None or zone in (zones.PRIVATE, zones.COMPILE_CACHE):
-        return
-    real.touch(_own_marker(entry.path, status))
-    if zone == zones.GUARDED and not (entry.parent and is_own(entry.parent)):
-        state.report("created", entry.path)
+    is_new = entry.status is None or replaces_own
+    if is_new and entry.place in ("allowed", "download_cache") and (status := real.status(entry.path)):
+        real.touch(state.own_marker(entry.path, status))

@@ -28,6 +28,8 @@ utime = os.utime
 chdir = os.chdir
 getcwd = os.getcwd
 
+NO_FOLLOW: int = getattr(os, "O_NOFOLLOW", 0)
+
 
 def status(path: str) -> os.stat_result | None:
     try:
@@ -66,12 +68,20 @@ def remove_tree(path: str) -> None:
         unlink(path)
 
 
+def read(path: str) -> str | None:
+    try:
+        with FileIO(path) as file:
+            return os.fsdecode(file.readall())
+    except OSError:
+        return None
+
+
 def copy_file(source: str, target: str) -> None:
     with open_file(source, "rb") as reader, open_file(target, "wb") as writer:
         while block := reader.read(1 << 20):
             writer.write(block)
     found = stat(source)
-    chmod(target, found.st_mode & 0o777 | 0o600)
+    chmod(target, found.st_mode & 0o777)
     utime(target, ns=(found.st_atime_ns, found.st_mtime_ns))
 
 

@@ -1,9 +1,10 @@
-"""What the processes of a run share through the scratch folder, and what each keeps for itself."""
+"""What the processes of a run share through the private folder, which `src/launch/probe.rs` lays out."""
 
 from __future__ import annotations
 
 import mmap
 import os
+import sys
 from _thread import get_ident
 from binascii import crc32
 
@@ -12,83 +13,60 @@ from . import real
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
-# The first bytes of the shared table are flags.
-SEALED, LOCKED, OVERLAY_USED, FOLDER_REDIRECTED = range(4)
-_FLAG_COUNT = 4
-# Sparse, so it costs little. With 40,000 diverted names, 1% of other reads take the slow path.
-_SLOTS = 1 << 22
+# The table starts with two flags and a token that changes whenever a folder or link does. The rest is marks.
+OVERLAY_USED, FOLDER_REDIRECTED = range(2)
+LAYOUT = slice(8, 16)
 # For each action, so that a long download cannot crowd out a kept checkpoint.
 _MAX_REPORTS = 100
 
-scratch = ""
-tree = ""
-temp = ""
-launch_folder = ""
-launch_time = 0.0
+folder = tree = views = temp = ""
+locked = False
 cap_bytes = 0
-trainer_pid = 0
-#: This process has built an optimizer or serialised weights.
-has_weights = False
+allowed_programs: list[str] = []
+#: The kind of each resolved path under which changes may be real: `PlaceKind` in `src/launch/guard`.
+places: dict[str, str] = {}
+#: Allowed paths that the keeper had to make. The script sees one only once it has made it too.
+placeholders: set[str] = set()
+#: The process that holds a model. Its forked workers do not count.
+model_pid = 0
 table: mmap.mmap
+on_report: Callable[[str, str], None] = print
+stop: Callable[[str], None] = sys.exit
 
-_report: Callable[[str, str], None]
+_slots = 1
 _reported: dict[str, set[str]] = {}
 
 
-def attach(folder: str, cap: int, reporter: Callable[[str, str], None]) -> None:
-    global scratch, tree, temp, launch_folder, launch_time, cap_bytes, table, _report
-    scratch, cap_bytes, _report = os.path.realpath(folder), cap, reporter
-    tree, temp = os.path.join(scratch, "tree"), os.path.join(scratch, "tmp")
-    for path in (tree, temp, os.path.join(scratch, "own")):
-        real.make_folders(path)
-
-    launch = os.path.join(scratch, "launch")
-    if real.status(launch) is None:
-        publish(draft(os.fsencode(real.getcwd())), launch)
-    launch_folder, launch_time = read(launch) or "", real.stat(launch).st_mtime
-
-    with real.open_file(os.path.join(scratch, "table"), "a+b") as file:
-        if file.tell() < _FLAG_COUNT + _SLOTS:
-            file.truncate(_FLAG_COUNT + _SLOTS)
-        table = mmap.mmap(file.fileno(), _FLAG_COUNT + _SLOTS)
+def attach(settings: dict[str, Any]) -> None:
+    global folder, tree, views, temp, locked, cap_bytes, allowed_programs, table, _slots
+    folder, locked, cap_bytes = os.path.realpath(settings["folder"]), settings["locked"], settings["scratch_bytes"]
+    tree, views, temp = (os.path.join(folder, name) for name in ("tree", "views", "tmp"))
+    allowed_programs = settings["allowed_programs"]
+    with real.open_file(os.path.join(folder, "table"), "r+b") as file:
+        table = mmap.mmap(file.fileno(), 0)
+    _slots = len(table) - LAYOUT.stop
+    for place in settings["places"]:
+        path, is_allowed = os.path.realpath(place["path"]), place["kind"] == "allowed"
+        if is_allowed or real.status(path):
+            places.setdefault(os.path.normcase(path), place["kind"])
+        if is_allowed and place["missing"]:
+            placeholders.add(path)
+            mark(os.path.basename(path))
 
 
 def draft(content: bytes = b"") -> str:
     """A file to fill and then move into place, so that no other process sees half of it."""
-    path = os.path.join(scratch, f"draft-{os.getpid()}-{get_ident()}")
+    path = os.path.join(folder, f"draft-{os.getpid()}-{get_ident()}")
     with real.open_file(path, "wb") as file:
         file.write(content)
     return path
 
 
-def publish(drafted: str, path: str) -> None:
-    """Move a draft into place unless another process got there first."""
-    try:
-        real.link(drafted, path)
-    except FileExistsError:
-        pass
-    except OSError:  # The file system has no hard links.
-        real.replace(drafted, path)
-        return
-    real.unlink(drafted)
-
-
-def read(path: str) -> str | None:
-    try:
-        with real.FileIO(path) as file:
-            return os.fsdecode(file.readall())
-    except OSError:
-        return None
-
-
-def raise_flag(flag: int) -> None:
-    table[flag] = 1
-
-
 def slot(name: str) -> int:
     # Lower case, because Windows and macOS ignore case.
-    return _FLAG_COUNT + crc32(name.lower().encode("utf-8", "surrogatepass")) % _SLOTS
+    return LAYOUT.stop + crc32(name.lower().encode("utf-8", "surrogatepass")) % _slots
 
 
 def mark(name: str) -> None:
@@ -96,8 +74,20 @@ def mark(name: str) -> None:
     table[slot(name)] = table[OVERLAY_USED] = 1
 
 
+def note_new_layout() -> None:
+    """Tell every process to resolve folders afresh."""
+    table[LAYOUT] = os.urandom(8)
+
+
+def own_marker(path: str, status: os.stat_result) -> str:
+    """The file that says that this run made something real."""
+    # By inode, so that files stay ours when their folder is renamed. Some mounts have no inode numbers.
+    name = os.path.basename(path) if status.st_ino else path
+    return os.path.join(folder, "own", f"{status.st_dev}-{status.st_ino}-{crc32(os.fsencode(name))}")
+
+
 def report(action: str, path: str) -> None:
     paths = _reported.setdefault(action, set())
-    if len(paths) < _MAX_REPORTS and not any(path in seen for seen in list(_reported.values())):
+    if len(paths) < _MAX_REPORTS and path not in paths and "__pycache__" not in path:
         paths.add(path)
-        _report(action, path)
+        on_report(action, path)

@@ -9,9 +9,10 @@ import io
 import os
 import sys
 from stat import S_ISDIR, S_ISLNK, S_ISREG
+from types import SimpleNamespace
 
-from . import changes, listing, opening, overlay, policy, real
-from .wrapping import Builtin
+from . import changes, listing, opening, overlay, policy, real, state
+from .wrapping import Builtin, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,8 +67,7 @@ def install() -> None:
     }
     for names, guard in ((_QUERIES, _query), (_METADATA_CHANGES, _metadata_change)):
         replacements.update({name: guard(getattr(os, name), names[name]) for name in names if hasattr(os, name)})
-    if hasattr(os, "mkfifo"):
-        replacements["mkfifo"] = _maker(os.mkfifo)
+    replacements.update({name: _maker(getattr(os, name)) for name in ("mkfifo", "mknod") if hasattr(os, name)})
 
     replaced = dict(_replace(os, name, function) for name, function in replacements.items() if hasattr(os, name))
     replaced.update([_replace(io, "open", opening.open_file)])
@@ -76,8 +76,11 @@ def install() -> None:
     for name in _EARLY_BINDERS:
         if name in sys.modules:
             _rebind(sys.modules[name], replaced)
+    _patch_importer(sys.modules["_frozen_importlib_external"])
     if os.name == "nt":
         _avoid_windows_shortcuts()
+    if real.getcwd().startswith(state.tree):
+        overlay.working_folder = overlay.find(".").path
 
 
 def _replace(module: Any, name: str, function: Callable[..., Any]) -> tuple[int, Builtin]:
@@ -101,6 +104,29 @@ def _rebind(module: Any, replaced: dict[int, Builtin]) -> None:
                 setattr(owner, name, replaced[id(function)])
 
 
+def _patch_importer(importer: Any) -> None:
+    """Lets a script import what it has written, and diverts bytecode like any other file."""
+
+    def stat(path: str) -> os.stat_result:
+        found = os.stat(path)
+        # The importer lists a folder again only once its time has changed.
+        is_merged = S_ISDIR(found.st_mode) and state.table[state.slot(f"/{found.st_ino}")]
+        return (is_merged and overlay.find(path).mirror_status) or found
+
+    def read(original: Callable[..., bytes], loader: Any, path: str) -> bytes:
+        return original(loader, overlay.find(path).location if overlay.may_differ(path) else path)
+
+    def load_library(original: Callable[..., Any], loader: Any, spec: Any) -> Any:
+        if overlay.may_differ(spec.origin):
+            spec.origin = overlay.find(spec.origin).location
+        return original(loader, spec)
+
+    guarded = {name: getattr(os, name) for name in ("getcwd", "listdir", "mkdir", "open", "replace", "unlink")}
+    importer._os = SimpleNamespace(**{**vars(importer._os), **guarded, "stat": stat})
+    wrap(importer.FileLoader, "get_data", read)
+    wrap(importer.ExtensionFileLoader, "create_module", load_library)
+
+
 def _avoid_windows_shortcuts() -> None:
     """On Windows these go straight to the system, past `os.stat` and `open`."""
 
@@ -115,11 +141,17 @@ def _avoid_windows_shortcuts() -> None:
 
         _replace(os.path, name, replacement)
 
+    def final_name(original: Callable[[Any], Any], path: Any) -> Any:
+        entry = overlay.find(path) if isinstance(path, str) and overlay.may_differ(path) else None
+        return entry.path if entry and entry.status and not entry.is_plain else original(path)
+
     check("exists", True, bool)
     check("lexists", False, bool)
     check("isdir", True, S_ISDIR)
     check("isfile", True, S_ISREG)
     check("islink", False, S_ISLNK)
+    wrap(os.path, "_getfinalpathname", final_name)
+    _replace(sys.modules["nt"], "_getdiskusage", _query(sys.modules["nt"]._getdiskusage, True))
     vars(__import__("_winapi")).pop("CopyFile2", None)
 
 
@@ -194,7 +226,7 @@ def _link(
 
 def _symlink(src: Any, dst: Any, target_is_directory: bool = False, *, dir_fd: int | None = None) -> None:
     link = overlay.find(dst, False, dir_fd)
-    target = overlay.find(os.path.join(os.path.dirname(link.path), os.fsdecode(src)))
+    target = overlay.find(os.path.join(os.path.dirname(link.path), os.fsdecode(src)), follow=False)
     # A real link to a diverted file would be left dangling.
     changes.create(link, lambda path: real.symlink(src, path, target_is_directory), may_be_real=target.is_plain)
     if not (target.status and S_ISREG(target.status.st_mode)) and real.status(link.mirror):

@@ -1,11 +1,12 @@
-"""Gives temporary files a real folder in scratch, where sockets, compilers and subprocesses can use them."""
+"""Keeps temporary files and shared memory real, since sockets, compilers and workers need them, but removable."""
 
 from __future__ import annotations
 
 import os
+import sys
 
 from ..imports import after_import
-from . import state
+from . import real, state
 from .wrapping import Call, wrap
 
 TYPE_CHECKING = False
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_USERS_TMPDIR = "STALLCHECK_USERS_TMPDIR"
 # The limit on macOS; Linux allows four more.
 _MAX_SOCKET_PATH = 103
 
@@ -21,37 +21,45 @@ _MAX_SOCKET_PATH = 103
 def install() -> None:
     after_import("tempfile", _patch_tempfile)
     after_import("multiprocessing.connection", lambda module: wrap(module, "arbitrary_address", _socket_address))
-    if _USERS_TMPDIR in os.environ and os.environ.get("TMPDIR") == state.temp:
-        # A child of a sealed process. Its Python code may look for data under TMPDIR.
-        os.environ["TMPDIR"] = os.environ[_USERS_TMPDIR]
-        if not os.environ.pop(_USERS_TMPDIR):
-            del os.environ["TMPDIR"]
-        redirect_subprocesses()
+    after_import("_posixshmem", _patch_shared_memory)
+    after_import("multiprocessing.resource_tracker", lambda tracker: wrap(tracker, "register", _note_semaphore))
 
 
-def redirect_subprocesses() -> None:
-    """Point TMPDIR at scratch for C code and child processes. `os.environ` keeps the user's value."""
-    set_variable = os.putenv
-
-    def keep_redirected(original: Callable[..., None], name: Any, *value: Any) -> None:
-        # Libraries save and restore the whole of os.environ, which would undo the redirection.
-        if os.fsdecode(name) == "TMPDIR":
-            set_variable(_USERS_TMPDIR, value[0] if value else "")
-        else:
-            original(name, *value)
-
-    set_variable(_USERS_TMPDIR, os.environ.get("TMPDIR", ""))
-    set_variable("TMPDIR", state.temp)
-    wrap(os, "putenv", keep_redirected)
-    wrap(os, "unsetenv", keep_redirected)
-    after_import("subprocess", lambda subprocess: wrap(subprocess.Popen, "__init__", _start_process))
+def _journal_entry(name: str) -> str:
+    """The keeper removes each segment that has one."""
+    return os.path.join(state.folder, "segments", name.lstrip("/"))
 
 
-def _start_process(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-    environment = kwargs.get("env")
-    if environment is not None and environment.get("TMPDIR") != state.temp:
-        kwargs["env"] = {**environment, _USERS_TMPDIR: environment.get("TMPDIR", ""), "TMPDIR": state.temp}
-    original(*args, **kwargs)
+def _note_semaphore(original: Callable[[str, str], None], name: str, kind: str) -> None:
+    if kind == "semaphore":
+        real.touch(_journal_entry("sem." + name.lstrip("/")))
+    original(name, kind)
+
+
+def _patch_shared_memory(module: Any) -> None:
+    def file_of_earlier(name: str) -> str | None:
+        """Linux shows a segment as a file, so one that is not ours can be guarded like any other."""
+        path = "/dev/shm/" + name.lstrip("/")
+        is_earlier = sys.platform == "linux" and real.status(path) and not real.status(_journal_entry(name))
+        return path if is_earlier else None
+
+    def open_segment(original: Callable[..., int], path: str, flags: int, mode: int = 0o777) -> int:
+        if file := file_of_earlier(path):
+            return os.open(file, flags, mode)
+        fd = original(path, flags, mode)
+        if flags & os.O_CREAT and (flags & os.O_EXCL or sys.platform == "linux"):
+            real.touch(_journal_entry(path))
+        return fd
+
+    def unlink_segment(original: Callable[[str], None], path: str) -> None:
+        if file := file_of_earlier(path):
+            os.unlink(file)
+        elif real.status(_journal_entry(path)):
+            original(path)
+            real.remove_tree(_journal_entry(path))
+
+    wrap(module, "shm_open", open_segment)
+    wrap(module, "shm_unlink", unlink_segment)
 
 
 def _socket_address(original: Callable[[str], Any], family: str) -> Any:
@@ -60,7 +68,7 @@ def _socket_address(original: Callable[[str], Any], family: str) -> Any:
 
     address = original(family)
     if family == "AF_UNIX":
-        for folder in (os.path.dirname(state.scratch), tempfile.gettempdir()):
+        for folder in (state.folder, tempfile.gettempdir()):
             if len(os.fsencode(address)) > _MAX_SOCKET_PATH:
                 address = os.path.join(folder, os.urandom(6).hex())
     return address

@@ -44,7 +44,7 @@ def install() -> None:
 
 
 def _folder() -> str:
-    return os.path.join(state.scratch, "trackers")
+    return os.path.join(state.folder, "trackers")
 
 
 def _mlflow_uri(*ignored: Any, **also_ignored: Any) -> str:

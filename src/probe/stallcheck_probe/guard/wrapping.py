@@ -35,7 +35,10 @@ def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
     def replacement(*args: Any, **kwargs: Any) -> Any:
         return around(original, *args, **kwargs)
 
-    setattr(owner, name, replacement)
+    if not isinstance(owner, type):
+        replacement.__module__ = owner.__name__  # Where pickle looks for it.
+    declared = next((vars(kind)[name] for kind in getattr(owner, "__mro__", ()) if name in vars(kind)), None)
+    setattr(owner, name, staticmethod(replacement) if isinstance(declared, staticmethod) else replacement)
 
 
 def _stand_in(original: type, around: Callable[..., Any]) -> type:
@@ -47,6 +50,9 @@ def _stand_in(original: type, around: Callable[..., Any]) -> type:
 
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, original)
+
+        def __subclasscheck__(cls, other: type) -> bool:
+            return other is cls or issubclass(other, original)
 
         def __getattr__(cls, name: str) -> Any:
             return getattr(original, name)
