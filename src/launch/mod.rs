@@ -68,7 +68,8 @@ pub struct Keeper {
 
 impl Keeper {
     pub fn start(show_output: bool) -> Result<Keeper> {
-        let (reader, writer) = std::io::pipe()?;
+        // Progress bars draw only on a terminal, and what they cost there is part of the step.
+        let (reader, writer) = system::terminal_like_ours().map_or_else(std::io::pipe, Ok)?;
         let folder = private_folder()?;
         let mut command = Command::new(std::env::current_exe()?);
         command.arg(keeper::COMMAND).arg(folder.path()).env(channel::ADDRESS_VARIABLE, channel::address(folder.path()));

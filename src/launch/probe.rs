@@ -55,6 +55,9 @@ impl Probe {
             ("PYTHONUNBUFFERED".into(), "1".into()),
             // Into a pipe, Windows would use a code page that cannot hold a progress bar.
             ("PYTHONIOENCODING".into(), env::var_os("PYTHONIOENCODING").unwrap_or_else(|| "utf-8".into())),
+            // On a terminal, a pager would wait for a key.
+            ("PAGER".into(), "cat".into()),
+            ("GIT_PAGER".into(), "cat".into()),
             // For programs other than Python, which the probe shows the user's own value.
             ("TMPDIR".into(), private_folder.join("tmp").into()),
             ("STALLCHECK_USERS_TMPDIR".into(), env::var_os("TMPDIR").unwrap_or_default()),

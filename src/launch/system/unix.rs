@@ -1,6 +1,6 @@
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
-use std::io;
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process};
+use rustix::termios::{OptionalActions, OutputModes, tcgetattr, tcgetwinsize, tcsetattr};
 use tempfile::TempDir;
 
 use crate::samplers::processes::Processes;
@@ -45,6 +46,19 @@ pub fn link_children(folder: &Path, links: &Path) {
 pub fn detach(command: &mut Command) {
     // SAFETY: setsid is async-signal-safe and touches no memory.
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+}
+
+/// Both ends of a pseudo-terminal of the size of ours, if we have one.
+///
+/// It becomes nobody's controlling terminal, so closing it sends no SIGHUP, whose handler might save a checkpoint.
+pub fn terminal_like_ours() -> Option<(PipeReader, PipeWriter)> {
+    let size = tcgetwinsize(io::stderr()).or_else(|_| tcgetwinsize(io::stdout())).ok()?;
+    let pty = rustix_openpty::openpty(None, Some(&size)).ok()?;
+    // The bytes come out as they went in, since `--show-output` may pass them to a file.
+    let mut modes = tcgetattr(&pty.user).ok()?;
+    modes.output_modes -= OutputModes::OPOST;
+    tcsetattr(&pty.user, OptionalActions::Now, &modes).ok()?;
+    Some((pty.controller.into(), pty.user.into()))
 }
 
 fn signal(pid: u32, signal: Signal) {

@@ -1,4 +1,4 @@
-use std::io;
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::windows::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
@@ -26,6 +26,11 @@ pub fn link_children(_folder: &Path, _links: &Path) {}
 /// With a console of its own, Ctrl-C does not reach the script, whose handler might save a checkpoint.
 pub fn detach(command: &mut Command) {
     command.creation_flags(CREATE_NO_WINDOW);
+}
+
+/// A pseudo-console would take over the keeper's input too, so here the script writes to a pipe.
+pub fn terminal_like_ours() -> Option<(PipeReader, PipeWriter)> {
+    None
 }
 
 /// Windows has no signal that stops a process. The probe holds a trainer that ends by itself instead.
