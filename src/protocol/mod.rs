@@ -168,6 +168,8 @@ pub enum GuardAction {
     Kept,
     /// An upload to this repository or object store did not happen.
     UploadSuppressed,
+    /// This line of a notebook did not run.
+    Skipped,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -38,6 +38,8 @@ pub struct GuardLog {
     /// New files that were left in place. Always empty, except in reports that an older build saved.
     pub created: Vec<String>,
     pub uploads_suppressed: Vec<String>,
+    /// Shell lines and magics of a notebook that did not run, each as its program and its cell.
+    pub lines_skipped: Vec<String>,
     /// Whether the kernel also refused writes from C code and other programs.
     pub kernel_backed: bool,
 }

@@ -1,6 +1,5 @@
 """Plain loops, in the shapes that people write them and the ways that they start them."""
 
-import json
 import os
 import sys
 import time
@@ -230,15 +229,11 @@ def test_ways_of_starting_a_script(bench, command):
     assert not (bench.folder / "next-line").exists()
 
 
-def test_a_notebook_runs_without_its_shell_lines_and_an_existing_sitecustomize_still_runs(bench):
+def test_an_existing_sitecustomize_still_runs(bench):
     site = bench.folder / "site"
     site.mkdir()
     (site / "sitecustomize.py").write_text("import builtins\nbuiltins.customised = True")
-    cells = ["!touch ran-shell\n%matplotlib inline\nimport time\nassert customised", NO_TORCH]
-    notebook = {"cells": [{"cell_type": "code", "source": cell} for cell in cells]}
-    (bench.folder / "my notes.ipynb").write_text(json.dumps(notebook))
-    bench.run("--loader", "load", "my notes.ipynb", PYTHONPATH=str(site)).expect("data_loading")
-    assert not (bench.folder / "ran-shell").exists()
+    bench.plain("assert customised\n" + NO_TORCH, PYTHONPATH=str(site)).expect("data_loading")
 
 
 @pytest.mark.parametrize("python", os.environ.get("OTHER_PYTHONS", "").split() or [None])

@@ -1,80 +1,86 @@
-"""Runs a notebook's code cells in order, as the main module and with no Jupyter."""
+"""Runs a notebook's code cells in order, as the main module and with no Jupyter server."""
 
 from __future__ import annotations
 
-import json
+import ast
+import importlib.util
+import inspect
 import linecache
 import os
-import re
 import sys
 import types
+from typing import Any
 
-# Cell magics that only wrap ordinary Python.
-_PYTHON_CELLS = ("%%time", "%%capture", "%%prun")
-_MAGIC = re.compile(r"^(\s*)(?:[!%]|\w+\s*=\s*[!%]|\?\w|[\w.]+\?\??\s*$)")
-
-
-def _is_python(source: str) -> bool:
-    try:
-        compile(source, "<cell>", "exec", dont_inherit=True)
-    except SyntaxError:
-        return False
-    return True
+from stallcheck_scripts.notebooks import cells, notes, shell_lines, stand_ins
+from stallcheck_scripts.notebooks.plain import PlainKernel
 
 
-def to_python(cell: str) -> str:
-    """Shell commands and magics are left out, since the write guard could not see what they do."""
-    if _is_python(cell):
-        return cell
-    if cell.lstrip().startswith("%%") and not cell.lstrip().startswith(_PYTHON_CELLS):
-        return ""
-    lines, continued = [], False
-    for line in cell.splitlines():
-        magic = _MAGIC.match(line)
-        if continued:
-            lines.append("")
-        elif not magic:
-            lines.append(line)
-        else:
-            lines.append(magic[1] + _replacement(line.strip()))
-        continued = bool(magic or continued) and line.endswith("\\")
-    return "\n".join(lines)
+class Runner:
+    """Cells are compiled here and not by IPython, so that each line keeps its place and an error ends the run."""
+
+    def __init__(self, module: types.ModuleType) -> None:
+        self._namespace = vars(module)
+        self._kernel = _kernel(module)
+        self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self._event_loop: Any = None
+
+    def run(self, cell: cells.Cell) -> None:
+        notes.cell = cell.number
+        name = f"<cell {cell.number}>"
+        linecache.cache[name] = (len(cell.source), None, cell.source.splitlines(keepends=True), name)
+        shell_lines.begin_cell(cell.source)
+        source = self._kernel.to_python(cells.unwrapped(cell.source, self._namespace))
+        tree = compile(source, name, "exec", self._flags | ast.PyCF_ONLY_AST, dont_inherit=True)
+        stand_ins.replace_imports(tree, self._namespace)
+        code = compile(tree, name, "exec", self._flags, dont_inherit=True)
+        self._flags |= code.co_flags & annotations.compiler_flag
+        with self._kernel.running_cell():
+            result = eval(code, self._namespace)
+            if code.co_flags & inspect.CO_COROUTINE:
+                self._await(result)
+
+    def _await(self, coroutine: Any) -> None:
+        import asyncio
+
+        # One loop for all cells, since a task may outlive the cell that made it.
+        self._event_loop = self._event_loop or asyncio.new_event_loop()
+        self._event_loop.run_until_complete(coroutine)
 
 
-def _replacement(magic: str) -> str:
-    name, _, rest = magic.partition(" ")
-    if name == "%time":
-        return rest
-    if name == "%cd":
-        return f"__import__('os').chdir({os.path.expanduser(rest.strip().strip(chr(34) + chr(39)))!r})"
-    if name == "%env" and "=" in rest:
-        return "__import__('os').environ[{!r}] = {!r}".format(*(part.strip() for part in rest.split("=", 1)))
-    print(f"stallcheck skipped: {magic}", file=sys.stderr)
-    return "pass"
+def _kernel(module: types.ModuleType) -> Any:
+    if importlib.util.find_spec("IPython") is None:
+        return PlainKernel(module)
+    from stallcheck_scripts.notebooks import ipython
+
+    return ipython.start(module)
 
 
-def _code_cells(path: str) -> list[str]:
-    try:
-        with open(path, "rb") as file:
-            cells = json.loads(file.read())["cells"]
-        return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        sys.exit(f"{path} is not a notebook that can be read ({error!r}). Open it in Jupyter and save it again.")
+def _show_without_runner(kind: type[BaseException], error: BaseException, trace: types.TracebackType | None) -> None:
+    import traceback
+
+    while trace and not trace.tb_frame.f_code.co_filename.startswith("<cell"):
+        trace = trace.tb_next
+    traceback.print_exception(kind, error, trace)
 
 
 def main() -> None:
     path = os.path.abspath(sys.argv[1])
-    cells = _code_cells(path)
+    code_cells = cells.read(path)
     os.chdir(os.path.dirname(path))
-    os.environ.setdefault("MPLBACKEND", "Agg")
+    # `!python` must mean this environment's, even where it is not the active one.
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
     sys.argv, sys.path[0] = sys.argv[1:], os.getcwd()
     module = types.ModuleType("__main__")
-    vars(module)["display"] = print
     sys.modules["stallcheck_notebook_runner"], sys.modules["__main__"] = sys.modules["__main__"], module
-    for number, cell in enumerate(cells, 1):
-        name, source = f"<cell {number}>", to_python(cell)
-        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-        exec(compile(source, name, "exec", dont_inherit=True), vars(module))
+    stand_ins.install()
+    runner = Runner(module)
+    sys.excepthook = _show_without_runner
+    for cell in code_cells:
+        try:
+            runner.run(cell)
+        except Exception:
+            if not cell.may_raise:
+                raise
 
 
 if __name__ == "__main__":

@@ -74,6 +74,7 @@ impl Collector {
             GuardAction::Diverted => &mut self.guard.diverted,
             GuardAction::Kept => &mut self.guard.kept,
             GuardAction::UploadSuppressed => &mut self.guard.uploads_suppressed,
+            GuardAction::Skipped => &mut self.guard.lines_skipped,
         };
         if list.len() < MAX_PATHS && !list.contains(&path) {
             list.push(path);

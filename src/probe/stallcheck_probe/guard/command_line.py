@@ -41,14 +41,29 @@ class CommandLine:
             return _line_that_ends_with(self._run_here(commands))
         # cmd.exe has no functions, and its quoting is another.
         is_posix = os.name != "nt"
-        replacements = self._replacements(commands) if is_posix else []
-        for word, text in sorted(replacements, key=lambda replacement: -replacement[0].start):
-            line = line[: word.start] + shlex.quote(text) + line[word.start + len(word.raw) :]
+        line = self._with_paths_located(line, commands)
         with _stopping_if_refused():
             self.vetting.line(line, diverts_file_commands=is_posix)
         stand_in = shlex.join([sys.executable, "-c", f"import {file_commands.__name__} as commands; commands.main()"])
         used = [name for name in file_commands.NAMES if is_posix and name in line]
         return "".join(f'{name}() {{ {stand_in} {name} "$@"; }}; ' for name in used) + line
+
+    def works_without_lock(self, line: str) -> bool:
+        """Whether all of the line would run, with none of its writes refused. Nothing is started."""
+        commands = shell.split(vetting.for_posix(line)) or []
+        self.vetting.relies_on_lock = False
+        try:
+            if not (commands and all(map(_is_plain_file_command, commands))):
+                self.vetting.line(self._with_paths_located(line, commands), diverts_file_commands=os.name != "nt")
+        except vetting.Refusal:
+            return False
+        return True
+
+    def _with_paths_located(self, line: str, commands: list[shell.Command]) -> str:
+        replacements = self._replacements(commands) if os.name != "nt" else []
+        for word, text in sorted(replacements, key=lambda replacement: -replacement[0].start):
+            line = line[: word.start] + shlex.quote(text) + line[word.start + len(word.raw) :]
+        return line
 
     def _run_here(self, commands: list[shell.Command]) -> str:
         """Starting Python for each would take far longer than the command, and show in the step."""

@@ -92,6 +92,8 @@ class Vetting:
         self.folder: str | None = folder
         self.variables = dict(variables)
         self.depth = 0
+        #: Whether the kernel may be left to refuse what an unknown program writes.
+        self.relies_on_lock = state.locked
 
     def line(self, line: str, diverts_file_commands: bool = False) -> None:
         commands = shell.split(for_posix(line))
@@ -210,7 +212,7 @@ class Vetting:
                     )
 
     def _unknown(self, words: list[str]) -> None:
-        if not state.locked and program_name(words[0]) not in map(program_name, state.allowed_programs):
+        if not self.relies_on_lock and program_name(words[0]) not in map(program_name, state.allowed_programs):
             raise Refusal(_message(words, "may change your files, and this system has no kernel lock to refuse that"))
 
 
