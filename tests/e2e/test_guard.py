@@ -83,6 +83,22 @@ def test_links_and_descriptors_reach_the_same_file(project):
     assert not project.differences()
 
 
+def test_a_real_link_and_other_programs_see_what_the_script_changed(project):
+    project.script("""
+        os.chdir("ckpt")
+        Path("model.pt").write_text("new")
+        os.chdir("..")
+        assert Path("last.ckpt").read_text() == "new"
+        os.rename("runs", "archive")
+        assert not os.path.exists("shortcut/log.txt")
+        assert subprocess.run(["cat", "runs/log.txt"]).returncode != 0
+        Path("runs").write_text("a file")
+        assert "shortcut" in next(os.walk("."))[2]
+        assert os.system("echo 1 >> runs/log.txt") != 0
+    """)
+    assert not project.differences()
+
+
 def test_replaced_functions_behave_like_the_originals(project):
     project.script("""
         import io, pickle
@@ -262,7 +278,8 @@ def test_the_runs_shared_memory_goes_and_that_of_others_stays(project, await_lin
         earlier = SharedMemory("{name}-earlier")
         earlier.buf[0] = 1
         earlier.unlink()
-        assert SharedMemory("{name}-earlier", create=True, size=1).buf[0] == 0
+        again = SharedMemory("{name}-earlier", create=True, size=1)
+        assert again.buf[0] == 0
         print("made them all")
         train()
     """)

@@ -97,7 +97,7 @@ def test_object_stores_are_read_and_never_changed(project, server):
     run = project.run(project.write(source), AWS_ENDPOINT_URL=server.url, AWS_EC2_METADATA_DISABLED="true", **keys)
     held_back = run.expect("data_loading").report["run"]["guard"]["uploads_suppressed"]
     assert server.methods == {"GET", "HEAD"}
-    names = "parts.pt best.pt older.pt last.pt run shard direct.pt loss.csv loss.parquet put.pt piped.pt"
+    names = "parts.pt best.pt older.pt last.pt run shard direct.pt models loss.csv loss.parquet put.pt piped.pt"
     assert [url.rpartition("/")[2] for url in held_back] == names.split()
 
 

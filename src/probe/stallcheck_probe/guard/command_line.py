@@ -69,7 +69,10 @@ class CommandLine:
             program = command.words[0].text if command.words else ""
             for word in (word for word in command.outputs if word.is_literal):
                 path = os.path.join(self.folder, word.text)
-                found.append((word, changes.writable(path, policy.kind_by_name(path), keep_content=True)))
+                try:
+                    found.append((word, changes.writable(path, policy.kind_by_name(path), keep_content=True)))
+                except OSError:  # The shell is to fail, as it would have.
+                    found.append((word, state.tree))
             paths = list(command.inputs)
             if program in file_commands.NAMES:
                 found += [(word, word.text) for word in command.words if word.is_literal and word.is_pattern]
@@ -90,8 +93,11 @@ class CommandLine:
             entry = overlay.find(os.path.join(self.folder, word))
         except (OSError, ValueError):
             return word
-        if not word or entry.is_plain or not (entry.parent and real.is_folder(entry.parent.status)):
+        if not word or entry.is_plain:
             return word
+        if not (entry.parent and real.is_folder(entry.parent.status)):
+            # The script has removed its folder, which is really still there.
+            return entry.mirror if real.status(os.path.join(self.folder, word)) else word
         if entry.status is None:
             if not os.path.dirname(word) and not overlay.find(self.folder).is_plain:
                 return word  # Not every word is a path.

@@ -42,7 +42,7 @@ def scandir(path: Any = None) -> Any:
         # The real entries know their type without a system call each.
         try:
             with real.scandir(path) as children:
-                untouched = {os.fsdecode(child.name): child for child in children}
+                untouched = {os.fsdecode(child.name): child for child in children if not child.is_symlink()}
         except OSError:  # Reached through a diverted link.
             untouched = {}
         for name in overlay.changed_names(folder):

@@ -71,7 +71,7 @@ def open_fd(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = No
     if not flags & _WRITING:
         if not flags & _FOLDER and dir_fd is None:
             note_read(path)
-        if overlay.may_differ(path):
+        if overlay.may_differ(path, dir_fd):
             return _open_for_reading(path, flags, dir_fd)
         return real.open_fd(path, flags, mode, dir_fd=dir_fd)
     if _UNNAMED and flags & _UNNAMED == _UNNAMED:

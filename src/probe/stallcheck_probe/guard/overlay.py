@@ -24,11 +24,11 @@ NOTES = ".stallcheck-notes"
 _WINDOWS = os.name == "nt"
 _MAX_LINKS = 40
 _MAX_KNOWN_FOLDERS = 4096
+_FIRST_FOLDER = real.getcwd()
 
 #: The working folder, while that is one which only the overlay has.
 working_folder: str | None = None
 _open_folders: dict[int, tuple[str, os.stat_result]] = {}
-_scanned_for_links: set[str] = set()
 #: Resolved folders by their spelling, and the layout for which they hold.
 _known_folders: tuple[bytes, dict[str, Entry]] = (b"", {})
 
@@ -102,7 +102,7 @@ class Entry:
         return Entry(name, self)
 
 
-def may_differ(path: Any) -> bool:
+def may_differ(path: Any, dir_fd: int | None = None) -> bool:
     """Whether the overlay might affect this path. On every read, so it makes no system call."""
     table = state.table
     if not table[state.OVERLAY_USED]:
@@ -120,7 +120,7 @@ def may_differ(path: Any) -> bool:
     if table[state.slot(name)] or working_folder is not None or name in (".", ".."):
         return bool(path)
     if table[state.FOLDER_REDIRECTED]:
-        return _passes_redirected_folder(path[: -len(name) - 1], table[state.LAYOUT])
+        return dir_fd is not None or _passes_redirected_folder(path[: -len(name) - 1], table[state.LAYOUT])
     return False
 
 
@@ -290,23 +290,26 @@ def prepare(entry: Entry) -> None:
         if above.source_status:
             state.mark(f"/{above.source_status.st_ino}")
         above = None if above.mirror_status else above.parent
-    if entry.source_status:
-        _mark_links_in(parent.source)
-    _mark_links_in(real.getcwd())
+    for name in _links_near(entry):
+        state.mark(name)
 
 
-def _mark_links_in(folder: str) -> None:
+def _links_near(entry: Entry) -> dict[str, str]:
     """A link such as last.ckpt reaches a changed file under another name."""
-    if folder in _scanned_for_links:
-        return
-    _scanned_for_links.add(folder)
+    beside = _links_in(entry.parent.source) if entry.parent and entry.source_status else {}
+    return {**_links_in(_FIRST_FOLDER), **_links_in(real.getcwd()), **beside}
+
+
+@functools.cache
+def _links_in(folder: str) -> dict[str, str]:
+    """The real ones, each with where it points."""
     try:
         with real.scandir(folder) as children:
-            for child in children:
-                if child.is_symlink():
-                    state.mark(child.name)
+            names = [child.name for child in children if child.is_symlink()]
+        targets = (os.path.join(folder, real.readlink(os.path.join(folder, name))) for name in names)
+        return dict(zip(names, map(os.path.normpath, targets)))
     except OSError:
-        return
+        return {}
 
 
 def set_source(entry: Entry, source: str) -> None:
@@ -318,5 +321,8 @@ def set_source(entry: Entry, source: str) -> None:
 def mark_redirected_folder(entry: Entry) -> None:
     """Files below this name are somewhere else, whatever they are called."""
     state.mark(entry.name + "/")
+    for name, target in _links_near(entry).items():
+        if (target + os.sep).startswith(entry.path + os.sep):
+            state.mark(name + "/")
     state.table[state.FOLDER_REDIRECTED] = 1
     state.note_new_layout()

@@ -159,7 +159,7 @@ def _query(original: Callable[..., Any], follows: bool) -> Callable[..., Any]:
     may_differ = overlay.may_differ
 
     def query(path: Any, *args: Any, **kwargs: Any) -> Any:
-        if not may_differ(path):
+        if not may_differ(path, kwargs.get("dir_fd")):
             return original(path, *args, **kwargs)
         location = overlay.find(path, kwargs.get("follow_symlinks", follows), kwargs.pop("dir_fd", None)).location
         try:
