@@ -24,7 +24,7 @@ impl Resizing {
     pub fn of(case: &Case) -> Option<Resizing> {
         let evidence = &case.evidence;
         let stored = evidence.recording.data.as_ref()?.images.as_ref()?;
-        let (width, height) = evidence.facts.loader.image_size().filter(|_| case.parts.resizing > 0.0)?;
+        let (width, height) = evidence.facts.loader.image_size().filter(|_| loader_resizes(case))?;
         let short_side = (width.min(height) as f64 * RESIZED_MARGIN).round();
         let kept = (short_side / f64::from(stored.width.min(stored.height).max(1))).powi(2).min(1.0);
         let decode_and_resize = parts::share_of(&case.parts.loader, &LoaderPart::Decode) + case.parts.resizing;
@@ -37,6 +37,12 @@ impl Resizing {
         let oversized = f64::from(stored.width) * f64::from(stored.height) >= OVERSIZED * (width * height) as f64;
         Some(Resizing { short_side: short_side as u32, decode_and_resize, speedup, oversized })
     }
+}
+
+/// A resize to the nearest pixel can be too quick for any stack sample to meet it.
+pub fn loader_resizes(case: &Case) -> bool {
+    let mut called = case.evidence.inspection().into_iter().flat_map(|found| &found.functions);
+    case.parts.resizing > 0.0 || called.any(|function| stacks::names_resizing(&function.name))
 }
 
 /// For one batch: the work on images of the stored size, which is all that comes before the resize, and the resize.

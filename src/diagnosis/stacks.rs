@@ -172,10 +172,11 @@ fn converts_opened_image(stack: &Stack) -> bool {
 pub fn resizes(stack: &Stack) -> bool {
     // The default collate function resizes the batch's storage.
     let source = Some(&stack.source).filter(|_| !passes(stack, &["torch/utils/data/_utils/collate.py"]));
-    let names = stack.frames.iter().map(|frame| &frame.place.function).chain(source);
-    names
-        .map(|name| name.to_lowercase())
-        .any(|name| ["resize", "thumbnail", "interpolate"].iter().any(|w| name.contains(w)))
+    stack.frames.iter().map(|frame| &frame.place.function).chain(source).any(|name| names_resizing(name))
+}
+
+pub fn names_resizing(name: &str) -> bool {
+    ["resize", "thumbnail", "interpolate"].iter().any(|word| name.to_lowercase().contains(word))
 }
 
 pub fn step_part(stack: &Stack, on_gpu: bool) -> StepPart {

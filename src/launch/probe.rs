@@ -77,7 +77,7 @@ fn write_files(private_folder: &Path, code: &Path) -> std::io::Result<()> {
         fs::create_dir_all(path.parent().unwrap_or(code))?;
         fs::write(path, source)?;
     }
-    for name in ["tree", "own", "segments", "tmp"] {
+    for name in [super::guard::mirror::FOLDER, "own", "segments", "tmp"] {
         fs::create_dir(private_folder.join(name))?;
     }
     // A launcher may name data under the user's TMPDIR, as on a cluster's local disk.

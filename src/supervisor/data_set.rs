@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::diagnosis::estimate::mean;
 use crate::images::{cost, decode, folder};
+use crate::launch::guard::mirror::Mirror;
 use crate::recording::machine::{DataSet, Images};
 use crate::recording::storage::Mount;
 use crate::samplers::{Seen, Sighting, mount};
@@ -25,6 +26,8 @@ pub struct DataFiles {
     mean_bytes: f64,
     /// The deepest folder above them all.
     pub root: PathBuf,
+    /// The same, unless the script made the data and the write guard diverted it.
+    shown_root: PathBuf,
     pub mount: Option<Mount>,
 }
 
@@ -36,15 +39,17 @@ impl DataFiles {
 
     /// The largest first, and then such as the masks beside images.
     pub fn of_each_kind(sightings: &[Sighting], private_folder: &Path) -> Vec<DataFiles> {
-        let seen: Vec<&Sighting> = sightings.iter().filter(|s| !s.path.starts_with(private_folder)).collect();
+        let mirror = Mirror::inside(private_folder);
+        let is_data = |path: &Path| !mirror.as_the_script_sees(path).starts_with(private_folder);
+        let seen: Vec<&Sighting> = sightings.iter().filter(|sighting| is_data(&sighting.path)).collect();
         // Files that are merely held include fonts and locks, so they count only where nothing better does.
         let best = seen.iter().any(|sighting| sighting.how != Seen::Held);
-        let mut kinds: BTreeMap<OsString, BTreeSet<&PathBuf>> = BTreeMap::new();
+        let mut kinds: BTreeMap<OsString, BTreeSet<PathBuf>> = BTreeMap::new();
         for sighting in seen.into_iter().filter(|sighting| !best || sighting.how != Seen::Held) {
-            kinds.entry(extension(&sighting.path)).or_default().insert(&sighting.path);
+            kinds.entry(extension(&sighting.path)).or_default().insert(mirror.locate(&sighting.path));
         }
         let deadline = Instant::now() + TIME_FOR_SIZES;
-        let sized = |files: BTreeSet<&PathBuf>| DataFiles::sized(files.into_iter().cloned().collect(), deadline);
+        let sized = |files: BTreeSet<PathBuf>| DataFiles::sized(files.into_iter().collect(), &mirror, deadline);
         let mut found: Vec<DataFiles> = kinds.into_values().filter_map(sized).collect();
         let bytes = |data: &DataFiles| data.mean_bytes * data.files.len() as f64;
         found.sort_by(|a, b| bytes(b).total_cmp(&bytes(a)));
@@ -54,12 +59,13 @@ impl DataFiles {
         found
     }
 
-    fn sized(files: Vec<PathBuf>, deadline: Instant) -> Option<DataFiles> {
+    fn sized(files: Vec<PathBuf>, mirror: &Mirror, deadline: Instant) -> Option<DataFiles> {
         let in_time = files.iter().enumerate().take_while(|(n, _)| *n < 3 || Instant::now() < deadline);
         let found = in_time.filter_map(|(_, path)| path.metadata().ok().filter(|found| found.is_file()));
         let mean_bytes = mean(found.map(|found| found.len() as f64))?;
         let root = files[0].ancestors().skip(1).find(|folder| files.iter().all(|file| file.starts_with(folder)))?;
-        Some(DataFiles { root: root.to_owned(), mount: mount::of(&files[0]), mean_bytes, files })
+        let shown_root = mirror.as_the_script_sees(root);
+        Some(DataFiles { root: root.to_owned(), shown_root, mount: mount::of(&files[0]), mean_bytes, files })
     }
 
     fn walk(&self, folder: &Path) -> impl Iterator<Item = Option<PathBuf>> {
@@ -95,7 +101,7 @@ impl DataFiles {
         };
         let files = files.max(seen).round();
         DataSet {
-            root: self.root.to_string_lossy().into_owned(),
+            root: self.shown_root.to_string_lossy().into_owned(),
             mount: self.mount.clone(),
             files: files as u64,
             bytes: (files * self.mean_bytes) as u64,

@@ -13,14 +13,14 @@ use crate::simulation::*;
 
 /// The cause fires with the first value and not with the second.
 #[track_caller]
-fn separates<T>(id: &str, values: [T; 2], findings: impl Fn(T) -> Findings) -> Findings {
+pub fn separates<T>(id: &str, values: [T; 2], findings: impl Fn(T) -> Findings) -> Findings {
     let [fires, misses] = values.map(findings);
     assert!(ids(&fires).contains(&id), "{id} did not fire: {:#?}", fires.verdict);
     assert!(!ids(&misses).contains(&id), "{id} fired on the near miss: {:#?}", misses.verdict);
     fires
 }
 
-fn on<T>(pipeline: Pipeline, change: impl Fn(&mut Recording, T)) -> impl Fn(T) -> Findings {
+pub fn on<T>(pipeline: Pipeline, change: impl Fn(&mut Recording, T)) -> impl Fn(T) -> Findings {
     move |value| pipeline.with(|recording| change(recording, value))
 }
 

@@ -3,6 +3,7 @@
 mod causes;
 mod forms;
 mod gates;
+mod loader_advice;
 mod privacy;
 mod saved;
 mod secrets;

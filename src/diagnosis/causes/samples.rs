@@ -7,7 +7,7 @@ use crate::diagnosis::estimate::ratio;
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::parts::{LoaderPart, Part};
 use crate::diagnosis::reading::{Format, Reading};
-use crate::diagnosis::resizing::Resizing;
+use crate::diagnosis::resizing::{Resizing, loader_resizes};
 use crate::diagnosis::stacks;
 use crate::diagnosis::thresholds::*;
 use crate::diagnosis::verdict::Ruling;
@@ -73,7 +73,7 @@ fn surplus_frames(evidence: &Evidence) -> Option<Excess> {
 
 /// Where images are cropped. Those that are resized are `oversized_images`.
 fn surplus_pixels(case: &Case) -> Option<Excess> {
-    let stored = case.evidence.stored_images().filter(|_| case.parts.resizing == 0.0)?;
+    let stored = case.evidence.stored_images().filter(|_| !loader_resizes(case))?;
     let (width, height) = case.evidence.facts.loader.image_size()?;
     let (read, used) = (f64::from(stored.width) * f64::from(stored.height), (width * height) as f64);
     // Tiles have to be larger than a random crop, by about twice each way.

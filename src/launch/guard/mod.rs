@@ -4,6 +4,7 @@
 mod caches;
 #[cfg_attr(not(target_os = "linux"), path = "no_lock.rs")]
 mod lock;
+pub mod mirror;
 mod placeholders;
 pub mod shared_memory;
 

@@ -9,7 +9,8 @@ use crate::recording::facts::{Hazard, Place};
 use crate::recording::inspection::Pool;
 use crate::units::bytes;
 
-const IS_RANDOM: &str = "It uses random numbers, so storing its results would remove the augmentation.";
+const IS_RANDOM: &str =
+    "Do not store its results: it seems to use random numbers, and that would remove the augmentation.";
 /// The system keeps this within the cores of the container or the job.
 const ALL_CORES: &str = "os.sched_setaffinity(0, range(os.cpu_count()))";
 

@@ -67,6 +67,7 @@ impl Host for RealHost<'_> {
             neighbours: None,
             evicted: Evicted::default(),
             is_locked: launch.guard.locked,
+            diverted_data: None,
         }))
     }
 }
@@ -80,6 +81,8 @@ struct RealWorkload {
     neighbours: Option<Neighbours>,
     evicted: Evicted,
     is_locked: bool,
+    /// Data that the script made, which goes when it is killed.
+    diverted_data: Option<DataSet>,
 }
 
 impl Workload for RealWorkload {
@@ -107,6 +110,8 @@ impl Workload for RealWorkload {
     fn kill(&mut self) -> Aftermath {
         let neighbours = self.neighbours.take().map(|neighbours| neighbours.busiest(self.keeper()));
         let full_disk = self.keeper.full_disk().map(|place| place.display().to_string());
+        let diverted = self.data_files().filter(|data| data.root.starts_with(self.keeper.folder()));
+        self.diverted_data = diverted.map(|data| data.describe(None, None));
         self.keeper.kill();
         Aftermath {
             output: self.keeper.output.lines(),
@@ -183,6 +188,6 @@ impl DataStore for RealWorkload {
     }
 
     fn describe_data(&self, opens_per_epoch: Option<f64>, image_side: Option<u32>) -> Option<DataSet> {
-        Some(self.data_files()?.describe(opens_per_epoch, image_side))
+        self.diverted_data.clone().or_else(|| Some(self.data_files()?.describe(opens_per_epoch, image_side)))
     }
 }

@@ -73,6 +73,8 @@ class Inspector:
                 self._on_return(frame, argument)
             elif event == "c_call":
                 self._unpacked.note_native_call(argument)
+                if argument.__name__ == "resize":  # OpenCV's has no frame to show for it.
+                    self._functions.setdefault("resize", {"name": "resize"})
         except Exception:  # It would surface in the script's code. Unknown functions count as random.
             sys.setprofile(None)
         if not self._events % _MAX_EVENTS and self._events > _MAX_EVENTS_A_SECOND * (perf_counter() - self._began):

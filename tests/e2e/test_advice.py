@@ -1,0 +1,106 @@
+"""That the probe measures what the loader's causes rest on. Near misses are in tests/recordings/loader_advice.rs."""
+
+import gzip
+import os
+
+import pytest
+
+
+def test_a_slow_sampler_is_named_although_there_are_workers(bench):
+    run = bench.script("""
+        class Groups(torch.utils.data.Sampler):
+            def members(self):
+                time.sleep(0.12)
+                return [0, 1]
+            def __iter__(self):
+                while True:
+                    yield self.members()
+        rig.Learner(rig.Sleeper(10)).fit(DataLoader(rig.Timed(), batch_sampler=Groups(), num_workers=1))
+    """).expect("data_loading")
+    assert next(iter(run.causes)) == "slow_sampler" and "too_few_workers" not in run.causes, run
+    assert run.causes["slow_sampler"]["place"]["function"].endswith("members")
+
+
+def test_a_table_that_is_fetched_row_by_row(bench):
+    run = bench.script("""
+        table = torch.utils.data.TensorDataset(torch.rand(2_000_000, 8), torch.zeros(2_000_000))
+        learner = rig.Learner(rig.Sleeper(5))
+        while True:
+            for rows, _ in DataLoader(table, batch_size=4096):
+                learner.step(rows)
+    """).expect("data_loading")
+    assert "batch_size=None" in run.causes["per_sample_overhead"]["fix"] and "uint8" not in run.stdout, run
+
+
+@pytest.mark.alone
+def test_a_batch_of_many_small_tensors(bench):
+    run = bench.script("""
+        def gather(samples):
+            return torch.stack(samples), [sample.clone() for sample in samples for _ in range(10)]
+        learner = rig.Learner(rig.Sleeper(5))
+        for images, _ in DataLoader(rig.Timed(), batch_size=16, num_workers=1, collate_fn=gather):
+            learner.step(images)
+    """).expect("data_loading")
+    assert run.causes["many_small_tensors"]["place"]["function"] == "gather", run
+
+
+def test_one_slice_from_a_gzipped_volume(bench):
+    (bench.folder / "volume.gz").write_bytes(gzip.compress(os.urandom(2_000_000).hex().encode(), 1))
+    run = bench.script("""
+        import gzip
+        class Slices(rig.Timed):
+            def __getitem__(self, index):
+                with gzip.open("volume.gz") as volume:
+                    volume.seek(3_900_000)
+                    return torch.tensor(list(volume.read(16)))
+        rig.Learner(rig.Sleeper(5)).fit(DataLoader(Slices(), batch_size=2))
+    """).expect("data_loading")
+    assert "uncompressed" in run.causes["read_amplification"]["fix"] and "on the GPU" not in run.stdout, run
+
+
+@pytest.mark.parametrize("draw", ["0", "numpy.random.rand()", "self.generator.random()"])
+def test_only_a_transform_that_draws_nothing_is_to_be_precomputed(bench, draw):
+    run = bench.script(f"""
+        import numpy
+        class Data(rig.Timed):
+            {"generator = numpy.random.default_rng()" if "self" in draw else ""}
+            def warp(self):
+                until = time.thread_time() + 0.03
+                while time.thread_time() < until:
+                    sum(range(20_000))
+                return torch.full([4], float({draw}))
+            def __getitem__(self, index):
+                return self.warp()
+        rig.Learner(rig.Sleeper(5)).fit(DataLoader(Data(), batch_size=4))
+    """).expect("data_loading")
+    wanted = "ahead of training" if draw == "0" else "would remove the augmentation"
+    assert wanted in run.causes["slow_preprocessing"]["fix"], run
+
+
+def test_converting_an_opened_photo_counts_as_decoding_also_in_data_that_the_script_made(bench, photos):
+    run = bench.script(f"""
+        import shutil
+        from PIL import Image
+        shutil.copytree("{photos((2400, 1800), 8)}", "photos")
+        class Photos(rig.Timed):
+            def __getitem__(self, index):
+                image = Image.open(f"photos/class{{index % 2}}/{{index % 8}}.jpg")
+                image = image.convert("RGB")
+                pixels = bytearray(image.resize((32, 32), Image.NEAREST).tobytes())
+                return torch.frombuffer(pixels, dtype=torch.uint8).view(3, 32, 32)
+        rig.Learner(rig.Sleeper(5)).fit(DataLoader(Photos(), batch_size=2))
+    """).expect("data_loading")
+    shares = {part["name"]: part["share"] for part in run.report["breakdown"]["loader"]}
+    assert shares["decode"] + shares.get("read", 0) > 0.8 and "oversized_images" in run.causes, run
+    assert run.report["data"]["root"].endswith("/project/photos") and "/tree/" not in run.report["data"]["root"]
+    assert not (bench.folder / "photos").exists()
+
+
+@pytest.mark.alone
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_workers_that_are_confined_to_one_core_are_told_how_to_leave_it(bench):
+    run = bench.script("""
+        os.register_at_fork(after_in_child=lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))}))
+        rig.Learner(rig.Sleeper(5)).fit(DataLoader(rig.Timed(cpu=10), batch_size=4, num_workers=2))
+    """).expect("data_loading")
+    assert next(iter(run.causes)) == "cpu_limit" and "worker_init_fn" in run.causes["cpu_limit"]["fix"], run
