@@ -29,7 +29,7 @@ pub fn run(arguments: Run, interrupted: &AtomicBool) -> Result<Exit> {
         true => image_training(&arguments.images)?,
         false => {
             let allowed = Allowed { paths: arguments.allow_writes.clone(), programs: arguments.allow_program.clone() };
-            let options = ProbeOptions { loader: arguments.loader.clone(), allowed };
+            let options = ProbeOptions { loader: arguments.loader.clone(), allowed, ..ProbeOptions::default() };
             (Training::Script { command: arguments.command.clone(), options }, None)
         }
     };

@@ -72,8 +72,12 @@ impl<'a> Case<'a> {
 
     /// The number of workers to advise, within what memory allows.
     pub fn advised_workers(&self) -> u32 {
+        self.workers_within_memory(&self.pipeline)
+    }
+
+    pub fn workers_within_memory(&self, pipeline: &Pipeline) -> u32 {
         let fits = |&workers: &u32| settings::shortage(&self.evidence, &[Change::Workers(workers)]).is_none();
-        let most = (self.pipeline.workers..=self.pipeline.best_workers(u32::MAX)).rev().find(fits);
-        self.pipeline.best_workers(most.unwrap_or(0))
+        let most = (pipeline.workers..=pipeline.best_workers(u32::MAX)).rev().find(fits);
+        pipeline.best_workers(most.unwrap_or(0))
     }
 }

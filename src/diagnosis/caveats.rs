@@ -1,11 +1,13 @@
 //! What limits a verdict, and the readings that it rests on.
 
 use super::case::Case;
+use super::periodic::{self, Beat, Whereabouts};
 use super::shift;
 use super::thresholds::READ_AGAIN;
 use super::verdict::{self, Ruling};
 use crate::recording::Engine;
 use crate::recording::facts::{Hazard, LoaderKind};
+use crate::recording::periodic::{Appointment, EarlyEnd};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Caveat {
@@ -27,6 +29,11 @@ pub enum Caveat {
     },
     /// Each worker may yield the whole stream.
     DuplicatedSamples,
+    /// With the generator that `--loader` could name.
+    OnlySampled(Option<String>),
+    NotReached(Appointment),
+    /// The script was still between two epochs after this many seconds.
+    EpochEndUnfinished(f64),
     OnlyObserved,
     /// Their load cannot be put down to the watched job.
     GpusShared,
@@ -48,13 +55,34 @@ pub enum Length {
 }
 
 /// Times are in seconds.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Ground {
+    Staged,
+    FetchesPerStep(f64),
+    /// What the loop does between its steps, and how many lie between two times.
+    Periodic {
+        whereabouts: Whereabouts,
+        seconds: f64,
+        every: f64,
+        beat: Beat,
+    },
+    /// In this many steps of a loop with no epochs.
+    NoPeriodicWork(u64),
     WaitForBatch(f64),
-    MakingBatch { wall: f64, cpu: f64, storage: f64, run_queue: Option<f64> },
-    BetweenEpochs { script: f64, restart: Option<f64> },
+    MakingBatch {
+        wall: f64,
+        cpu: f64,
+        storage: f64,
+        run_queue: Option<f64>,
+    },
+    BetweenEpochs {
+        script: f64,
+        restart: Option<f64>,
+    },
     NoEpochEnded,
-    BlockedOnFiles { threads: f64 },
+    BlockedOnFiles {
+        threads: f64,
+    },
 }
 
 pub fn of(case: &Case) -> Vec<Caveat> {
@@ -65,6 +93,12 @@ pub fn of(case: &Case) -> Vec<Caveat> {
         Engine::Python => caveats.push(Caveat::StockLoader),
         Engine::Script | Engine::Observed => {}
     }
+    if evidence.is_sampled() {
+        caveats.push(Caveat::OnlySampled(evidence.facts.loader.generator.clone()));
+    }
+    caveats.extend(periodic::not_reached(evidence.record).cloned().map(Caveat::NotReached));
+    let unfinished = evidence.chores.iter().filter(|chore| !chore.finished);
+    caveats.extend(unfinished.map(|chore| Caveat::EpochEndUnfinished(chore.seconds)));
     match case.unexplained_wait() {
         Some(unexplained) => caveats.push(Caveat::UnexplainedWait { wait: evidence.full.wait, unexplained }),
         None => caveats.extend(later_epochs(case).map(Caveat::LaterEpochs)),
@@ -103,16 +137,35 @@ fn later_epochs(case: &Case) -> Option<LaterEpochs> {
 
 pub fn grounds(case: &Case) -> Vec<Ground> {
     let (evidence, loading) = (&case.evidence, &case.evidence.loading);
-    let mut grounds = vec![Ground::WaitForBatch(evidence.full.wait + evidence.full.restart)];
+    let (loader, mut grounds) = (&evidence.facts.loader, Vec::new());
+    if evidence.cached.is_some() {
+        grounds.push(Ground::Staged);
+    }
+    grounds.extend(loader.fetches_per_step.map(Ground::FetchesPerStep));
+    if !evidence.is_sampled() {
+        grounds.push(Ground::WaitForBatch(evidence.full.wait + evidence.full.restart));
+    }
     if loading.wall > 0.0 {
         let (wall, cpu, storage, run_queue) = (loading.wall, loading.cpu, loading.storage, loading.run_queue);
         grounds.push(Ground::MakingBatch { wall, cpu, storage, run_queue });
     }
-    if evidence.facts.loader.kind != LoaderKind::BuiltIn {
-        grounds.push(match evidence.boundary.epoch_end {
-            Some(script) => Ground::BetweenEpochs { script, restart: evidence.boundary.restart },
-            None => Ground::NoEpochEnded,
-        });
-    }
+    let chores = periodic::between_steps(evidence.record);
+    let is_known = periodic::passed_endless_epoch(evidence.record)
+        || evidence.record.early_end == Some(EarlyEnd::NothingFollows)
+        || loader.kind == LoaderKind::BuiltIn;
+    let has_epochs = loader.rebuilding.is_none()
+        && (loader.batches_per_epoch.is_some() || !matches!(loader.kind, LoaderKind::Custom | LoaderKind::Inline));
+    grounds.extend(match evidence.boundary.epoch_end {
+        Some(script) => Some(Ground::BetweenEpochs { script, restart: evidence.boundary.restart }),
+        None if is_known => None,
+        None if has_epochs => Some(Ground::NoEpochEnded),
+        None => chores.is_empty().then(|| Ground::NoPeriodicWork(periodic::steps_taken(evidence.record))),
+    });
+    grounds.extend(chores.iter().map(|chore| Ground::Periodic {
+        whereabouts: chore.whereabouts(),
+        seconds: chore.seconds,
+        every: chore.every,
+        beat: chore.beat,
+    }));
     grounds
 }

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::estimate::{mean, ratio};
+use super::estimate::{Estimate, mean, ratio};
 use super::gpu_load::GpuLoad;
 use super::loading::Loading;
 use super::pace::{Boundary, Pace, mean_of, work_by_worker};
+use super::periodic::{self, Chore};
+use super::sampled;
 use super::shift::{self, Shift};
-use super::thresholds::{CONTENTION_FACTOR, CORES_BUSY, LARGE_PART, LOADER_LEEWAY, NEIGHBOURS, SWAPPING};
+use super::stacks;
+use super::thresholds::{CONTENTION_FACTOR, CORES_BUSY, LARGE_PART, LOADER_LEEWAY, NEIGHBOURS, STALL, SWAPPING};
 use crate::recording::facts::{Facts, LoaderKind};
 use crate::recording::inspection::Inspection;
 use crate::recording::machine::Images;
@@ -29,6 +32,12 @@ pub struct Evidence<'a> {
     /// The cached step with no exchange of gradients.
     pub alone: Option<Pace<'a>>,
     pub loading: Loading,
+    /// Periodic work, at an epoch's end or every so many steps.
+    pub chores: Vec<Chore<'a>>,
+    /// Where nothing can be replayed: periodic work that gathers data, and counts as a wait for it.
+    pub gathering: Vec<Chore<'a>>,
+    /// Where nothing can be replayed: the share of the full step that goes to data, by stack samples.
+    pub sampled_stall: Option<Estimate>,
     /// How many cores the workers' own affinities allow, together.
     pub worker_cores: Option<f64>,
 }
@@ -45,7 +54,14 @@ impl<'a> Evidence<'a> {
 
     /// `None` until a full step has been timed.
     pub fn of(recording: &'a Recording, record: &'a RankRecord) -> Option<Evidence<'a>> {
-        let (facts, boundary) = (&record.facts, boundary(record));
+        let (facts, mut chores) = (&record.facts, periodic::between_steps(record));
+        let between_epochs = periodic::between_epochs(record);
+        let boundary = Boundary {
+            epoch_end: between_epochs.as_ref().map(|chore| chore.seconds),
+            periodic: chores.iter().map(Chore::per_step).sum(),
+            ..boundary(record)
+        };
+        chores.extend(between_epochs);
         let timed = shift::timed_full_steps(record);
         let shift = shift::find(&timed).filter(|shift| is_lasting(shift, recording));
         let since = shift.as_ref().map_or(0.0, Shift::at);
@@ -55,12 +71,18 @@ impl<'a> Evidence<'a> {
             if late.len() > 1 { late } else { all.collect() }
         };
         let full = Pace::of(shift.as_ref().map_or(timed, |shift| shift.after.clone()), boundary)?;
-        let (replaying, draining) = (Boundary { restart: None, ..boundary }, Boundary { epoch_end: None, ..boundary });
+        let replaying = Boundary { restart: None, ..boundary };
+        // The loader alone is not started anew every few batches.
+        let restart = boundary.restart.filter(|_| facts.loader.rebuilding.is_none());
+        let draining = Boundary { restart, epoch_end: None, periodic: 0.0, ..boundary };
         let mut evidence = Evidence {
             cached: Pace::of(windows(Stage::CachedBatch, Role::Measured), replaying),
             alone: Pace::of(windows(Stage::CachedBatch, Role::Alone), replaying),
             loader_only: Pace::of(windows(Stage::LoaderOnly, Role::Measured), draining),
             loading: Loading::default(),
+            chores,
+            gathering: Vec::new(),
+            sampled_stall: None,
             worker_cores: worker_cores(record),
             recording,
             record,
@@ -69,10 +91,47 @@ impl<'a> Evidence<'a> {
             shift,
             full,
         };
+        if evidence.is_sampled() {
+            evidence.split_by_samples();
+            return Some(evidence);
+        }
         let loading = |pace: &Pace| Loading::of(pace, facts, evidence.cores_are_full(pace));
-        let found = loading(&evidence.full).or_else(|| loading(evidence.loader_only.as_ref()?));
+        let (in_step, alone) = (loading(&evidence.full), evidence.loader_only.as_ref().and_then(loading));
+        // A worker that has only just started is no measure of one that runs on.
+        let found = if facts.loader.rebuilding.is_some() { alone.or(in_step) } else { in_step.or(alone) };
         evidence.loading = found.unwrap_or_default();
         Some(evidence)
+    }
+
+    pub fn is_sampled(&self) -> bool {
+        self.facts.loader.kind == LoaderKind::Inline
+    }
+
+    /// Books the loop's own time on data as a wait, as if a loader with no workers had taken it.
+    fn split_by_samples(&mut self) {
+        let Some(share) = sampled::data_share(self.record) else { return };
+        self.gathering = self.chores.extract_if(.., |chore| chore.gathers_data()).collect();
+        let gathering = |share: fn(&Chore) -> f64| self.gathering.iter().map(|c| c.per_step() * share(c)).sum::<f64>();
+        // A policy that acts during a rollout is the model at work.
+        let (all, on_data) = (gathering(|_| 1.0), gathering(|chore| 1.0 - chore.share_of(stacks::runs_model)));
+        let full = &mut self.full;
+        let (in_step, weight) = (share.mean * full.step, full.step / full.total.mean);
+        (full.wait, full.step, full.epoch_end) =
+            (in_step + on_data, full.step - in_step + all - on_data, (full.epoch_end - all).max(0.0));
+        let margin = share.margin.map(|margin| margin * weight);
+        self.sampled_stall = Some(Estimate { mean: full.wait / full.total.mean, margin });
+        self.loading = sampled::loading(full);
+    }
+
+    /// The stage that shows the step by itself.
+    pub fn step_alone(&self) -> Option<&Pace<'a>> {
+        let has_data_in_time = self.sampled_stall.is_some_and(|stall| stall.mean < STALL);
+        self.cached.as_ref().or(has_data_in_time.then_some(&self.full))
+    }
+
+    /// Whether threads make the batches, and so share Python's lock with the step.
+    pub fn loads_in_threads(&self) -> bool {
+        self.facts.loader.threads() > 0 && !self.loading.in_workers
     }
 
     pub fn ranks_on_node(&self) -> f64 {
@@ -177,7 +236,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn loads_and_computes_in_turn(&self) -> bool {
-        self.facts.model.is_on_cpu() && self.facts.loader.workers == Some(0)
+        self.facts.model.is_on_cpu() && self.facts.loader.workers == Some(0) && self.facts.loader.queue.is_none()
     }
 
     /// How much longer the step itself takes while the loader runs beside it.
@@ -194,6 +253,9 @@ impl<'a> Evidence<'a> {
     pub fn most_contention(&self) -> f64 {
         if self.loading.in_workers {
             return CONTENTION_FACTOR * self.loading.total_cpu() * self.ranks_on_node();
+        }
+        if self.loads_in_threads() {
+            return CONTENTION_FACTOR * self.loading.cpu;
         }
         // A hand-written loader may work ahead in threads or processes of its own.
         let cpu = |pace: &Pace| pace.per_batch(|usage| Some(usage.cpu? - usage.trainer_cpu.unwrap_or(0.0)));
@@ -230,7 +292,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn gpu_with_free_data(&self) -> Option<GpuLoad<'a>> {
-        self.gpu(self.cached.as_ref()?)
+        self.gpu(self.step_alone()?)
     }
 }
 
@@ -262,11 +324,10 @@ fn boundary(record: &RankRecord) -> Boundary {
     // Workers that are not kept start at every epoch as they did at the first.
     let starts_again = workers > 0 && loader.tunable && loader.persistent_workers == Some(false);
     let inferred = if starts_again { Some(record.first_batch_seconds) } else { sampler_start(record) };
-    let gaps: Vec<f64> = own().flat_map(|window| window.times.epoch_end.iter().copied()).collect();
     Boundary {
         batches_per_epoch: loader.batches_per_epoch.map(|batches| batches as f64),
         workers,
         restart: restart_in(Stage::FullStep).or_else(|| restart_in(Stage::LoaderOnly)).or(inferred),
-        epoch_end: mean(gaps),
+        ..Boundary::default()
     }
 }

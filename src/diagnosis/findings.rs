@@ -63,6 +63,19 @@ pub enum Bottleneck {
     Inconclusive,
 }
 
+/// What a verdict rests on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Grade {
+    /// The full step against one on replayed batches.
+    #[default]
+    Staged,
+    /// Stack samples of the full step, where nothing can be replayed.
+    Sampled,
+    /// The counters of a job that was only watched.
+    Observed,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Resource {

@@ -49,7 +49,10 @@ impl Pipeline {
     pub fn fitted(evidence: &Evidence, ruling: Ruling) -> Pipeline {
         let (loading, full) = (&evidence.loading, &evidence.full);
         let step = if ruling.is_data_side() { evidence.free_step() - full.epoch_end } else { full.step };
-        let step_cpu = evidence.cached.as_ref().and_then(|cached| cached.per_batch(|usage| usage.cpu));
+        let step_cpu = match &evidence.cached {
+            None if evidence.is_sampled() => full.per_batch(|usage| usage.cpu).map(|cpu| (cpu - loading.cpu).max(0.0)),
+            cached => cached.as_ref().and_then(|cached| cached.per_batch(|usage| usage.cpu)),
+        };
         let workers = evidence.active_workers();
         let cores = evidence.cores() - evidence.cores_taken(full) / evidence.ranks_on_node();
         let on_full_disk = ruling == Ruling::Storage && !evidence.is_remote();
@@ -168,6 +171,14 @@ impl Pipeline {
     pub fn scale_step(&mut self, factor: f64) {
         self.step *= factor;
         self.step_cpu *= factor;
+    }
+
+    /// Has the loader do this much of the step's work on the CPU.
+    pub fn move_into_loader(&mut self, seconds: f64) {
+        let seconds = seconds.min(self.step);
+        self.step -= seconds;
+        self.step_cpu = (self.step_cpu - seconds).max(0.0);
+        self.fetch_cpu += seconds;
     }
 
     pub fn set_workers(&mut self, workers: u32) {

@@ -4,7 +4,7 @@ use super::case::Case;
 use super::causes::{Cause, CauseId, includes};
 use super::caveats::{self, Caveat, Ground};
 use super::estimate::Estimate;
-use super::findings::{Bottleneck, Resource};
+use super::findings::{Bottleneck, Grade, Resource};
 use super::observed::Observation;
 use super::thresholds::{GPU_STARVED, HOST_OVERHEAD, STORAGE, WORTH_FIXING};
 use super::verdict::{Doubt, Ruling};
@@ -12,6 +12,7 @@ use super::verdict::{Doubt, Ruling};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Headline {
     pub bottleneck: Bottleneck,
+    pub grade: Grade,
     pub limited_by: Option<Resource>,
     /// The share of the full step that free data would save.
     pub stall: Option<Estimate>,
@@ -27,9 +28,17 @@ pub struct Headline {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Summary {
-    WaitsForStorage { on_gpu: bool, remote: bool },
-    WaitsForData { on_gpu: bool },
+    WaitsForStorage {
+        on_gpu: bool,
+        remote: bool,
+    },
+    WaitsForData {
+        on_gpu: bool,
+    },
     LoaderTakesCores,
+    LoaderHoldsLock,
+    /// The loader is in time, and the loop's own work on each batch is the limit.
+    PreparesInStep,
     Step(StepLimit),
     Unsure(Doubt),
     Observed(Observation),
@@ -68,15 +77,17 @@ pub enum InVain {
 pub fn of(case: &Case, causes: &[Cause]) -> Headline {
     let evidence = &case.evidence;
     let limited_by = limited_by(case, causes);
-    let epoch_seconds = evidence.boundary.batches_per_epoch.map(|batches| batches * evidence.full.total.mean);
+    let epoch = evidence.boundary.batches_per_epoch.filter(|_| evidence.facts.loader.rebuilding.is_none());
+    let epoch_seconds = epoch.map(|batches| batches * evidence.full.total.mean);
     Headline {
         bottleneck: case.ruling().bottleneck(),
+        grade: if evidence.is_sampled() { Grade::Sampled } else { Grade::Staged },
         limited_by,
         stall: case.judgement.stall,
         max_speedup: case.max_speedup(),
         epoch_seconds,
         epoch_seconds_with_free_data: epoch_seconds.zip(case.max_speedup()).map(|(now, gain)| now / gain),
-        summary: summary(case, limited_by),
+        summary: summary(case, causes, limited_by),
         caveats: caveats::of(case),
         grounds: caveats::grounds(case),
         will_not_help: will_not_help(case, causes),
@@ -99,11 +110,11 @@ fn limited_by(case: &Case, causes: &[Cause]) -> Option<Resource> {
             let model = &evidence.facts.model;
             let utilization =
                 evidence.gpu_with_free_data().and_then(|load| load.utilization()).filter(|_| !model.is_on_cpu());
-            let cores = evidence.cached.as_ref()?.rate(|usage| usage.cpu).map(|cores| cores / evidence.ranks_on_node());
+            let cores = evidence.step_alone()?.rate(|usage| usage.cpu).map(|cores| cores / evidence.ranks_on_node());
             match utilization {
                 Some(busy) if busy >= GPU_STARVED => Some(Resource::Gpu),
                 Some(_) => Some(Resource::Cpu),
-                None if case.parts.overhead() >= 2.0 * HOST_OVERHEAD => Some(Resource::Cpu),
+                None if case.parts.outside_model() >= 2.0 * HOST_OVERHEAD => Some(Resource::Cpu),
                 // Without its utilisation, a GPU that is full cannot be told from one that waits for the CPU.
                 None if model.is_on_gpu() => None,
                 None => (cores >= Some(0.5 * evidence.cores().min(1.0))).then_some(Resource::Cpu),
@@ -112,18 +123,24 @@ fn limited_by(case: &Case, causes: &[Cause]) -> Option<Resource> {
     }
 }
 
-fn summary(case: &Case, limited_by: Option<Resource>) -> Summary {
+fn summary(case: &Case, causes: &[Cause], limited_by: Option<Resource>) -> Summary {
     let evidence = &case.evidence;
     let (on_gpu, waiting) = (evidence.facts.model.is_on_gpu(), evidence.full.wait + evidence.full.restart);
     match case.ruling() {
         Ruling::Storage => Summary::WaitsForStorage { on_gpu, remote: evidence.is_remote() },
-        Ruling::DataLoading if evidence.slowed_by_loader() > waiting => Summary::LoaderTakesCores,
+        Ruling::DataLoading if evidence.slowed_by_loader() > waiting => match evidence.loads_in_threads() {
+            true => Summary::LoaderHoldsLock,
+            false => Summary::LoaderTakesCores,
+        },
+        Ruling::Compute if causes.first().is_some_and(|cause| cause.id() == CauseId::LoadingInStep) => {
+            Summary::PreparesInStep
+        }
         Ruling::DataLoading => Summary::WaitsForData { on_gpu },
         Ruling::Compute | Ruling::NewShapes => Summary::Step(match limited_by {
             Some(Resource::Gpu) => StepLimit::Gpu,
             Some(Resource::Network) => StepLimit::LinkBetweenRanks,
             Some(Resource::Memory) => StepLimit::GpuMemory,
-            Some(_) if on_gpu || case.parts.overhead() >= 2.0 * HOST_OVERHEAD => StepLimit::Host,
+            Some(_) if on_gpu || case.parts.outside_model() >= 2.0 * HOST_OVERHEAD => StepLimit::Host,
             Some(_) => StepLimit::ModelOnCpu { machine_has_gpu: !evidence.recording.machine.gpus.is_empty() },
             None => StepLimit::Unknown,
         }),
@@ -134,11 +151,12 @@ fn summary(case: &Case, limited_by: Option<Resource>) -> Summary {
 fn will_not_help(case: &Case, causes: &[Cause]) -> Vec<InVain> {
     let evidence = &case.evidence;
     let more_workers = case.data_gain(|pipeline| pipeline.set_workers(case.pipeline.best_workers(u32::MAX)));
-    let workers_in_vain =
-        !includes(causes, &[CauseId::TooFewWorkers, CauseId::IdleWorkers]) && more_workers < WORTH_FIXING;
+    let workers_in_vain = !includes(causes, &[CauseId::TooFewWorkers, CauseId::IdleWorkers, CauseId::LoadingInStep])
+        && more_workers < WORTH_FIXING;
     let mut in_vain = Vec::new();
     match case.ruling().bottleneck() {
         _ if case.unexplained_wait().is_some() => {}
+        Bottleneck::Compute if includes(causes, &[CauseId::LoadingInStep]) => in_vain.push(InVain::Disk),
         Bottleneck::Compute => in_vain.push(InVain::WorkersOrDisk),
         Bottleneck::DiskIo if workers_in_vain && evidence.workers() > 1 => in_vain.push(InVain::WorkersOnSameStorage),
         Bottleneck::DataLoading => {

@@ -42,18 +42,20 @@ impl Loading {
         let loader = &facts.loader;
         let mut by_worker = work_by_worker(pace.windows.iter().copied());
         let in_workers = by_worker.keys().any(Option::is_some);
-        if in_workers && loader.kind == LoaderKind::Custom {
-            // The named function only waits for the workers of a DataLoader inside it.
+        if in_workers && loader.may_hide_workers() {
+            // A function or a thread only waits for the workers of a DataLoader inside it.
             by_worker.remove(&None);
         }
         let mut work = LoaderWork::default();
         by_worker.values().for_each(|one| work.add(one));
         // A step that takes a batch from each of several loaders has the work of all.
-        let loaders = 1.0 + loader.companions.len() as f64;
+        let loaders = loader.fetches_per_step() + loader.companions.len() as f64;
         let each = ratio(loaders, work.batches)?;
         let off_cpu = (work.seconds - work.cpu - work.run_queue.unwrap_or(0.0)).max(0.0) * each;
         // Where the system does not count the wait for a core, full cores explain any time off the CPU.
-        let blocked = if work.run_queue.is_none() && cores_are_full { 0.0 } else { off_cpu };
+        // So does Python's lock, where threads keep it taken.
+        let wait_for_lock = !in_workers && loader.threads() > 0 && work.cpu >= MOSTLY * pace.seconds();
+        let blocked = if (work.run_queue.is_none() && cores_are_full) || wait_for_lock { 0.0 } else { off_cpu };
         let (helper_cpu, slept) = (work.helper_cpu * each, work.slept * each);
         let unexplained = (blocked - slept - helper_cpu).max(0.0);
         let reads = work.files_opened > 0 || pace.rate(|u| u.storage_bytes.or(u.requested_bytes)) > Some(0.0);

@@ -1,7 +1,7 @@
 //! The verdict on a job that was only watched. Counters show which resource is full, and no more.
 
 use super::caveats::{Caveat, Ground};
-use super::findings::{Bottleneck, Diagnosis, Resource};
+use super::findings::{Bottleneck, Diagnosis, Grade, Resource};
 use super::gpu_load::GpuLoad;
 use super::headline::{Headline, Summary};
 use super::stages;
@@ -66,6 +66,7 @@ pub fn diagnose(recording: &Recording) -> Diagnosis {
     }
     let blocked_threads = rate(|usage| usage.file_wait).map(|threads| Ground::BlockedOnFiles { threads });
     let headline = Headline {
+        grade: Grade::Observed,
         bottleneck,
         limited_by,
         summary: Summary::Observed(observation),

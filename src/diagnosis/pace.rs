@@ -18,6 +18,8 @@ pub struct Boundary {
     /// Stopping and starting the workers, and waiting for their first batches.
     pub restart: Option<f64>,
     pub epoch_end: Option<f64>,
+    /// For each batch: what the loop does every so many steps.
+    pub periodic: f64,
 }
 
 impl Boundary {
@@ -40,6 +42,7 @@ pub struct Pace<'a> {
     pub step: f64,
     pub wait: f64,
     pub restart: f64,
+    /// All periodic work.
     pub epoch_end: f64,
 }
 
@@ -55,7 +58,7 @@ impl<'a> Pace<'a> {
             Some(_) => boundary.per_batch(boundary.restart),
             None => sum(|w| w.times.head_wait) / batches,
         };
-        let epoch_end = boundary.per_batch(boundary.epoch_end);
+        let epoch_end = boundary.per_batch(boundary.epoch_end) + boundary.periodic;
         let restarts_seen = sum(|w| w.times.restart.len() as f64).max(1.0);
         let margin = raw.margin.map(|margin| margin.hypot(RESTART_DOUBT * restart / restarts_seen.sqrt()));
         let total = Estimate { mean: step + wait + restart + epoch_end, margin };

@@ -40,6 +40,8 @@ pub enum LoaderPart {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, EnumString)]
 #[strum(serialize_all = "kebab-case")]
 pub enum StepPart {
+    /// Of the batch, by the loop itself.
+    Preparing,
     Transfer,
     Forward,
     Backward,
@@ -62,6 +64,8 @@ pub enum FullStepPart {
     Unexplained,
     Restarts,
     BetweenEpochs,
+    /// In place of that, where some of it comes every so many steps.
+    Periodic,
 }
 
 impl LoaderPart {
@@ -96,6 +100,11 @@ impl Parts {
         let in_model = [StepPart::Forward, StepPart::Backward, StepPart::Optimizer];
         let knows_model = self.step.iter().any(|part| in_model.contains(&part.kind));
         if knows_model { share_of(&self.step, &StepPart::Rest) } else { 0.0 }
+    }
+
+    /// The same, with the loop's own preparing of the batch.
+    pub fn outside_model(&self) -> f64 {
+        self.overhead() + share_of(&self.step, &StepPart::Preparing)
     }
 
     pub fn loader_seconds(&self) -> f64 {
@@ -152,7 +161,7 @@ fn of_loader(evidence: &Evidence) -> (Vec<Part<LoaderPart>>, f64) {
 fn of_step(evidence: &Evidence) -> (Vec<Part<StepPart>>, Vec<Part<Overhead>>) {
     let profile = &evidence.record.profile;
     let (mut step, mut overheads) = (Tally::new(), Tally::new());
-    for stack in &profile.step_stacks {
+    for stack in stacks::of_step(profile) {
         let kind = stacks::step_part(stack, evidence.facts.model.is_on_gpu());
         step.add(kind, stack.seconds, own_place(stack));
         if kind == StepPart::Rest {
@@ -161,11 +170,21 @@ fn of_step(evidence: &Evidence) -> (Vec<Part<StepPart>>, Vec<Part<Overhead>>) {
         }
     }
     // Timed parts are right about a GPU where samples are not, but only samples know the lines.
+    let sampled = |kind| step.0.get(&kind).map_or(0.0, |entry: &Entry| entry.seconds);
+    let inline = stacks::seconds(profile.loop_stacks.iter().filter(|stack| stacks::makes_batch(stack)));
+    let (preparing, rest) = (sampled(StepPart::Preparing), sampled(StepPart::Rest));
+    let of_timed_rest = |seconds| ratio(seconds, preparing + rest + inline);
     if !profile.step_parts.is_empty() {
         step.0.values_mut().for_each(|entry| entry.seconds = 0.0);
     }
     for (name, seconds) in &profile.step_parts {
-        step.add(name.parse().unwrap_or(StepPart::Rest), *seconds, None);
+        match name.parse().unwrap_or(StepPart::Rest) {
+            StepPart::Rest => {
+                step.add(StepPart::Preparing, seconds * of_timed_rest(preparing).unwrap_or(0.0), None);
+                step.add(StepPart::Rest, seconds * of_timed_rest(rest).unwrap_or(1.0), None);
+            }
+            kind => step.add(kind, *seconds, None),
+        }
     }
     // However short, a forward pass shows that the model was recognised.
     step.lump_small_parts(StepPart::Rest, &[StepPart::Forward]);

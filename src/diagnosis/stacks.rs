@@ -45,6 +45,48 @@ const READING_FILES: [&str; 16] = [
 pub const INFLATING_FILES: [&str; 5] = ["/gzip.py", "/bz2.py", "/lzma.py", "/_compression.py", "/compression/"];
 const DECODING_CALLS: [&str; 4] = ["imread(", "imdecode(", "decode_image(", "decode_jpeg("];
 const DECODING_FILES: [&str; 4] = ["PIL/ImageFile.py", "ImagePlugin.py", "torchvision/io/", "/imageio/"];
+const LOADING_FILES: [&str; 8] = [
+    "torch/utils/data/",
+    "/PIL/",
+    "/tokenization_",
+    "/datasets/",
+    "/albumentations/",
+    "/librosa/",
+    "/soundfile",
+    "/nltk/",
+];
+/// Their transforms are modules, and yet no part of the model.
+const TRANSFORM_FILES: [&str; 3] = ["torchvision/transforms/", "torchaudio/transforms/", "kornia/augmentation/"];
+const ENVIRONMENT_FILES: [&str; 7] =
+    ["/gym/", "/gymnasium/", "/dm_control/", "/pettingzoo/", "/ale_py/", "/vec_env/", "torchrl/envs/"];
+const ENVIRONMENT_WORDS: [&str; 6] = ["env", "envs", "environment", "sim", "simulator", "game"];
+const LOGGING_FILES: [&str; 9] = [
+    "/tqdm/",
+    "/rich/",
+    "/logging/",
+    "/wandb/",
+    "/tensorboard",
+    "/mlflow/",
+    "/matplotlib/",
+    "/fastprogress/",
+    "/loguru/",
+];
+const LOGGING_WORDS: [&str; 12] =
+    ["log", "logger", "logging", "print", "plot", "report", "write", "writer", "dump", "progress", "show", "imwrite"];
+const EVALUATING_WORDS: [&str; 12] = [
+    "eval",
+    "evaluate",
+    "evaluation",
+    "val",
+    "valid",
+    "validate",
+    "validation",
+    "test",
+    "estimate",
+    "save",
+    "checkpoint",
+    "savefig",
+];
 const ENTRY_POINTS: [&str; 4] = ["__getitem__", "__getitems__", "__iter__", "__next__"];
 
 pub fn is_in(frame: &Frame, files: &[&str]) -> bool {
@@ -67,7 +109,106 @@ pub fn seconds<'a>(stacks: impl IntoIterator<Item = &'a Stack>) -> f64 {
 /// Without the sampler, which a loader with no workers runs inside its fetches, and which has a clock of its own.
 pub fn of_fetches(profile: &Profile) -> impl Iterator<Item = &Stack> {
     let draws = |stack: &Stack| stack.frames.iter().any(|frame| frame.place.function.ends_with("._next_index"));
-    profile.loader_stacks.iter().filter(move |stack| !draws(stack))
+    let inline = profile.loop_stacks.iter().filter(|stack| makes_batch(stack));
+    profile.loader_stacks.iter().filter(move |stack| !draws(stack)).chain(inline)
+}
+
+/// Without a loader's starts and stops, which a loop may have in each step, and which have a clock of their own.
+pub fn of_step(profile: &Profile) -> impl Iterator<Item = &Stack> {
+    let replayed = profile.step_stacks.iter().filter(|stack| !passes(stack, &["torch/utils/data/dataloader.py"]));
+    replayed.chain(profile.loop_stacks.iter().filter(|stack| !makes_batch(stack)))
+}
+
+/// The words of a name in any of Python's styles, in lower case.
+fn words(name: &str) -> Vec<String> {
+    let mut words = vec![String::new()];
+    let mut was_lower = false;
+    for letter in name.chars() {
+        if !letter.is_alphabetic() || (letter.is_uppercase() && was_lower) {
+            words.push(String::new());
+        }
+        was_lower = letter.is_lowercase();
+        if let Some(word) = words.last_mut().filter(|_| letter.is_alphabetic()) {
+            word.extend(letter.to_lowercase());
+        }
+    }
+    words
+}
+
+fn has_word(name: &str, any_of: &[&str]) -> bool {
+    words(name).iter().any(|word| any_of.contains(&word.as_str()))
+}
+
+pub fn runs_model(stack: &Stack) -> bool {
+    matches!(part_of_model(stack), Some(StepPart::Forward | StepPart::Backward))
+}
+
+pub fn steps_environment(stack: &Stack) -> bool {
+    // Both `CartPoleEnv.step` and a line with `env.step(`.
+    let is_its_step = |text: &str| {
+        let owner = [".step", ".reset"].iter().find_map(|method| Some(text.split_once(method)?.0));
+        owner.and_then(|owner| words(owner).pop()).is_some_and(|last| ENVIRONMENT_WORDS.contains(&last.as_str()))
+    };
+    passes(stack, &ENVIRONMENT_FILES)
+        || is_its_step(&stack.own_source)
+        || stack.frames.iter().any(|frame| is_its_step(&frame.place.function))
+}
+
+/// Going by the names of the user's innermost function and of what it calls, and by the libraries.
+fn logs(stack: &Stack) -> bool {
+    // A progress bar that wraps a generator is on the stack while that makes a batch.
+    let own = stack.frames.iter().rposition(|frame| frame.own_code && is_named(frame)).unwrap_or(0);
+    let callee = stack.own_source.split('(').next().unwrap_or_default();
+    let is_statement = !callee.contains(['=', ' ']);
+    stack.frames.iter().skip(own).any(|frame| is_in(frame, &LOGGING_FILES) || frame.place.function == "save")
+        || own_place(stack).is_some_and(|place| {
+            // But not `log_mel`, which has a result.
+            has_word(&place.function, &LOGGING_WORDS) && !stack.before_model
+        })
+        || (is_statement && has_word(callee, &LOGGING_WORDS))
+}
+
+pub fn evaluates_or_saves(stack: &Stack) -> bool {
+    let is_named_so = |frame: &Frame| has_word(&frame.place.function, &EVALUATING_WORDS);
+    stack.frames.iter().skip(1).any(is_named_so)
+        || (runs_model(stack) && !steps_environment(stack) && is_scoring(stack))
+}
+
+/// A model that runs between steps, in a function whose name does not say that it gathers data.
+fn is_scoring(stack: &Stack) -> bool {
+    let gathering = ["collect", "rollout", "rollouts", "mine", "mining", "act", "action", "play", "label", "refresh"];
+    !stack.frames.iter().any(|frame| has_word(&frame.place.function, &gathering))
+}
+
+pub fn reads_data(stack: &Stack) -> bool {
+    let is_loading = passes(stack, &LOADING_FILES) || passes(stack, &TRANSFORM_FILES);
+    let reads = matches!(loader_part(stack), LoaderPart::Read | LoaderPart::Decode);
+    (is_loading || reads) && !logs(stack) && !stack.frames.iter().any(|frame| frame.place.function.contains("save"))
+}
+
+/// Whether a sample of a loop with no loader is one of making the batch, wherever in the step that is done.
+pub fn makes_batch(stack: &Stack) -> bool {
+    match step_part(stack, true) {
+        StepPart::Preparing => true,
+        StepPart::Rest => reads_data(stack),
+        // The line that makes the batch may also copy it.
+        StepPart::Transfer => stack.before_model && stack.source.matches('(').count() > 2,
+        _ => false,
+    }
+}
+
+/// The first function that a stack's outermost line calls, looking through decorators.
+pub fn first_call(stack: &Stack) -> Option<String> {
+    let is_wrapper = |frame: &Frame| {
+        is_in(frame, &["contextlib.py", "autocast_mode.py"])
+            || (!frame.own_code && frame.place.function.contains("<locals>"))
+    };
+    stack
+        .frames
+        .iter()
+        .skip(1)
+        .find(|frame| is_named(frame) && !is_wrapper(frame) && !is_module_call(frame))
+        .map(short_name)
 }
 
 /// The user's line that most of these samples pass through last.
@@ -180,6 +321,17 @@ pub fn names_resizing(name: &str) -> bool {
 }
 
 pub fn step_part(stack: &Stack, on_gpu: bool) -> StepPart {
+    let copies = on_gpu && [".to(", ".cuda("].iter().any(|call| stack.source.contains(call));
+    match part_of_model(stack) {
+        Some(StepPart::Forward) if stack.before_model && passes(stack, &TRANSFORM_FILES) => StepPart::Preparing,
+        Some(part) => part,
+        None if copies => StepPart::Transfer,
+        None if steps_environment(stack) || (stack.before_model && !logs(stack)) => StepPart::Preparing,
+        None => StepPart::Rest,
+    }
+}
+
+fn part_of_model(stack: &Stack) -> Option<StepPart> {
     let last = |matches: &dyn Fn(&Frame) -> bool| stack.frames.iter().rposition(matches);
     let is_forward = |frame: &Frame| {
         frame.place.function.ends_with("forward") || is_in(frame, &["torch/nn/modules/", "torch/nn/functional.py"])
@@ -187,14 +339,12 @@ pub fn step_part(stack: &Stack, on_gpu: bool) -> StepPart {
     // Lightning runs the whole step inside the optimizer's closure.
     let closure = last(&|frame| frame.place.function.to_lowercase().contains("closure"));
     if last(&|frame| is_in(frame, &["torch/autograd/"]) && frame.place.function.contains("backward")).is_some() {
-        StepPart::Backward
+        Some(StepPart::Backward)
     } else if last(&is_forward).is_some() {
-        StepPart::Forward
+        Some(StepPart::Forward)
     } else if last(&|frame| is_in(frame, &["torch/optim/", "torch/amp/grad_scaler", "clip_grad.py"])) > closure {
-        StepPart::Optimizer
-    } else if on_gpu && [".to(", ".cuda("].iter().any(|call| stack.source.contains(call)) {
-        StepPart::Transfer
+        Some(StepPart::Optimizer)
     } else {
-        StepPart::Rest
+        None
     }
 }

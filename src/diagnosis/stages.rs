@@ -79,13 +79,14 @@ pub fn full_step_parts(evidence: &Evidence, ruling: Ruling, stall_share: f64) ->
     let wait = (full.wait + full.restart - restart).min(stall - restart);
     let slowed = stall - restart - wait;
     let by_loader = if matches!(ruling, Ruling::Unsure(_)) { 0.0 } else { slowed.min(evidence.most_contention()) };
+    let periodic = if evidence.boundary.periodic > 0.0 { FullStepPart::Periodic } else { FullStepPart::BetweenEpochs };
     let parts = [
         (FullStepPart::Step, total - stall - full.epoch_end),
         (FullStepPart::Waiting, wait),
         (FullStepPart::SlowedByLoader, by_loader),
         (FullStepPart::Unexplained, slowed - by_loader),
         (FullStepPart::Restarts, restart),
-        (FullStepPart::BetweenEpochs, full.epoch_end),
+        (periodic, full.epoch_end),
     ];
     let part = |(kind, seconds): (FullStepPart, f64)| Part {
         kind,

@@ -35,7 +35,7 @@ pub fn predict(case: &Case) -> Vec<(Upgrade, f64)> {
     let model = &evidence.facts.model;
     let utilization = evidence.gpu_with_free_data().and_then(|load| load.utilization()).filter(|_| model.is_on_gpu());
     let exchange = super::ranks::exchange(case).map_or(0.0, |found| found.1);
-    let in_model = utilization.unwrap_or(1.0).min(1.0 - exchange).min(1.0 - case.parts.overhead());
+    let in_model = utilization.unwrap_or(1.0).min(1.0 - exchange).min(1.0 - case.parts.outside_model());
     let gpu_is_unused = model.is_on_cpu() && !evidence.recording.machine.gpus.is_empty();
     let faster_gpu =
         case.pipeline.speedup(|pipeline| pipeline.scale_step(if gpu_is_unused { 1.0 } else { 1.0 - in_model / 2.0 }));

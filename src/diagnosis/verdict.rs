@@ -51,7 +51,7 @@ impl Ruling {
 }
 
 pub fn judge(evidence: &Evidence) -> Judgement {
-    let mut judgement = by_subtraction(evidence);
+    let mut judgement = if evidence.is_sampled() { by_sampling(evidence) } else { by_subtraction(evidence) };
     if judgement.ruling.bottleneck() == Bottleneck::Compute {
         if loader_conflicts(evidence) {
             judgement.ruling = Ruling::Unsure(Doubt::Conflict);
@@ -60,6 +60,17 @@ pub fn judge(evidence: &Evidence) -> Judgement {
         }
     }
     judgement
+}
+
+fn by_sampling(evidence: &Evidence) -> Judgement {
+    let stall = evidence.sampled_stall;
+    let ruling = match stall.and_then(|stall| Some((stall.mean, stall.margin?))) {
+        None => Ruling::Unsure(Doubt::TooFewSteps),
+        Some((mean, margin)) if margin > BORDERLINE_MARGIN.max((mean - STALL).abs()) => Ruling::Unsure(Doubt::Noisy),
+        Some((mean, _)) if mean >= STALL => data_side(evidence, evidence.full.wait),
+        Some(_) => Ruling::Compute,
+    };
+    Judgement { ruling, stall, open: matches!(ruling, Ruling::Unsure(_)) }
 }
 
 fn by_subtraction(evidence: &Evidence) -> Judgement {
@@ -77,7 +88,7 @@ fn by_subtraction(evidence: &Evidence) -> Judgement {
     let borderline = stall.margin.is_some_and(|margin| margin <= BORDERLINE_MARGIN);
     let new_shapes: u64 = evidence.full.windows.iter().map(|window| window.times.new_shapes).sum();
     let reshapes = new_shapes as f64 >= NEW_SHAPES * evidence.full.batches() as f64;
-    let contended = contention >= EXPLAINED * gap && step_lacks_cores(evidence, gap);
+    let contended = contention >= EXPLAINED * gap && (evidence.loads_in_threads() || step_lacks_cores(evidence, gap));
     let waits: Vec<(f64, f64)> =
         evidence.full.windows.iter().map(|window| (window.times.wait, window.times.seconds)).collect();
     let wait_margin = Estimate::of_ratio(&waits).and_then(|share| share.margin);

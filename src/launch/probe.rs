@@ -22,6 +22,8 @@ const TABLE_BYTES: usize = 256 << 10;
 #[derive(Debug, Clone, Default)]
 pub struct ProbeOptions {
     pub loader: Option<String>,
+    /// Whether an earlier launch found `loader`, and not the user.
+    pub loader_was_found: bool,
     pub allowed: Allowed,
 }
 
@@ -45,6 +47,7 @@ impl Probe {
             "places": Vec::from_iter(guard.places.iter().map(describe)),
             "allowed_programs": options.allowed.programs,
             "loader": options.loader,
+            "loader_was_found": options.loader_was_found,
         });
         let theirs = env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
         let search_path = std::iter::once(code.clone()).chain(theirs.iter().flat_map(env::split_paths));

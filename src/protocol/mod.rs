@@ -1,7 +1,7 @@
 //! How the supervisor and the processes of a workload talk: one JSON object a line.
 //!
 //! Both ends ship in one binary, so the protocol has no versions. A workload sends [`Event`]s, and
-//! after `Ready`, `Window`, `Hold`, `Configured` and `Relayed` it waits for one [`Order`]. There is
+//! after `Ready`, `Window`, `Hold`, `Configured`, `EpochNotEnded` and `Relayed` it waits for one [`Order`]. There is
 //! no order to stop: the supervisor kills the workload.
 
 pub mod channel;
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::recording::change::Change;
 use crate::recording::facts::{Facts, Place, SkippedImage};
+use crate::recording::periodic::Gap;
 use crate::recording::timing::{LoaderWork, Profile, Stage, Times};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -63,7 +64,16 @@ pub enum Event {
     /// No loader has shown up; these functions look like one.
     Candidates {
         candidates: Vec<Candidate>,
-        /// Optimizer steps since any loader gave a batch.
+    },
+    /// An answer to `EndEpoch`, after which the workload takes no more orders.
+    EpochEnded(Gap),
+    /// The other answer to `EndEpoch`.
+    EpochNotEnded {
+        /// Whether that is because nothing comes between two epochs, and not because it might be unsafe.
+        is_bare: bool,
+    },
+    /// A process that is about to exit has taken this many steps.
+    Stepped {
         steps: u64,
     },
     /// The workload cannot go on, and waits to be killed.
@@ -93,6 +103,10 @@ pub enum Order {
         changes: Vec<Change>,
     },
     Resume,
+    /// End the epoch here if that is safe, and wait this many seconds at most for the next to begin.
+    EndEpoch {
+        patience: f64,
+    },
     /// Put this in torch.distributed's store, for the supervisors of other nodes.
     Publish {
         key: String,
@@ -108,11 +122,11 @@ pub enum Order {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub stage: Stage,
-    /// The window closes after this many batches, or at the first optimizer step after that.
+    /// The window closes after this many steps, or at the first update of the weights after that.
     pub batches: u64,
     /// Batches to fetch and throw away before the clock starts, because they had queued up.
     pub discard: u32,
-    /// Also send a `Profile`: of the step in `cached_batch`, of the loader in `loader_only`.
+    /// Also send a `Profile`: of the loader in `loader_only`, and otherwise of the step.
     pub profile: bool,
     /// Start the clock at the last edge, so that what workers did since is not had for free.
     pub continues: bool,

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::periodic::Appointment;
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Facts {
@@ -30,8 +32,10 @@ pub enum LoaderKind {
     MapStyle,
     /// PyTorch's `DataLoader` over an `IterableDataset`.
     Iterable,
-    /// What `--loader` named.
+    /// A function, generator, iterator or queue, which was found or which `--loader` named.
     Custom,
+    /// None that can be replayed: the loop makes its batches itself.
+    Inline,
     /// The loader of the tch engine.
     BuiltIn,
 }
@@ -64,6 +68,33 @@ pub struct LoaderFacts {
     /// Whether `--tune` can rebuild this loader with other settings.
     pub tunable: bool,
     pub hazards: Vec<Hazard>,
+    /// Where that is not one. Sizes, lengths and times are those of the batches that the model takes.
+    pub fetches_per_step: Option<f64>,
+    /// Where the loop takes its batches from a queue.
+    pub queue: Option<Queue>,
+    /// Where the script starts the loader anew every few steps.
+    pub rebuilding: Option<Rebuilding>,
+    /// Whether its iterator goes on from one epoch to the next.
+    pub endless: bool,
+    /// With the kind `inline`: a generator that `--loader` could name.
+    pub generator: Option<String>,
+    /// The branches of the loop that come round every so many steps.
+    pub appointments: Vec<Appointment>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Queue {
+    /// Of the training process, that fill it. None do where other processes do.
+    pub threads: u32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Rebuilding {
+    pub place: Option<Place>,
+    /// Whether the loader itself is made anew, and not only its iterator.
+    pub new_loader: bool,
 }
 
 /// Something that would make a change of loader settings incorrect.
@@ -147,6 +178,20 @@ pub struct Settings {
 }
 
 impl LoaderFacts {
+    pub fn fetches_per_step(&self) -> f64 {
+        self.fetches_per_step.unwrap_or(1.0)
+    }
+
+    /// Threads of the training process that make batches beside the step.
+    pub fn threads(&self) -> u32 {
+        self.queue.map_or(0, |queue| queue.threads)
+    }
+
+    /// Whether a fetch may only be waiting for the workers of a `DataLoader` behind it.
+    pub fn may_hide_workers(&self) -> bool {
+        self.kind == LoaderKind::Custom || self.queue.is_some()
+    }
+
     pub fn settings(&self) -> Settings {
         Settings {
             workers: self.workers.unwrap_or(0),

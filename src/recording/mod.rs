@@ -5,6 +5,7 @@ pub mod ending;
 pub mod facts;
 pub mod inspection;
 pub mod machine;
+pub mod periodic;
 pub mod storage;
 pub mod survey;
 pub mod timing;
@@ -17,6 +18,7 @@ use change::Change;
 use ending::{Ending, GuardLog};
 use facts::{Facts, Hazard, SkippedImage};
 use machine::{DataSet, Machine, Neighbour};
+use periodic::EarlyEnd;
 use timing::{LoaderWork, Profile, Stage, Times};
 use usage::{Moment, Usage};
 
@@ -94,6 +96,7 @@ pub struct RankRecord {
     pub first_batch_seconds: f64,
     pub windows: Vec<Window>,
     pub profile: Profile,
+    pub early_end: Option<EarlyEnd>,
     /// In the full step, for a rank on another node, whose GPUs are not in the timeline.
     pub gpu_utilization: Option<f64>,
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::facts::Place;
 use super::inspection::Inspection;
+use super::periodic::Pause;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -31,9 +32,10 @@ impl Stage {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Times {
+    /// That the model took, however many fetches made them.
     pub batches: u64,
     pub samples: Option<u64>,
-    /// From edge to edge, without `epoch_end`, `restart` and `head_wait`.
+    /// From edge to edge, without `epoch_end`, `pauses`, `restart` and `head_wait`.
     pub seconds: f64,
     /// The part of `seconds` spent waiting for a batch.
     pub wait: f64,
@@ -45,6 +47,9 @@ pub struct Times {
     /// For each loader start that was seen whole: stopping and starting the workers, and the wait
     /// for their first batches.
     pub restart: Vec<f64>,
+    pub pauses: Vec<Pause>,
+    /// How many steps the script has taken at the end.
+    pub step: u64,
     /// Batches whose shapes had not occurred before.
     pub new_shapes: u64,
     /// How many batches of its epoch the loop has had at the end.
@@ -126,6 +131,10 @@ pub struct Profile {
     pub loader_parts: Vec<(String, f64)>,
     pub step_stacks: Vec<Stack>,
     pub loader_stacks: Vec<Stack>,
+    /// Of the full step, where nothing can be replayed.
+    pub loop_stacks: Vec<Stack>,
+    /// Between epochs. Each begins at the line where it leaves the route of a step.
+    pub epoch_end_stacks: Vec<Stack>,
     /// Of a slow sampler: in its draws, and at an epoch's start.
     pub sampler_stacks: Vec<Stack>,
     pub sampler_start_stacks: Vec<Stack>,
@@ -143,11 +152,16 @@ impl Profile {
         for (ours, theirs) in [
             (&mut self.step_stacks, other.step_stacks),
             (&mut self.loader_stacks, other.loader_stacks),
+            (&mut self.loop_stacks, other.loop_stacks),
+            (&mut self.epoch_end_stacks, other.epoch_end_stacks),
             (&mut self.sampler_stacks, other.sampler_stacks),
             (&mut self.sampler_start_stacks, other.sampler_start_stacks),
         ] {
             for stack in theirs {
-                match ours.iter_mut().find(|known| known.frames == stack.frames) {
+                match ours
+                    .iter_mut()
+                    .find(|known| known.frames == stack.frames && known.before_model == stack.before_model)
+                {
                     Some(known) => known.seconds += stack.seconds,
                     None => ours.push(stack),
                 }
@@ -165,6 +179,8 @@ pub struct Stack {
     pub source: String,
     /// That of the innermost line in the user's own code.
     pub own_source: String,
+    /// Whether the user's code is making something here, earlier in the step than the model's call.
+    pub before_model: bool,
     pub seconds: f64,
 }
 

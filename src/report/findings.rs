@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::diagnosis::findings::{Bottleneck, Load, Resource, Stages};
+use crate::diagnosis::findings::{Bottleneck, Grade, Load, Resource, Stages};
 use crate::recording::SweepPoint;
 use crate::recording::facts::{Place, Settings};
 
@@ -31,6 +31,8 @@ pub struct Findings {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Verdict {
     pub bottleneck: Bottleneck,
+    /// What it rests on. Null in reports that an older build saved.
+    pub grade: Option<Grade>,
     pub limited_by: Option<Resource>,
     /// The share of the full step that free data would save.
     pub stall_share: Option<f64>,

@@ -4,6 +4,7 @@ mod cold;
 mod data_set;
 pub mod job;
 mod nodes;
+mod periodic;
 pub mod progress;
 mod real;
 mod schedule;
@@ -53,13 +54,22 @@ pub fn run(job: &Job, progress: &Progress, interrupted: &AtomicBool) -> Result<O
 pub fn supervise(host: &dyn Host, job: &Job, progress: &Progress) -> Result<Option<Recording>> {
     progress.show("starting", "");
     let mut session = Session::start(host, job, progress)?;
+    let launched = session.now();
     let mut outcome = startup::await_ready(&mut session.trainers, job, progress);
+    if let Some(named) = startup::with_generator_named(&session.trainers, job, session.now() - launched) {
+        drop(session);
+        progress.say("The batches come from a generator, which must be wrapped before it runs. Starting again.");
+        return supervise(host, &named, progress);
+    }
     let began = outcome.is_ok().then(|| session.now());
     if outcome.is_ok() {
         outcome = conduct(&mut session, job);
     }
     if let (Some(nodes), Err(stop)) = (&session.nodes, &outcome) {
         outcome = Err(nodes.blame(&mut session.trainers, stop.clone()));
+    }
+    if outcome == Err(Stop::Finished) && session.trainers.steps_at_exit > 0 {
+        outcome = Err(Stop::FinishedAfter(session.trainers.steps_at_exit));
     }
     let aftermath = session.trainers.workload.kill();
     if let (Err(stop), Some(place)) = (&mut outcome, aftermath.full_disk)

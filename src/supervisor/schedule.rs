@@ -46,15 +46,25 @@ pub fn measure(session: &mut Session, job: &Job) -> Result<(), Stop> {
     if schedule.reach_epoch_end()? {
         schedule.alternate()?;
     }
+    schedule.session.reach_periodic_work()?;
     if let Some(length) = job.soak {
         schedule.soak(length)?;
     }
-    schedule.look_into_the_step()?;
+    let replays = schedule.session.can_replay();
+    if replays {
+        schedule.look_into_the_step()?;
+    }
     if job.tune {
         tuning::tune(schedule.session, job)?;
     }
-    schedule.drain_the_loader()?;
+    if replays {
+        schedule.drain_the_loader()?;
+    }
     schedule.cold.confirm(schedule.session)?;
+    // One look at it would be the least precise figure in a gate.
+    if !job.precise {
+        schedule.session.end_epoch_early()?;
+    }
     schedule.session.command(Command::Finish).map(drop)
 }
 
@@ -119,8 +129,7 @@ impl Schedule<'_, '_> {
     fn alternate(&mut self) -> Result<(), Stop> {
         while !self.has_enough() {
             let seconds = self.window_seconds();
-            let (full, cached) =
-                (Block::of(FullStep, Role::Measured, seconds), Block::of(CachedBatch, Role::Measured, seconds));
+            let (full, cached) = (Block::of(FullStep, Role::Measured, seconds), self.second_block(seconds));
             let affordable = 0.75 * self.session.time_left() / (self.cost(&full, 1) + self.cost(&cached, 1));
             let windows = match self.rounds {
                 0 => (affordable as usize).clamp(2, WINDOWS_IN_BLOCK),
@@ -139,7 +148,20 @@ impl Schedule<'_, '_> {
         Ok(())
     }
 
+    /// What the full step is set against: replayed batches, or else samples of the full step's own stacks.
+    fn second_block(&self, seconds: f64) -> Block<'static> {
+        match self.session.can_replay() {
+            true => Block::of(CachedBatch, Role::Measured, seconds),
+            false => Block { label: "inside the full step", ..Block::of(FullStep, Role::Profiled, seconds) },
+        }
+    }
+
     fn cached_block(&mut self, block: &Block, windows: usize) -> Result<(), Stop> {
+        if block.role == Role::Profiled {
+            // In one window, since on a GPU each half of it is looked at in another way.
+            let batches = windows as u64 * self.session.batches_for(block);
+            return self.session.window(block, batches.max(2), 0).map(drop);
+        }
         self.session.let_workers_rest()?;
         self.session.block(block, windows).map(drop)
     }
@@ -179,7 +201,11 @@ impl Schedule<'_, '_> {
             + crossing as f64 * self.session.seconds_per_batch(FullStep, None);
         // A second epoch would find samples in the cache, and hide a slow disk from the last stage.
         let on_storage = self.judgement().is_some_and(|judgement| judgement.ruling == Ruling::Storage);
-        if crossed || on_storage || cost > TIME_TO_REACH_EPOCH_END.min(self.session.time_left() / 3.0) {
+        if crossed
+            || on_storage
+            || record.facts.loader.endless
+            || cost > TIME_TO_REACH_EPOCH_END.min(self.session.time_left() / 3.0)
+        {
             return Ok(false);
         }
         let block = |stage| Block { label: "epoch end", ..Block::of(stage, Role::LeadIn, 0.0) };
@@ -200,7 +226,7 @@ impl Schedule<'_, '_> {
             self.session.block(&block, 1)?;
         }
         // Whatever changed meanwhile may have changed the step itself.
-        self.cached_block(&Block::of(CachedBatch, Role::Measured, self.window_seconds()), 2 * WINDOWS_IN_BLOCK)
+        self.cached_block(&self.second_block(self.window_seconds()), 2 * WINDOWS_IN_BLOCK)
     }
 
     fn look_into_the_step(&mut self) -> Result<(), Stop> {

@@ -234,8 +234,9 @@ impl<'a> Session<'a> {
     fn calibrate(&self, stage: Stage) -> Option<Calibration> {
         let trainer = self.trainers.members.first().filter(|_| self.calibrates)?;
         let loader = &trainer.facts.loader;
-        let is_at_rest =
-            stage == Stage::CachedBatch || (loader.workers == Some(0) && loader.kind != LoaderKind::Custom);
+        let is_at_rest = stage == Stage::CachedBatch
+            || loader.kind == LoaderKind::Inline
+            || (loader.workers == Some(0) && !loader.may_hide_workers());
         is_at_rest.then(|| self.trainers.workload.calibrate(trainer.pid, self.recording.machine.usable_cores()))?
     }
 }

@@ -9,16 +9,17 @@ use super::job::{Job, Training};
 use super::progress::Progress;
 use super::stop::{NoLoader, Stop};
 use super::trainers::{TICK, Trainers};
+use crate::launch::probe::ProbeOptions;
 use crate::recording::Engine;
 use crate::recording::machine::Gpu;
 use crate::units::percent;
 
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 const HINT_AFTER: Duration = Duration::from_secs(20);
+/// Seconds. A start that takes no longer is worth repeating for better evidence.
+const QUICK_START: f64 = 60.0;
 /// A function with this share of the time is `main` or a slow part of the start, and no loader.
 const NEVER_RETURNS: f64 = 0.99;
-/// More than a warm-up on dummy data takes, in each of this many of the probe's reports.
-const STEPS_WITHOUT_LOADER: (u64, usize) = (10, 3);
 /// Imports read more than this many bytes in this time, even on a crowded machine.
 const STILL_READING: (f64, Duration) = (100e3, Duration::from_secs(10));
 /// GPU utilisation with a compute process on it, and with none visible, as in a container.
@@ -74,6 +75,15 @@ impl Reading {
     }
 }
 
+/// A running generator cannot be replayed. Where starting is quick, this is the job that wraps it from the start.
+pub fn with_generator_named(trainers: &Trainers, job: &Job, started_in: f64) -> Option<Job> {
+    let ([member], Training::Script { command, options }) = (&trainers.members[..], &job.training) else { return None };
+    let loader = member.facts.loader.generator.clone().filter(|_| options.loader.is_none())?;
+    let options = ProbeOptions { loader: Some(loader), loader_was_found: true, ..options.clone() };
+    let training = Training::Script { command: command.clone(), options };
+    (member.rank.supervisors <= 1 && started_in <= QUICK_START).then(|| Job { training, ..job.clone() })
+}
+
 /// Returns once every rank here has a batch in hand.
 pub fn await_ready(trainers: &mut Trainers, job: &Job, progress: &Progress) -> Result<(), Stop> {
     let (began, keeper) = (trainers.now(), trainers.workload.keeper());
@@ -84,12 +94,8 @@ pub fn await_ready(trainers: &mut Trainers, job: &Job, progress: &Progress) -> R
         let waited = trainers.now() - began;
         probed.extend(trainers.connected.iter().copied().filter(|&pid| pid != keeper));
         let no_loader = |why| Err(Stop::NoLoader { why, candidates: trainers.candidates.clone() });
-        let steps = &trainers.steps_without_loader;
-        if steps.iter().filter(|&&steps| steps >= STEPS_WITHOUT_LOADER.0).count() >= STEPS_WITHOUT_LOADER.1 {
-            return no_loader(NoLoader::TrainsWithout);
-        }
         if is_quiet && trainers.command_ended && trainers.connected.iter().all(|&pid| pid == keeper) {
-            return no_loader(if steps.is_empty() { NoLoader::Ended } else { NoLoader::TrainsWithout });
+            return if trainers.steps_at_exit > 0 { Err(Stop::Finished) } else { no_loader(NoLoader::Ended) };
         }
         if waited > job.time_to_start(reading.goes_on(trainers)) {
             return no_loader(NoLoader::TimedOut);

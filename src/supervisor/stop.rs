@@ -3,6 +3,7 @@
 use crate::launch::signal_name;
 use crate::protocol::{Candidate, Fault};
 use crate::recording::ending::{Ending, Status};
+use crate::units::counted;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Stop {
@@ -12,6 +13,8 @@ pub enum Stop {
     /// The same, with nothing happening: who is stuck, and where.
     Hung(String),
     Finished,
+    /// The same, where the number of its steps is known.
+    FinishedAfter(u64),
     Failed {
         who: String,
         fault: Fault,
@@ -38,7 +41,6 @@ pub enum Stop {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum NoLoader {
-    TrainsWithout,
     Ended,
     TimedOut,
 }
@@ -64,6 +66,14 @@ impl Stop {
             Stop::Finished => {
                 let remedy = "To get the rest, give it more epochs or steps.";
                 (Status::ScriptEnded, format!("the script ended during {stage}. {remedy}"), false)
+            }
+            Stop::FinishedAfter(steps) => {
+                let steps = counted(*steps as f64, "step");
+                let message = match stage {
+                    START_UP => format!("the script ended after only {steps}, too few to measure. To get a verdict"),
+                    _ => format!("the script ended after {steps}, during {stage}. To get the rest"),
+                };
+                (Status::ScriptEnded, format!("{message}, give it more epochs or steps."), false)
             }
             Stop::Failed { fault: Fault::Usage, message, .. } => (Status::BrokeOff, message.clone(), false),
             Stop::Failed { fault: Fault::Probe, message, .. } => {
@@ -98,9 +108,6 @@ impl Stop {
                 format!("{who}, on another node, stopped answering during {stage}. See that node's output."),
                 false,
             ),
-            Stop::NoLoader { why: why @ NoLoader::TrainsWithout, candidates } => {
-                (Status::BrokeOff, no_loader(*why, candidates), false)
-            }
             Stop::NoLoader { why, candidates } => (Status::BrokeOff, no_loader(*why, candidates) + &hint(""), true),
             Stop::Unprobed(command) => {
                 let message = format!(
@@ -163,8 +170,10 @@ pub const START_UP: &str = "start-up";
 
 fn no_loader(why: NoLoader, candidates: &[Candidate]) -> String {
     let what = match why {
-        NoLoader::TrainsWithout => "the script trains, but takes no batches from a DataLoader.",
-        NoLoader::Ended => "the script ended during start-up, before it had trained on a few batches of a loader.",
+        NoLoader::Ended => {
+            "the script ended during start-up, and never trained: it made no backward pass and no optimizer step. \
+             Check that these arguments start the training."
+        }
         NoLoader::TimedOut => {
             "no training loader showed up during start-up. If the script is only slow to start, give a longer --budget."
         }
@@ -172,7 +181,9 @@ fn no_loader(why: NoLoader, candidates: &[Candidate]) -> String {
     let lines: String =
         candidates.iter().map(|one| format!("\n    --loader {}    ({})", one.name, one.place)).collect();
     match lines.is_empty() {
-        true => format!("{what}\nIf a function of yours makes the batches, name it with --loader NAME."),
-        false => format!("{what}\nName the function that makes the batches. The likeliest first:{lines}"),
+        true => format!("{what}\nIf it trains without PyTorch, name what makes its batches with --loader NAME."),
+        false => {
+            format!("{what}\nIf it trains without PyTorch, name what makes its batches. The likeliest first:{lines}")
+        }
     }
 }

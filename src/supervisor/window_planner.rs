@@ -4,6 +4,7 @@ use super::session::{Command, Session};
 use super::stop::Stop;
 use crate::diagnosis::estimate::{mean, ratio};
 use crate::protocol::Run;
+use crate::recording::facts::LoaderKind;
 use crate::recording::timing::Stage;
 use crate::recording::{RankRecord, Role, Window};
 use crate::units::{count, duration};
@@ -52,7 +53,26 @@ impl Session<'_> {
         })
     }
 
-    /// How long one worker takes for a batch.
+    pub fn can_replay(&self) -> bool {
+        self.record().facts.loader.kind != LoaderKind::Inline
+    }
+
+    /// The stage in which the loop gets on fastest.
+    pub fn fastest_stage(&self) -> Stage {
+        if self.can_replay() { Stage::CachedBatch } else { Stage::FullStep }
+    }
+
+    /// Workers or threads that make batches beside the step.
+    fn makers(&self, trial: Option<usize>) -> u32 {
+        self.workers(trial).max(self.record().facts.loader.threads())
+    }
+
+    /// How long they take together for what one step needs.
+    fn supply_seconds(&self, trial: Option<usize>) -> f64 {
+        self.fetch_seconds() * self.record().facts.loader.fetches_per_step() / f64::from(self.makers(trial).max(1))
+    }
+
+    /// How long one worker takes for a fetch.
     fn fetch_seconds(&self) -> f64 {
         let of_rank = |record: &RankRecord| {
             let work = record.windows.iter().rev().take(24).flat_map(|window| &window.work);
@@ -78,7 +98,7 @@ impl Session<'_> {
     /// How long a batch will take on the clock, with its share of the epoch's boundary.
     pub fn seconds_per_batch(&self, stage: Stage, trial: Option<usize>) -> f64 {
         let (record, workers) = (self.record(), self.workers(trial));
-        let supply = self.fetch_seconds() / f64::from(workers.max(1));
+        let supply = self.supply_seconds(trial);
         let seen = self.recent(stage, trial, |window| window.times.seconds);
         let steady = match stage {
             Stage::FullStep => seen.unwrap_or(self.step_seconds()).max(supply),
@@ -99,7 +119,7 @@ impl Session<'_> {
     pub fn burst(&self, stage: Stage, trial: Option<usize>) -> u64 {
         let workers = u64::from(self.workers(trial).max(1));
         match stage {
-            _ if self.record().facts.loader.kind == crate::recording::facts::LoaderKind::BuiltIn => 1,
+            _ if self.record().facts.loader.kind == LoaderKind::BuiltIn => 1,
             Stage::CachedBatch => 1,
             Stage::LoaderOnly => workers,
             Stage::FullStep if self.loader_is_near_its_limit(trial) => workers,
@@ -108,7 +128,7 @@ impl Session<'_> {
     }
 
     pub fn loader_is_near_its_limit(&self, trial: Option<usize>) -> bool {
-        self.fetch_seconds() / f64::from(self.workers(trial).max(1)) > NEAR_THE_LIMIT * self.step_seconds()
+        self.supply_seconds(trial) > NEAR_THE_LIMIT * self.step_seconds()
     }
 
     pub fn batches_for(&self, block: &Block) -> u64 {
@@ -133,7 +153,7 @@ impl Session<'_> {
             batches,
             discard,
             profile: block.role == Role::Profiled || block.stage == Stage::LoaderOnly,
-            continues: discard == 0 && self.workers(block.trial) > 0 && self.slowest(waited) > Some(WAITS),
+            continues: discard == 0 && self.makers(block.trial) > 0 && self.slowest(waited) > Some(WAITS),
             alone: block.role == Role::Alone,
         };
         block.label.clone_into(&mut self.stage);
@@ -202,7 +222,7 @@ impl Session<'_> {
     pub fn let_workers_rest(&mut self) -> Result<(), Stop> {
         let queued = f64::from(self.record().facts.loader.queue_depth);
         if queued > 0.0 {
-            let filling = queued * self.fetch_seconds() / f64::from(self.workers(None).max(1));
+            let filling = queued * self.fetch_seconds() / f64::from(self.makers(None).max(1));
             self.command(Command::Rest { seconds: 1.5 * filling + 0.1 })?;
         }
         Ok(())

@@ -25,7 +25,7 @@ pub fn serve(options: &Options, sender: &Sender, receiver: &mut Receiver) -> Res
         match order {
             Order::Run(run) => session.run(run)?,
             Order::Configure { changes } => session.configure(&changes)?,
-            Order::Resume | Order::Publish { .. } | Order::Collect { .. } => {}
+            Order::Resume | Order::EndEpoch { .. } | Order::Publish { .. } | Order::Collect { .. } => {}
         }
     }
     Ok(())

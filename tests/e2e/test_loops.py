@@ -161,18 +161,6 @@ def test_a_script_that_ends_early_keeps_what_was_measured(bench):
     assert "give it more epochs" in run.stderr
 
 
-def test_with_no_loader_the_likely_functions_are_printed(bench):
-    run = bench.script("""
-        def make_batch():
-            time.sleep(0.03)
-            return torch.ones(2, 4)
-        learner = rig.Learner(rig.Sleeper(10))
-        while True:
-            learner.step(make_batch())
-    """)
-    assert run.status == 2 and "first:\n    --loader make_batch " in run.stderr, run
-
-
 def test_a_long_wait_for_a_loader_hints_at_one_but_not_at_a_slow_start(bench, await_line):
     slow_start = "def build_index():\n    time.sleep(999)\nbuild_index()"
     starting = bench.start(bench.write(slow_start, "slow.py", prelude="import time\n"))

@@ -1,6 +1,7 @@
 //! The supervisor on a virtual clock.
 
 mod failures;
+mod periodic;
 mod ranks;
 mod schedule;
 mod scripted;

@@ -29,17 +29,8 @@ fn a_start_is_given_up_sooner_if_it_is_stuck_and_the_budget_is_short() {
 }
 
 #[test]
-fn training_with_no_loader_is_stopped_at_once_with_the_likely_names() {
-    let run = play(Start::WithoutLoader { share: 0.7, steps: 20 }, None);
-    assert_says(run.message(), "the script trains, but takes no batches");
-    assert_says(run.message(), "--loader make_batch");
-    assert!(run.seconds < 4.0);
-}
-
-#[test]
 fn a_long_wait_hints_at_a_loader_but_not_at_a_function_that_never_returns() {
-    let hints =
-        |share| play(Start::WithoutLoader { share, steps: 0 }, Some(9)).log.matches("--loader make_batch").count();
+    let hints = |share| play(Start::WithoutLoader { share }, Some(9)).log.matches("--loader make_batch").count();
     assert_eq!((hints(0.7), hints(1.0)), (1, 0));
 }
 
@@ -52,7 +43,12 @@ fn a_command_that_never_loads_the_probe_is_stopped() {
 
 #[test]
 fn a_script_that_ends_before_any_batch_says_so_at_once() {
-    let run = play(Start::Ends, None);
-    assert_says(run.message(), "the script ended during start-up");
+    let run = play(Start::Ends { steps: 0 }, None);
+    assert_says(run.message(), "never trained");
     assert!(run.seconds < 1.0 && run.recording.ranks.is_empty());
+}
+
+#[test]
+fn a_script_that_ends_after_a_few_steps_says_how_few() {
+    assert_says(play(Start::Ends { steps: 3 }, None).message(), "ended after only 3 steps");
 }

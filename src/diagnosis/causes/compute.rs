@@ -4,7 +4,7 @@ use super::remedy::Retuning;
 use super::{Cause, Figures, Remedy};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::parts::{Overhead, StepPart};
-use crate::diagnosis::thresholds::{EPOCH_END, GPU_BUSY, HOST_OVERHEAD, SLOW_TRANSFER};
+use crate::diagnosis::thresholds::{GPU_BUSY, HOST_OVERHEAD, SLOW_TRANSFER};
 use crate::diagnosis::verdict::Ruling;
 
 pub fn host_overhead(case: &Case) -> Option<Cause> {
@@ -43,13 +43,4 @@ pub fn slow_transfer(case: &Case) -> Option<Cause> {
     let gain = case.pipeline.speedup(|pipeline| pipeline.scale_step(1.0 - saved * part.share));
     let cause = Cause::new(Figures::SlowTransfer { share: part.share }, remedy);
     facts.model.is_on_gpu().then(|| cause.at(part.place.as_ref()).predicted(case, gain))
-}
-
-pub fn epoch_end_work(case: &Case) -> Option<Cause> {
-    let full = &case.evidence.full;
-    let share = Some(full.epoch_end / full.total.mean).filter(|&share| share >= EPOCH_END)?;
-    let figures = Figures::EpochEndWork { seconds: case.evidence.boundary.epoch_end?, share };
-    // The remedy does it every fifth epoch.
-    let gain = case.pipeline.speedup(|pipeline| pipeline.epoch_end /= 5.0);
-    Some(Cause::new(figures, Remedy::ValidateLessOften).predicted(case, gain))
 }

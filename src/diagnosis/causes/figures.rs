@@ -4,6 +4,7 @@ use strum::{EnumDiscriminants, EnumIter, IntoStaticStr};
 
 use crate::diagnosis::findings::{Bottleneck, Process};
 use crate::diagnosis::parts::{LoaderPart, Overhead, Part};
+use crate::diagnosis::periodic::{Beat, Whereabouts};
 use crate::diagnosis::ranks::Lag;
 use crate::diagnosis::reading::Format;
 use crate::recording::storage::StorageKind;
@@ -27,6 +28,17 @@ pub enum Figures {
         seconds_into_soak: f64,
     },
 
+    /// `every` is in steps.
+    LoaderRebuilt {
+        new_loader: bool,
+        every: f64,
+        restart: f64,
+    },
+    LoadingInStep {
+        what: Preparing,
+        seconds: f64,
+        share: f64,
+    },
     /// `seconds` is for each epoch where the time goes `at_start`, else for each batch.
     SlowSampler {
         name: Option<String>,
@@ -54,6 +66,8 @@ pub enum Figures {
         fetch: f64,
         cores: f64,
         for_each_rank: bool,
+        /// Of the training process, that load in place of workers.
+        threads: u32,
     },
     TooManyWorkers {
         workers: u32,
@@ -133,9 +147,14 @@ pub enum Figures {
         within: f64,
         runs_out_in: f64,
     },
+    /// `seconds` is for each time, and the least that it takes unless it `finished`. `every` is in steps.
     EpochEndWork {
         seconds: f64,
         share: f64,
+        every: f64,
+        beat: Beat,
+        finished: bool,
+        whereabouts: Whereabouts,
     },
     NotOnGpu {
         gpu: String,
@@ -144,6 +163,14 @@ pub enum Figures {
         lag: Lag,
         bottleneck: Bottleneck,
     },
+}
+
+/// What a loop does for its batches itself.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Preparing {
+    WithNoLoader,
+    AfterFetch,
+    Environment,
 }
 
 /// What storage gives, beside what the step could take.

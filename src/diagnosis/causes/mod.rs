@@ -4,6 +4,7 @@ mod batching;
 mod compute;
 pub mod figures;
 mod gpu;
+mod loops;
 mod machine;
 mod ranks;
 pub mod remedy;
@@ -57,6 +58,8 @@ fn rule(id: CauseId) -> (Side, Rule) {
         CauseId::RemoteStorage => (Side::Data, storage::remote),
         CauseId::CompetingIo => (Side::Data, storage::competing_io),
         CauseId::StorageSlowsDown => (Side::Data, storage::slows_down),
+        CauseId::LoaderRebuilt => (Side::Data, loops::loader_rebuilt),
+        CauseId::LoadingInStep => (Side::Either, loops::loading_in_step),
         CauseId::TooFewWorkers => (Side::Data, workers::too_few_workers),
         CauseId::TooManyWorkers => (Side::Data, workers::too_many_workers),
         CauseId::SlowSampler => (Side::Data, batching::slow_sampler),
@@ -83,7 +86,7 @@ fn rule(id: CauseId) -> (Side, Rule) {
         CauseId::DatasetExceedsMemory => (Side::Either, storage::exceeds_memory),
         CauseId::CpuLimit => (Side::Either, machine::cpu_limit),
         CauseId::MemoryGrowth => (Side::Either, machine::memory_growth),
-        CauseId::EpochEndWork => (Side::Either, compute::epoch_end_work),
+        CauseId::EpochEndWork => (Side::Either, loops::epoch_end_work),
         CauseId::NotOnGpu => (Side::Either, gpu::not_on_gpu),
         CauseId::Straggler => (Side::Either, ranks::straggler),
     }
@@ -93,8 +96,13 @@ fn rule(id: CauseId) -> (Side, Rule) {
 const FIRST: [CauseId; 4] = [CauseId::NotOnGpu, CauseId::Straggler, CauseId::Swapping, CauseId::ThreadOversubscription];
 
 /// Work that need not be done at all. More workers, or a faster disk, would only get through it sooner.
-const WASTE: [CauseId; 4] =
-    [CauseId::SlowSampler, CauseId::PerSampleOverhead, CauseId::ManySmallTensors, CauseId::ReadAmplification];
+const WASTE: [CauseId; 5] = [
+    CauseId::LoaderRebuilt,
+    CauseId::SlowSampler,
+    CauseId::PerSampleOverhead,
+    CauseId::ManySmallTensors,
+    CauseId::ReadAmplification,
+];
 
 /// Runs each rule once.
 pub fn detect(case: &Case) -> Vec<Cause> {
@@ -113,10 +121,29 @@ pub fn detect(case: &Case) -> Vec<Cause> {
     if includes(&causes, &[CauseId::PerSampleOverhead]) {
         causes.retain(|cause| cause.id() != CauseId::SlowPreprocessing);
     }
+    if includes(&causes, &[CauseId::LoaderRebuilt]) {
+        causes.retain(|cause| !follows_from_rebuilding(cause));
+    }
+    if case.evidence.is_sampled() {
+        // With no loader, `loading_in_step` has the advice on workers. An environment has no samples to prepare.
+        let is_environment = causes.iter().any(|cause| cause.remedy == Some(Remedy::ParallelEnvironments));
+        causes.retain(|cause| match cause.id() {
+            CauseId::TooFewWorkers => false,
+            CauseId::SlowPreprocessing | CauseId::PerSampleOverhead => !is_environment,
+            _ => true,
+        });
+    }
     if case.unexplained_wait().is_some() {
         causes.retain(|cause| !rests_on_the_parts(cause));
     }
     causes
+}
+
+fn follows_from_rebuilding(cause: &Cause) -> bool {
+    matches!(
+        cause.figures,
+        Figures::WorkerStartup { .. } | Figures::TooManyWorkers { .. } | Figures::SlowSampler { at_start: true, .. }
+    )
 }
 
 fn rests_on_the_parts(cause: &Cause) -> bool {
@@ -127,17 +154,23 @@ fn rests_on_the_parts(cause: &Cause) -> bool {
 pub fn worth_fixing(case: &Case, mut causes: Vec<Cause>) -> Vec<Cause> {
     causes.retain(|cause| cause.speedup().is_none_or(|gain| gain >= WORTH_FIXING));
     // Nobody should rewrite a function if one setting hides it.
-    if causes.iter().any(|cause| cause.id() == CauseId::TooFewWorkers && ends_the_stall(case, cause)) {
+    let adds_workers = |cause: &Cause| {
+        cause.id() == CauseId::TooFewWorkers || (cause.id() == CauseId::LoadingInStep && case.evidence.is_sampled())
+    };
+    if causes.iter().any(|cause| adds_workers(cause) && ends_the_stall(case, cause)) {
         causes.retain(|cause| cause.id() != CauseId::SlowPreprocessing);
     }
     if causes.iter().all(|cause| cause.id() == CauseId::Straggler) && case.unexplained_wait().is_none() {
         causes.extend(samples::largest_part(case));
     }
     let waste = causes.iter().filter(|cause| WASTE.contains(&cause.id())).filter_map(Cause::speedup).reduce(f64::max);
+    let by_workers = causes.iter().filter(|cause| adds_workers(cause)).filter_map(Cause::speedup).reduce(f64::max);
     let weight = |cause: &Cause| {
         let gain = cause.speedup().unwrap_or(1.0);
         match (cause.id(), waste) {
             (id, _) if WASTE.contains(&id) => NEARLY_AS_GOOD * gain,
+            // With no fix its gain is only a ceiling, so what can be done today comes first.
+            (CauseId::SlowPreprocessing, _) if cause.remedy.is_none() => gain.min(by_workers.unwrap_or(gain)),
             // These are what the waste leads to.
             (CauseId::TooManyWorkers | CauseId::ThreadOversubscription, Some(waste)) => gain.min(waste),
             (id, _) if FIRST.contains(&id) || cause.remedy == Some(Remedy::WidenWorkerAffinity) => f64::INFINITY,

@@ -19,6 +19,19 @@ pub enum Remedy {
         loader: String,
         workers: u32,
     },
+    /// A DataLoader in place of the threads behind a queue.
+    ReplaceQueue {
+        workers: u32,
+    },
+    KeepIterator {
+        new_loader: bool,
+    },
+    /// What the loop itself does to each batch.
+    MoveIntoLoader {
+        has_loader: bool,
+        workers: u32,
+    },
+    ParallelEnvironments,
     ShardStream {
         shards: u32,
     },
@@ -74,6 +87,10 @@ pub enum Remedy {
     },
     PinAndCopyInBackground,
     ValidateLessOften,
+    /// In steps.
+    DoLessOften {
+        every: u64,
+    },
 
     // The GPU.
     InstallCudaBuild,

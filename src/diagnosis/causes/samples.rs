@@ -55,7 +55,7 @@ fn surplus_bytes(evidence: &Evidence, format: Format) -> Option<Excess> {
     let (read, used) = (requested.max(inspection.unpacked_bytes as f64), inspection.bytes as f64);
     let needed = if format == Format::Text { TEXT_BLOAT * used } else { used };
     // A step that takes from several loaders reads for all of them, and only one batch was looked into.
-    let is_alone = evidence.facts.loader.companions.is_empty();
+    let is_alone = evidence.facts.loader.companions.is_empty() && evidence.facts.loader.fetches_per_step.is_none();
     (is_alone && used > 0.0 && read >= AMPLIFIED * needed && read >= NOTABLE_READ)
         .then_some(Excess::Bytes { read, used })
 }

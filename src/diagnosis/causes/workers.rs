@@ -20,8 +20,10 @@ pub fn too_few_workers(case: &Case) -> Option<Cause> {
         fetch: evidence.loading.wall,
         cores: evidence.cores(),
         for_each_rank: evidence.ranks_on_node() > 1.0,
+        threads: if evidence.loads_in_threads() { loader.threads() } else { 0 },
     };
     let remedy = match loader.kind {
+        LoaderKind::Custom if loader.queue.is_some() => Remedy::ReplaceQueue { workers: wanted },
         LoaderKind::Custom => Remedy::UseDataLoader { loader: loader.name.clone(), workers: wanted },
         _ => Remedy::change(case, vec![Change::Workers(wanted)]),
     };

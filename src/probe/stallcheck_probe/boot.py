@@ -21,7 +21,7 @@ def start() -> None:
 
 
 def _install() -> None:
-    from . import guard, imports
+    from . import conductor, guard, imports
     from .loaders import discovery, named, torch_patches, work
 
     options = json.loads(os.environ["STALLCHECK_PROBE"])
@@ -35,6 +35,8 @@ def _install() -> None:
     work.install()
     imports.after_import("torch", lambda torch: torch_patches.install(torch, conduct=not options["loader"]))
     if options["loader"]:
+        search = conductor.current.search
+        search.named, search.named_by_user = options["loader"], not options["loader_was_found"]
         named.install(options["loader"])
     # Workers and fork servers are started with -c, and must not get a thread before they fork.
     if getattr(sys, "argv", ["-c"])[0] != "-c":

@@ -38,14 +38,20 @@ def note_optimizer(optimizer: Any) -> None:
         _parameters.extend(p for group in optimizer.param_groups for p in group["params"])
 
 
-def facts(selection: Selection, epoch: Epoch) -> dict[str, Any]:
+def facts(selection: Selection, epoch: Epoch, fetches_per_step: float) -> dict[str, Any]:
+    """Sizes and lengths are those of the batches that the model takes."""
     source = epoch.source
+    rows = source.batch_size() or (source.ring.kept[0][2] if source.ring.kept else None)
+    fetches = source.length_seen or epoch.length or source.nominal_length()
     loader = {
         **source.facts(),
         "companions": [_label(other) for other in selection.companions],
         "passed_over": [_label(other) for other in selection.passed_over()],
-        "batch_size": source.batch_size() or source.ring.kept[0][2],
-        "batches_per_epoch": source.length_seen or epoch.length or source.nominal_length(),
+        "batch_size": rows and max(round(rows * fetches_per_step), 1),
+        "batches_per_epoch": fetches and max(round(fetches / fetches_per_step), 1),
+        "fetches_per_step": None if fetches_per_step == 1 else fetches_per_step,
+        "rebuilding": source.rebuilding,
+        "endless": fetches is not None and epoch.length is None and not source.length_seen,
         "queue_depth": max(each.queue_depth() for each in (source, *selection.companions)),
         "batch_shape": source.ring.largest_shape,
         "batch_bytes": source.ring.batch_bytes or None,
@@ -90,7 +96,7 @@ def _model(selection: Selection) -> dict[str, Any]:
         "name": None if model is None else type(getattr(model, "module", model)).__name__,
         "devices": placed_on,
         "precision": precision,
-        "trains": selection.primary_trains,
+        "trains": selection.primary_trains and discovery.trains,
         "threads": torch.get_num_threads(),
         "cudnn_benchmark": bool(torch.backends.cudnn.benchmark),
         "compiled": is_compiled(),

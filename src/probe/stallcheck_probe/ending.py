@@ -11,6 +11,18 @@ from typing import Callable, NoReturn
 from . import link
 
 _watched_pid = 0
+_counted: tuple[int, Callable[[], int]] = (0, int)
+
+
+def tell_steps_at_exit(count: Callable[[], int]) -> None:
+    global _counted
+    _counted = (os.getpid(), count)
+    atexit.register(_tell_steps)
+
+
+def _tell_steps() -> None:
+    if os.getpid() == _counted[0]:
+        link.send("stepped", steps=_counted[1]())
 
 
 def watch() -> None:
@@ -46,6 +58,7 @@ def _report_end() -> None:
         link.fail("out_of_memory" if out_of_memory else "script", last_line(error))
     if _exit_status not in (None, 0):
         link.fail("script", f"sys.exit({_exit_status!r})")
+    _tell_steps()
     link.send("finished")
     link.await_kill()
 

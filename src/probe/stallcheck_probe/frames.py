@@ -12,6 +12,7 @@ _PROBE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 # Shared by many classes, so that only `self` tells them apart.
 SHARED_METHODS = ("forward", "__call__")
+GENERATOR_FLAG = 0x20
 
 
 def in_probe(code: CodeType) -> bool:

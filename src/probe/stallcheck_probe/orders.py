@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from time import perf_counter
 from typing import Any
 
@@ -10,18 +11,22 @@ from .changes.trial import Trial
 from .loaders import work
 from .loaders.drain import drain
 from .loaders.fetcher import Fetcher
+from .loaders.search import Search
 from .loaders.selection import Selection
-from .loaders.source import Epoch
-from .step import devices
+from .loaders.source import Epoch, InlineSource
+from .step import devices, route, syntax
 from .step.clock import StepClock
+from .step.early_end import EarlyEnd
 from .step.profile import StepProfile
 from .step.window import Window
 
 
 class Orders:
-    def __init__(self, selection: Selection, fetcher: Fetcher, clock: StepClock, trial: Trial) -> None:
+    def __init__(self, selection: Selection, fetcher: Fetcher, clock: StepClock, trial: Trial, search: Search) -> None:
         self._selection, self._fetcher, self._clock, self._trial = selection, fetcher, clock, trial
+        self._search = search
         self.profile: StepProfile | None = None
+        self.early_end: EarlyEnd | None = None
         self._facts_sent: dict[str, Any] = {}
         self._profiling_loader = False
 
@@ -30,8 +35,9 @@ class Orders:
         devices.synchronize()
         first = epoch.source.first_batch_seconds
         rank, self._clock.shortest_epoch = ranks.meet(epoch.length, patience=10 + 3 * first)
-        self._facts_sent = describe.facts(self._selection, epoch)
+        self._facts_sent = self._facts(epoch)
         heartbeat.start()
+        self._clock.pauses.start()
         order = link.ask("ready", facts=self._facts_sent, first_batch_seconds=first, rank=rank)
         return self._obey(order, epoch, iterator, perf_counter())
 
@@ -43,13 +49,23 @@ class Orders:
             self.profile = None
         return self._obey(self._report(closing, epoch, ended), epoch, iterator, ended)
 
+    def _facts(self, epoch: Epoch) -> dict[str, Any]:
+        facts = describe.facts(self._selection, epoch, self._clock.counter.fetches_per_step)
+        facts["loader"]["appointments"] = self._search.appointments
+        return facts
+
     def _report(self, window: Window, epoch: Epoch, ended: float) -> dict[str, Any]:
+        if isinstance(epoch.source, InlineSource):
+            work.meter.add(window.steps)
+        if stacks := epoch.source.report_work():
+            link.send("profile", loader_stacks=stacks)
         work.meter.flush()
         if error := self._trial.take_error():
             return link.ask("configured", error=error)
-        facts = self._facts_sent if self._trial.active else describe.facts(self._selection, epoch)
+        facts = self._facts_sent if self._trial.active else self._facts(epoch)
         changed, self._facts_sent = facts != self._facts_sent, facts
-        times = {**window.times(ended), "position": epoch.delivered}
+        position = round(epoch.delivered / self._clock.counter.fetches_per_step)
+        times = {**window.times(ended), "position": position, "step": self._clock.counter.steps}
         return link.ask("window", times=times, facts=facts if changed else None)
 
     def _obey(self, order: dict[str, Any], epoch: Epoch, iterator: Any, edge: float) -> Window:
@@ -61,12 +77,32 @@ class Orders:
             if order["order"] in ("publish", "collect"):
                 order = link.ask("relayed", **ranks.relay(order))
                 continue
+            if order["order"] == "end_epoch":
+                order = self._end_epoch(epoch, order["patience"])
+                continue
             window = self._open(order, epoch, iterator, edge)
             if window.stage != "loader_only":
                 return window
             iterator = drain(self._fetcher, window, self._clock.restart, epoch, iterator)
             edge = perf_counter()
             order = self._report(window, epoch, edge)
+
+    def _end_epoch(self, epoch: Epoch, patience: float) -> dict[str, Any]:
+        """Raises into the loop where that is safe, and otherwise says why not."""
+        outlook = syntax.epoch_end(route.inwards(sys._getframe()))
+        if outlook != "safe" or not epoch.ends_by_stopping:
+            return link.ask("epoch_not_ended", is_bare=outlook == "nothing" and epoch.ends_by_stopping)
+        self._profile_loader(epoch, wanted=False)
+        self.early_end = EarlyEnd(self._clock, epoch, patience)
+        raise StopIteration
+
+    def _profile_loader(self, epoch: Epoch, wanted: bool) -> None:
+        if self._profiling_loader != wanted:
+            self._profiling_loader = wanted
+            link.set_flag(work.PROFILE_FLAG, wanted)
+            epoch.source.profile(wanted)
+            if not wanted:
+                work.meter.stop_sampling()
 
     def _open(self, order: dict[str, Any], epoch: Epoch, iterator: Any, edge: float) -> Window:
         ranks.exchange_gradients(not order["alone"])
@@ -75,13 +111,13 @@ class Orders:
         depths = {source: source.queue_depth() for source in self._selection.companions}
         self._clock.discard_from_companions = depths if order["discard"] else {}
         draining = order["stage"] == "loader_only"
-        if self._profiling_loader != (draining and order["profile"]):
-            self._profiling_loader = not self._profiling_loader
-            link.set_flag(work.PROFILE_FLAG, self._profiling_loader)
-        self._fetcher.discard(epoch, iterator, order["discard"])
+        self._profile_loader(epoch, wanted=draining and order["profile"])
+        self._fetcher.discard(epoch, iterator, min(order["discard"], epoch.source.queue_depth()))
         if order["profile"] and not draining:
-            self.profile = StepProfile(order["batches"])
-        return Window(order, edge if order["continues"] else perf_counter())
+            self.profile = StepProfile(
+                order["batches"], self._clock.pauses.route, isinstance(epoch.source, InlineSource)
+            )
+        return Window(order, edge if order["continues"] else perf_counter(), self._clock.counter.fetches_per_step)
 
     def _configure(self, order: dict[str, Any], epoch: Epoch, iterator: Any) -> str | None:
         start_seconds = self._trial.begin(epoch, iterator, order["changes"])

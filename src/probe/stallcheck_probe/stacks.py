@@ -7,8 +7,8 @@ import linecache
 import sys
 import threading
 import time
-from types import CodeType
-from typing import Any
+from types import CodeType, FrameType
+from typing import Any, Callable
 
 from . import frames
 
@@ -19,17 +19,23 @@ _GOLDEN_RATIO = 0.6180339887
 # The work meter swaps it for a timed one.
 _sleep = time.sleep
 
-_Stack = tuple[tuple[str, int, str], ...]
+Stack = tuple[tuple[str, int, str], ...]
 
 
 class Sampler:
     """Samples the thread that makes it, while `active`. Frames from `root` outwards are left out."""
 
-    def __init__(self, interval: float, root: CodeType | None = None) -> None:
+    def __init__(
+        self,
+        interval: float,
+        root: CodeType | None = None,
+        is_before_model: Callable[[list[FrameType]], bool] | None = None,
+    ) -> None:
         self.active = False
-        self._interval, self._root = interval, root
+        self._interval, self._root, self._is_before_model = interval, root, is_before_model
         self._thread_id = threading.get_ident()
-        self._seconds: dict[_Stack, float] = collections.defaultdict(float)
+        self._recent: dict[tuple[Stack, bool], float] = collections.defaultdict(float)
+        self._seconds: dict[tuple[Stack, bool], float] = collections.defaultdict(float)
         self._stopped = False
         # By default the sampler would get the GIL only at the next call that releases it.
         self._switch_interval = sys.getswitchinterval()
@@ -42,52 +48,70 @@ class Sampler:
             # Uneven intervals cannot lock on to the loop's period.
             phase = (phase + _GOLDEN_RATIO) % 1
             _sleep(self._interval * (0.5 + phase))
-            stack = self._stack() if self.active else None
+            sample = self._sample() if self.active else None
             now = time.perf_counter()
             # A C call that holds the GIL delays the sample until it returns, still on its line.
             # Weighing by the time passed gives that line all of it.
-            if stack:
-                self._seconds[stack] += now - last
+            if sample:
+                self._recent[sample] += now - last
             last = now
 
-    def _stack(self) -> _Stack | None:
-        found = []
+    def _sample(self) -> tuple[Stack, bool] | None:
+        found: list[FrameType] = []
         for frame in frames.outwards(sys._current_frames().get(self._thread_id)):
             code = frame.f_code
             if code is self._root:
                 break
             if not frames.in_probe(code):
-                found.append((code.co_filename, frame.f_lineno or 0, frames.function_name(frame)))
+                found.append(frame)
             elif self._root is None and "guard" not in code.co_filename and not found:
                 return None  # The probe's own time is no part of the step.
-        if len(found) > _MAX_FRAMES:
-            del found[_MAX_FRAMES // 2 : -_MAX_FRAMES // 2]
-        return tuple(reversed(found))
+        found.reverse()
+        stack = shortened([(f.f_code.co_filename, f.f_lineno or 0, frames.function_name(f)) for f in found])
+        return (stack, bool(self._is_before_model and self._is_before_model(found))) if stack else None
+
+    def settle(self, keep: bool = True) -> None:
+        """Keeps or drops the samples since the last call."""
+        recent, self._recent = self._recent, collections.defaultdict(float)
+        for sample, seconds in recent.copy().items() if keep else ():
+            self._seconds[sample] += seconds
 
     def take(self) -> list[dict[str, Any]]:
+        self.settle()
         taken, self._seconds = self._seconds, collections.defaultdict(float)
-        largest = sorted(taken.copy().items(), key=lambda item: -item[1])[:_MAX_STACKS]
-        return [
-            {
-                "frames": [
-                    {"place": {"file": file, "line": line, "function": name}, "own_code": frames.is_own_file(file)}
-                    for file, line, name in stack
-                ],
-                "source": _source(stack[-1]),
-                "own_source": _own_source(stack),
-                "seconds": seconds,
-            }
-            for stack, seconds in largest
-        ]
+        return describe(taken, _MAX_STACKS)
 
     def stop(self) -> None:
         self._stopped, self.active = True, False
         sys.setswitchinterval(self._switch_interval)
 
 
+def shortened(stack: list[tuple[str, int, str]]) -> Stack:
+    if len(stack) > _MAX_FRAMES:
+        del stack[_MAX_FRAMES // 2 : -_MAX_FRAMES // 2]
+    return tuple(stack)
+
+
+def describe(samples: dict[tuple[Stack, bool], float], most: int) -> list[dict[str, Any]]:
+    """The largest, as `Stack` of `src/recording/timing.rs`."""
+    return [
+        {
+            "frames": [
+                {"place": {"file": file, "line": line, "function": name}, "own_code": frames.is_own_file(file)}
+                for file, line, name in stack
+            ],
+            "source": _source(stack[-1]),
+            "own_source": _own_source(stack),
+            "before_model": before_model,
+            "seconds": seconds,
+        }
+        for (stack, before_model), seconds in sorted(samples.items(), key=lambda item: -item[1])[:most]
+    ]
+
+
 def _source(frame: tuple[str, int, str]) -> str:
     return linecache.getline(*frame[:2]).strip()[:200]
 
 
-def _own_source(stack: _Stack) -> str:
+def _own_source(stack: Stack) -> str:
     return next((_source(frame) for frame in reversed(stack) if frames.is_own_file(frame[0])), "")

@@ -40,6 +40,7 @@ const USER_TEXT: [&str; 19] = [
     "lines_skipped",
     "passed_over",
     "companions",
+    "generator",
 ];
 /// Fields of those names that are ours, each with the field that it is in.
 const OUR_TEXT: [(&str, &str); 3] = [("gates", "reason"), ("full_step", "name"), ("step", "name")];

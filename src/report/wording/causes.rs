@@ -49,8 +49,14 @@ impl Wording<'_> {
             ),
 
             // The loader.
-            Figures::TooFewWorkers { workers, fetch, cores, for_each_rank } => {
-                too_few_workers(workers, fetch, cores, for_each_rank)
+            Figures::LoaderRebuilt { new_loader, every, restart } => {
+                self.rebuilt(new_loader, every, restart, cause.place.as_ref())
+            }
+            Figures::LoadingInStep { what, seconds, share } => {
+                self.preparing(what, seconds, share, cause.place.as_ref())
+            }
+            Figures::TooFewWorkers { workers, fetch, cores, for_each_rank, threads } => {
+                too_few_workers(workers, threads, fetch, cores, for_each_rank)
             }
             Figures::TooManyWorkers { workers, cores, surplus } => too_many_workers(workers, cores, surplus),
             Figures::SlowSampler { ref name, seconds, at_start } => format!(
@@ -130,11 +136,10 @@ impl Wording<'_> {
             Figures::SlowTransfer { share } => {
                 format!("Copying the batch to the GPU is {} of the step{located}.", percent(share))
             }
-            Figures::EpochEndWork { seconds, share } => format!(
-                "Work between epochs, such as validation and checkpoints, takes {}: {} of an epoch.",
-                duration(seconds),
-                percent(share)
-            ),
+            Figures::EpochEndWork { seconds, share, every, beat, finished, ref whereabouts } => {
+                let took = format!("{}{}", if finished { "" } else { "at least " }, duration(seconds));
+                self.periodic_work(whereabouts, &took, every, beat, share)
+            }
 
             // The GPU.
             Figures::NotOnGpu { ref gpu } => {
@@ -208,10 +213,15 @@ fn rates(rates: Rates) -> String {
     }
 }
 
-fn too_few_workers(workers: u32, fetch: f64, cores: f64, for_each_rank: bool) -> String {
+fn too_few_workers(workers: u32, threads: u32, fetch: f64, cores: f64, for_each_rank: bool) -> String {
     let cores = format!("{}{}", counted(cores, "core"), if for_each_rank { " for each rank" } else { "" });
     let fetch = duration(fetch);
     match workers {
+        0 if threads > 0 => format!(
+            "No workers are running: batches come from {} of the training process, at {fetch} each, \
+             and the machine has {cores}.",
+            counted(threads.into(), "thread")
+        ),
         0 => format!(
             "No workers are running: the training process itself takes {fetch} to load each batch, \
              and the machine has {cores}."

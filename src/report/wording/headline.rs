@@ -1,15 +1,16 @@
 //! The verdict, with its caveats and its grounds.
 
-use super::Wording;
+use super::{Wording, loops};
 use crate::diagnosis::causes::Cause;
 use crate::diagnosis::caveats::{Caveat, Ground, LaterEpochs, Length};
 use crate::diagnosis::estimate::Estimate;
 use crate::diagnosis::findings::Bottleneck;
 use crate::diagnosis::headline::{Headline, InVain, StepLimit, Summary};
 use crate::diagnosis::observed::Observation;
+use crate::diagnosis::periodic::Beat;
 use crate::diagnosis::verdict::Doubt;
 use crate::report::findings::Verdict;
-use crate::units::{bytes, bytes_per_second, counted, duration, percent};
+use crate::units::{bytes, bytes_per_second, count, counted, decimal, duration, percent};
 
 impl Bottleneck {
     pub fn label(self) -> &'static str {
@@ -26,6 +27,7 @@ impl Wording<'_> {
     pub(super) fn verdict(&self, headline: &Headline, causes: &[Cause]) -> Verdict {
         Verdict {
             bottleneck: headline.bottleneck,
+            grade: Some(headline.grade),
             limited_by: headline.limited_by,
             stall_share: headline.stall.map(|stall| stall.mean),
             stall_share_margin: headline.stall.and_then(|stall| stall.margin),
@@ -34,7 +36,7 @@ impl Wording<'_> {
             epoch_seconds_with_free_data: headline.epoch_seconds_with_free_data,
             summary: summary(headline),
             caveats: headline.caveats.iter().map(|caveat| self.caveat(caveat)).collect(),
-            evidence: headline.grounds.iter().map(ground).collect(),
+            evidence: headline.grounds.iter().map(|ground| self.ground(ground)).collect(),
             causes: causes.iter().map(|cause| self.cause(cause)).collect(),
             will_not_help: headline.will_not_help.iter().map(in_vain).collect(),
         }
@@ -64,6 +66,13 @@ impl Wording<'_> {
             Caveat::DuplicatedSamples => {
                 "The stream never calls get_worker_info(), so each worker may be yielding the same samples.".into()
             }
+            Caveat::OnlySampled(generator) => self.sampled(generator.as_deref()),
+            Caveat::NotReached(appointment) => self.not_reached(appointment),
+            Caveat::EpochEndUnfinished(seconds) => format!(
+                "The work between two epochs was still going on after {}, and the times count only that much of it. \
+                 --soak runs through it.",
+                duration(*seconds)
+            ),
             Caveat::OnlyObserved => {
                 "Observed, not staged: the job was not touched, so there is no stall share and no gain to predict."
                     .into()
@@ -86,6 +95,12 @@ fn summary(headline: &Headline) -> String {
         Summary::WaitsForStorage { on_gpu, remote: false } => waits(on_gpu, "the disk"),
         Summary::WaitsForData { on_gpu } => waits(on_gpu, "data"),
         Summary::LoaderTakesCores => format!("The loader takes the step's cores, which costs {share} of each step."),
+        Summary::LoaderHoldsLock => {
+            format!("The loader's thread holds Python's lock and slows the step, which costs {share} of each step.")
+        }
+        Summary::PreparesInStep => {
+            format!("The loop's own work on each batch is the limit. The loader costs {share} of each step.")
+        }
         Summary::Step(limit) => format!("{} Data costs {share} of each step.", step_limit(limit)),
         Summary::Unsure(doubt) => unsure(doubt, stall),
         Summary::Observed(observation) => observed(observation),
@@ -178,25 +193,53 @@ fn later_epochs(outlook: &LaterEpochs) -> String {
     }
 }
 
-fn ground(ground: &Ground) -> String {
-    match *ground {
-        Ground::WaitForBatch(seconds) => {
-            format!("In the full step, the loop waits {} for each batch.", duration(seconds))
+impl Wording<'_> {
+    fn ground(&self, ground: &Ground) -> String {
+        match *ground {
+            Ground::Staged => "Staged: the loop was timed as written, and on replayed batches.".into(),
+            Ground::FetchesPerStep(fetches) if fetches > 1.0 => {
+                format!("A batch here is what the model takes, which is {} fetches from the loader.", decimal(fetches))
+            }
+            Ground::FetchesPerStep(fetches) => {
+                format!("A batch here is what the model takes, and one fetch makes {} of them.", decimal(1.0 / fetches))
+            }
+            Ground::Periodic { ref whereabouts, seconds, every, beat } => {
+                let (what, seconds, every) =
+                    (self.chore(whereabouts, "other work"), duration(seconds), loops::steps(every));
+                match beat {
+                    Beat::Once => format!("Once in {every}, {what} took {seconds}. The times above leave that out."),
+                    Beat::Guessed => {
+                        format!("After {every}, {what} took {seconds}. The times above assume that it recurs.")
+                    }
+                    Beat::Epoch | Beat::Steps => {
+                        format!("Every {every}, {what} takes {seconds}. The times above include that.")
+                    }
+                }
+            }
+            Ground::NoPeriodicWork(steps) => format!(
+                "No evaluation or saving was seen in {} steps. --soak runs through what comes later.",
+                count(steps)
+            ),
+            Ground::WaitForBatch(seconds) => {
+                format!("In the full step, the loop waits {} for each batch.", duration(seconds))
+            }
+            Ground::MakingBatch { wall, cpu, storage, run_queue } => {
+                let queued = run_queue.map(|seconds| format!(", {} waiting for a core", duration(seconds)));
+                let ([wall, cpu, storage], queued) = ([wall, cpu, storage].map(duration), queued.unwrap_or_default());
+                format!("Making a batch takes {wall}: {cpu} on the CPU, {storage} waiting for storage{queued}.")
+            }
+            Ground::BetweenEpochs { script, restart } => {
+                let restart = restart.map(|seconds| format!(", and the loader {} to start again", duration(seconds)));
+                let (script, restart) = (duration(script), restart.unwrap_or_default());
+                format!("Between two epochs the script takes {script}{restart}. The times above include that.")
+            }
+            Ground::NoEpochEnded => {
+                "No epoch ended, so validation and checkpoints are unmeasured. --soak runs through them.".into()
+            }
+            Ground::BlockedOnFiles { threads } => {
+                format!("On average {threads:.1} of its threads were blocked on files.")
+            }
         }
-        Ground::MakingBatch { wall, cpu, storage, run_queue } => {
-            let queued = run_queue.map(|seconds| format!(", {} waiting for a core", duration(seconds)));
-            let ([wall, cpu, storage], queued) = ([wall, cpu, storage].map(duration), queued.unwrap_or_default());
-            format!("Making a batch takes {wall}: {cpu} on the CPU, {storage} waiting for storage{queued}.")
-        }
-        Ground::BetweenEpochs { script, restart } => {
-            let restart = restart.map(|seconds| format!(", and the loader {} to start again", duration(seconds)));
-            let (script, restart) = (duration(script), restart.unwrap_or_default());
-            format!("Between two epochs the script takes {script}{restart}. The times above include that.")
-        }
-        Ground::NoEpochEnded => {
-            "No epoch ended, so validation and checkpoints are unmeasured. --soak runs through them.".into()
-        }
-        Ground::BlockedOnFiles { threads } => format!("On average {threads:.1} of its threads were blocked on files."),
     }
 }
 

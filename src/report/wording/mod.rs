@@ -8,6 +8,7 @@ pub mod comparison;
 pub mod gains;
 pub mod gates;
 mod headline;
+mod loops;
 mod parts;
 mod remedies;
 pub mod setup;

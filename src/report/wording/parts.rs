@@ -25,6 +25,7 @@ impl Named for FullStepPart {
             FullStepPart::Unexplained => "unexplained",
             FullStepPart::Restarts => "loader restarts",
             FullStepPart::BetweenEpochs => "between epochs",
+            FullStepPart::Periodic => "periodic work",
         })
     }
 }
@@ -47,6 +48,7 @@ impl Named for LoaderPart {
 impl Named for StepPart {
     fn name(&self) -> Name<'_> {
         Name::Ours(match self {
+            StepPart::Preparing => "preparing data",
             StepPart::Transfer => "transfer",
             StepPart::Forward => "forward",
             StepPart::Backward => "backward",

@@ -1,6 +1,6 @@
 //! What to do about a cause.
 
-use super::{Framework, Wording, changes};
+use super::{Framework, Wording, changes, loops};
 use crate::diagnosis::causes::remedy::{Remedy, Retuning, Slicing};
 use crate::diagnosis::reading::Format;
 use crate::recording::Engine;
@@ -26,6 +26,15 @@ impl Wording<'_> {
                 self.quote(loader),
                 self.located(place.map(|place| place.beside(loader)).as_ref())
             ),
+            Remedy::ReplaceQueue { workers } => &format!(
+                "Move the work behind the queue into a Dataset, and load it with DataLoader(..., num_workers={workers})."
+            ),
+            Remedy::KeepIterator { new_loader } => &loops::keep_iterator(*new_loader),
+            Remedy::MoveIntoLoader { has_loader, workers } => &loops::move_into_loader(*has_loader, *workers),
+            Remedy::ParallelEnvironments => {
+                "Step several environments side by side in other processes, as gymnasium.vector.AsyncVectorEnv does. \
+                 That changes the order of the experience, and so what is learnt."
+            }
             Remedy::ShardStream { shards } => {
                 &format!("Split the stream into at least {shards} shards, so that each worker has one.")
             }
@@ -123,6 +132,7 @@ impl Wording<'_> {
                 &format!("Use {} and .to(device, non_blocking=True).", self.changes(&[Change::PinMemory(true)]))
             }
             Remedy::ValidateLessOften => "Validate and save every fifth epoch.",
+            Remedy::DoLessOften { every } => &format!("Do it every {}.", loops::steps(*every as f64)),
 
             // The GPU.
             Remedy::InstallCudaBuild => "This PyTorch was built without CUDA: install a CUDA build of it.",

@@ -1,7 +1,7 @@
 //! The machine's and the run's details, in words.
 
 use crate::recording::Engine;
-use crate::recording::facts::LoaderFacts;
+use crate::recording::facts::{LoaderFacts, LoaderKind};
 use crate::report::Report;
 use crate::units::{bytes, count, counted, decimal};
 
@@ -89,6 +89,9 @@ fn gpus(report: &Report) -> String {
 }
 
 fn loader(loader: &LoaderFacts, engine: Engine) -> String {
+    if loader.kind == LoaderKind::Inline {
+        return "none that could be replayed".into();
+    }
     let place = loader
         .place
         .as_ref()
@@ -99,10 +102,21 @@ fn loader(loader: &LoaderFacts, engine: Engine) -> String {
         Some(format!("{}{}", loader.name, place.unwrap_or_default())),
         loader.batch_size.map(|size| format!("batch size {size}")),
         loader.workers.map(|workers| counted(workers.into(), "worker")),
+        loader.queue.map(|queue| match queue.threads {
+            0 => "through a queue".into(),
+            threads => format!(
+                "through a queue that {} fill{}",
+                counted(threads.into(), "thread"),
+                if threads == 1 { "s" } else { "" }
+            ),
+        }),
         loader.start_method.clone().filter(|_| has_workers),
         (has_workers && loader.persistent_workers == Some(true)).then(|| "persistent".into()),
         (loader.pin_memory == Some(true)).then(|| "pinned".into()),
-        loader.batches_per_epoch.map(|batches| format!("{} batches an epoch", count(batches))),
+        loader
+            .batches_per_epoch
+            .filter(|_| loader.rebuilding.is_none())
+            .map(|batches| format!("{} batches an epoch", count(batches))),
     ])
 }
 

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::{Member, Trainers};
 use crate::protocol::{Event, Fault};
-use crate::recording::facts::LoaderKind;
 use crate::recording::timing::LoaderWork;
 use crate::supervisor::stop::Stop;
 use crate::supervisor::workload::Mail;
@@ -36,7 +35,12 @@ impl Trainers<'_> {
                 self.members.enrol(Member { pid, rank, facts, first_batch_seconds, answer: Some(event) });
                 self.workload.follow_trainers(self.members.pids());
             }
-            Event::Window { .. } | Event::Hold | Event::Configured { .. } | Event::Relayed { .. } => {
+            Event::Window { .. }
+            | Event::Hold
+            | Event::Configured { .. }
+            | Event::Relayed { .. }
+            | Event::EpochEnded(_)
+            | Event::EpochNotEnded { .. } => {
                 if let Some(member) = self.members.iter_mut().find(|member| member.pid == pid) {
                     member.answer = Some(event);
                 }
@@ -47,12 +51,8 @@ impl Trainers<'_> {
             Event::Profile(profile) => self.collector.add_profile(pid, profile),
             Event::SkippedImage(image) => self.collector.add_skipped(image),
             Event::Guard { action, path } => self.collector.add_guarded(action, path),
-            Event::Candidates { candidates, steps } if self.members.is_empty() => {
-                if !candidates.is_empty() {
-                    self.candidates = candidates;
-                }
-                self.steps_without_loader.extend((steps > 0).then_some(steps));
-            }
+            Event::Candidates { candidates } if !candidates.is_empty() => self.candidates = candidates,
+            Event::Stepped { steps } => self.steps_at_exit = steps,
             Event::Candidates { .. } => {}
             Event::Failed { fault, message } => return Err(self.why_it_failed(pid, fault, message)),
             Event::Finished => return Err(Stop::Finished),
@@ -67,7 +67,7 @@ impl Trainers<'_> {
 
     fn add_work(&mut self, pid: u32, work: &LoaderWork) {
         // A hand-written loader does not know of the DataLoaders inside it.
-        let custom = self.members.iter().find(|member| member.facts.loader.kind == LoaderKind::Custom);
+        let custom = self.members.iter().find(|member| member.facts.loader.may_hide_workers());
         if let Some(owner) = custom.map(|member| member.pid).filter(|_| work.worker.is_some()) {
             self.add_workers(owner, &[pid]);
         }

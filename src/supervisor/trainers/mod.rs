@@ -36,9 +36,10 @@ pub struct Trainers<'a> {
     pub members: Members,
     /// The processes that have an open connection.
     pub connected: HashSet<u32>,
-    /// The last that the probe reported, and its count of steps with no fetch.
+    /// The last that the probe reported.
     pub candidates: Vec<Candidate>,
-    pub steps_without_loader: Vec<u64>,
+    /// Of the last process that trained and then exited.
+    pub steps_at_exit: u64,
     /// The command itself has ended well, though what it started may run on.
     pub command_ended: bool,
     /// On the host's clock.
@@ -59,7 +60,7 @@ impl<'a> Trainers<'a> {
             members: Members::default(),
             connected: HashSet::new(),
             candidates: Vec::new(),
-            steps_without_loader: Vec::new(),
+            steps_at_exit: 0,
             command_ended: false,
             deadline: host.now(),
             slowest_step: Duration::ZERO,

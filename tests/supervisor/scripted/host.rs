@@ -85,12 +85,15 @@ async fn start_up(process: Process, script: Script, rank: Rank) {
             }
             Trainer::run(process, script, rank).await;
         }
-        Start::WithoutLoader { share, steps } => loop {
+        Start::WithoutLoader { share } => loop {
             process.sleep(1.0).await;
             let candidates = vec![Candidate { name: "make_batch".into(), place: Default::default(), share }];
-            process.send(Event::Candidates { candidates, steps });
+            process.send(Event::Candidates { candidates });
         },
-        Start::Ends => {
+        Start::Ends { steps } => {
+            if steps > 0 {
+                process.send(Event::Stepped { steps });
+            }
             process.post(Mail::Closed);
             process.send(Event::Exited { code: Some(0), signal: None });
         }

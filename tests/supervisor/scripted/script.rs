@@ -42,6 +42,9 @@ pub struct Script {
     pub worker_start: f64,
     pub batches_per_epoch: u64,
     pub between_epochs: f64,
+    /// Whether the probe would find it safe to end an epoch early.
+    pub has_epochs_left: bool,
+    pub periodic: Option<Periodic>,
     /// Of the exchange of gradients.
     pub exchange: f64,
     /// Bytes that the loader keeps with each batch.
@@ -54,19 +57,30 @@ pub struct Script {
     pub mishap: Option<(u64, Mishap)>,
 }
 
+/// Work between steps.
+#[derive(Debug, Clone, Copy)]
+pub struct Periodic {
+    pub every: u64,
+    pub seconds: f64,
+    pub recurs: bool,
+    /// Whether the loop's source gives it away.
+    pub is_announced: bool,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub enum Start {
     /// Imports and the like, which read files for this long.
     Reading(f64),
     /// Reads nothing, and never gets to a loader.
     Stuck,
-    /// One function has this share of the time, and the optimizer takes this many steps a second.
+    /// One function has this share of the time, and nothing is seen to train.
     WithoutLoader {
         share: f64,
-        steps: u64,
     },
     Unprobed,
-    Ends,
+    Ends {
+        steps: u64,
+    },
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -99,6 +113,8 @@ impl Script {
             worker_start: 0.01,
             batches_per_epoch: 100_000,
             between_epochs: 0.0,
+            has_epochs_left: false,
+            periodic: None,
             exchange: 0.0,
             hoards: 0.0,
             hazards: Vec::new(),

@@ -3,7 +3,8 @@
 use stallcheck::protocol::{Event, Fault, Order, Rank, Run};
 use stallcheck::recording::change::Change;
 use stallcheck::recording::facts::{Facts, LoaderFacts, ModelFacts};
-use stallcheck::recording::timing::{Stage, Times};
+use stallcheck::recording::periodic::{Appointment, Gap, Pause};
+use stallcheck::recording::timing::{Frame, Stack, Stage, Times};
 use stallcheck::supervisor::workload::Mail;
 
 use super::link::Link;
@@ -47,6 +48,7 @@ impl Trainer {
                 Order::Configure { changes } => trainer.configure(&changes).await,
                 Order::Publish { key, value } => trainer.link.publish(key, value),
                 Order::Collect { key } => trainer.link.collect(&key).await,
+                Order::EndEpoch { patience } => trainer.end_epoch(patience).await,
                 Order::Resume => panic!("told to resume, though it did not hold"),
             };
         }
@@ -66,11 +68,38 @@ impl Trainer {
             persistent_workers: Some(settings.persistent_workers),
             tunable: script.tunable,
             hazards: script.hazards.clone(),
+            appointments: Vec::from_iter(script.periodic.filter(|work| work.is_announced).map(|work| Appointment {
+                name: "evaluate".into(),
+                every: work.every,
+                due: work.every + 1,
+                ..Appointment::default()
+            })),
             ..LoaderFacts::default()
         };
         let model = ModelFacts { devices: vec!["cpu".into()], trains: true, ..ModelFacts::default() };
         let facts = Box::new(Facts { loader, model, ..Facts::default() });
         Event::Ready { facts, first_batch_seconds: self.last_edge - began, rank: Some(self.link.rank) }
+    }
+
+    async fn end_epoch(&mut self, patience: f64) -> Event {
+        if !self.script.has_epochs_left {
+            return Event::EpochNotEnded { is_bare: false };
+        }
+        let seconds = self.script.between_epochs.min(patience);
+        self.process.sleep(seconds).await;
+        Event::EpochEnded(Gap { seconds, finished: seconds < patience, stacks: Vec::new() })
+    }
+
+    async fn pause(&mut self, window: &mut Window) {
+        let step = self.steps;
+        let due =
+            self.script.periodic.filter(|work| step == work.every || (work.recurs && step.is_multiple_of(work.every)));
+        if let Some(work) = due {
+            self.process.sleep(work.seconds).await;
+            let stacks = vec![Stack { frames: vec![Frame::default()], seconds: work.seconds, ..Stack::default() }];
+            window.times.pauses.push(Pause { step, seconds: work.seconds, stacks });
+            window.excluded += work.seconds;
+        }
     }
 
     async fn configure(&mut self, changes: &[Change]) -> Event {
@@ -105,6 +134,9 @@ impl Trainer {
             {
                 return answer;
             }
+            if run.stage != Stage::LoaderOnly {
+                self.pause(&mut window).await;
+            }
             self.fetch(run.stage, &mut window).await;
         }
         self.last_edge = self.process.now();
@@ -113,6 +145,7 @@ impl Trainer {
             samples: Some(run.batches * BATCH_SIZE),
             seconds: self.last_edge - began - window.excluded,
             position: Some(self.position),
+            step: self.steps,
             ..window.times
         };
         Event::Window { times, facts: None }

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from types import FrameType
-from typing import Any
+from typing import Any, Callable
 
 from .. import frames, link
 
@@ -16,19 +16,20 @@ _SAMPLE_EVERY = 0.01
 _REPORT_EVERY = 1.5
 # How long to go on looking for the model once the loader is chosen.
 _LINGER = 2.0
-_GENERATOR_FLAG = 0x20
 _MODULE_FILE = os.path.join("torch", "nn", "modules", "module.py")
 _TRAINING_FOLDERS = (os.path.join("torch", "autograd", ""), os.path.join("torch", "optim", ""))
 
 model: Any = None
 model_seen_at = 0.0
-optimizer_steps = 0
+# Whether weights have been updated, or gradients computed.
+trains = False
+#: Called now and then with a model that keeps running, though nothing trains and no loader has been taken.
+on_idle_model: Callable[[Any], None] | None = None
 fetching = False
 
 _sleep = time.sleep
 _started_in = 0
 _selected_at: float | None = None
-_steps_at_last_fetch = 0
 
 
 def start() -> None:
@@ -36,11 +37,6 @@ def start() -> None:
     if _started_in != os.getpid():
         _started_in = os.getpid()
         threading.Thread(target=_run, name="stallcheck-discovery", daemon=True).start()
-
-
-def note_fetch() -> None:
-    global _steps_at_last_fetch
-    _steps_at_last_fetch = optimizer_steps
 
 
 def note_selected() -> None:
@@ -56,8 +52,10 @@ def _run() -> None:
             _sleep(_SAMPLE_EVERY)
             _look(main_id, suspects)
             if _selected_at is None and time.perf_counter() > reported_at + _REPORT_EVERY:
-                link.send("candidates", candidates=suspects.ranked(), steps=optimizer_steps - _steps_at_last_fetch)
+                link.send("candidates", candidates=suspects.ranked())
                 suspects.fade()
+                if on_idle_model and model is not None and not trains and model_seen_at > reported_at:
+                    on_idle_model(model)
                 reported_at = time.perf_counter()
     except Exception as error:
         link.fail_in_probe(error)
@@ -111,7 +109,7 @@ class _Suspects:
 
     def clear(self, stack: list[FrameType]) -> None:
         self.samples += 1
-        self.cleared.update(n for n, f in self._named(stack).items() if not f.f_code.co_flags & _GENERATOR_FLAG)
+        self.cleared.update(n for n, f in self._named(stack).items() if not f.f_code.co_flags & frames.GENERATOR_FLAG)
 
     def ranked(self) -> list[dict[str, Any]]:
         shares = {name: hits / self.samples for name, hits in self.hits.items() if name not in self.cleared}

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any, Callable
 
 from . import dispatch, work
 from .selection import Selection
-from .source import Epoch, Source
+from .source import Epoch, NoBatch, Source
 
 
 class Fetcher:
@@ -23,10 +22,10 @@ class Fetcher:
 
     def fetch(self, epoch: Epoch, iterator: Any) -> Any:
         feeds_step = self._selection.includes(epoch.source)
-        metered = feeds_step and not epoch.source.workers()
+        metered = feeds_step and not (epoch.source.workers() or epoch.source.works_elsewhere)
         try:
             return work.meter.measure(epoch.fetch, iterator) if metered else epoch.fetch(iterator)
-        except StopIteration:
+        except (StopIteration, NoBatch):
             raise
         except Exception as error:
             if self._recover(epoch, iterator, error):
@@ -37,12 +36,19 @@ class Fetcher:
             if feeds_step:
                 dispatch.collect(iterator)
 
+    def pass_on(self, epoch: Epoch, iterator: Any) -> Any:
+        """A fetch that is no part of any step."""
+        try:
+            return epoch.fetch(iterator)
+        except Exception as error:
+            self.script_error = error
+            raise
+
     def discard(self, epoch: Epoch, iterator: Any, count: int) -> None:
         """Drops batches that the workers made ahead of time."""
-        with contextlib.suppress(StopIteration):
-            for _ in range(min(count, epoch.source.queue_depth())):
-                epoch.shifted = True
-                self.fetch(epoch, iterator)
+        if count:
+            epoch.shifted = True
+            epoch.discard(lambda: self.fetch(epoch, iterator), count)
 
     def run_out(self, epoch: Epoch, iterator: Any) -> None:
         try:
@@ -59,7 +65,10 @@ class Fetcher:
             epoch, iterator = self.companions[source]
             try:
                 self.fetch(epoch, iterator)
-            except StopIteration:
+            except (StopIteration, NoBatch):
                 iterator = epoch.again(iterator)
+                if iterator is None:
+                    del self.companions[source]
+                    continue
                 self.companions[source] = (epoch, iterator)
                 epoch.announce_workers(iterator)

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import sys
-import threading
-from collections.abc import Iterator
-from time import perf_counter
 from types import FrameType, ModuleType
 from typing import Any, Callable
 
-from .. import conductor, frames, imports, link
-from .source import Epoch, Source
-
-_GENERATOR_FLAG = 0x20
+from .. import imports, link
+from .tap import Tap
 
 
 def install(name: str) -> None:
@@ -65,80 +59,8 @@ def _patch(name: str, module: ModuleType, path: str) -> None:
         owner, attribute, target = target, methods[0], getattr(target, methods[0])
     if not callable(target):
         link.fail("usage", f"--loader {name}: this is a {type(target).__name__}; name the function or class behind it")
-    wrapper: Any = _Named(name, target).wrapper()
+    code = getattr(target, "__code__", None)
+    place = code and {"file": code.co_filename, "line": code.co_firstlineno, "function": code.co_name}
+    wrapper: Any = Tap(name, place, named=True).wrap(target)
     declared = next((vars(k)[attribute] for k in getattr(owner, "__mro__", ()) if attribute in vars(k)), None)
     setattr(owner, attribute, staticmethod(wrapper) if isinstance(declared, (staticmethod, classmethod)) else wrapper)
-
-
-class _Call(Epoch):
-    """A function that returns a batch. Its `iterator` is the call itself."""
-
-    def fetch(self, iterator: Any) -> Any:
-        return iterator()
-
-    def again(self, iterator: Any) -> Any:
-        return iterator
-
-
-class _Stream(Epoch):
-    """A function that returns an iterator of batches."""
-
-    start: Callable[[], Any]
-
-    def again(self, iterator: Any) -> Any:
-        return iter(self.start())
-
-
-class _Named:
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self.name, self.function = name, function
-        code = getattr(function, "__code__", None)
-        self.place = code and {"file": code.co_filename, "line": code.co_firstlineno, "function": code.co_name}
-        self.streams = bool(code and code.co_flags & _GENERATOR_FLAG) or getattr(function, "__name__", "") == "__iter__"
-        # Training and validation may share the function, but call it from different lines.
-        self.sources: dict[int, Source] = {}
-        self.calls: dict[Source, _Call] = {}
-        self.lock = threading.Lock()
-
-    def wrapper(self) -> Callable[..., Any]:
-        @functools.wraps(self.function)
-        def loader(*arguments: Any, **keywords: Any) -> Any:
-            call = functools.partial(self.function, *arguments, **keywords)
-            if conductor.current.busy():
-                return call()
-            source = self.sources.setdefault(frames.way_here(), Source(self.name, self.place))
-            began = perf_counter()
-            if self.streams:
-                return self._stream(source, call, call(), began)
-            epoch = self.calls.get(source)
-            if epoch is None or epoch.finished:
-                epoch = self.calls[source] = _Call(source, began, 0.0, None)
-            result = self._fetch(epoch, call)
-            if hasattr(type(result), "__next__"):
-                self.streams = True
-                return self._stream(source, call, result, began)
-            return result
-
-        return loader
-
-    def _stream(self, source: Source, start: Callable[[], Any], iterator: Any, began: float) -> Iterator[Any]:
-        epoch = _Stream(source, began, perf_counter() - began, None)
-        epoch.start = start
-
-        def batches() -> Iterator[Any]:
-            while True:
-                try:
-                    batch = self._fetch(epoch, iterator)
-                except StopIteration:
-                    return
-                yield batch
-
-        return batches()
-
-    def _fetch(self, epoch: Epoch, iterator: Any) -> Any:
-        if not self.lock.acquire(blocking=False):
-            link.fail("usage", f"--loader {self.name} runs in several threads; name what the loop itself calls")
-        try:
-            return conductor.current.fetch(epoch, iterator, named=True)
-        finally:
-            self.lock.release()

@@ -21,7 +21,10 @@ class Selection:
         self.companions: list[Source] = []
         self.seen: dict[str, Source] = {}
         self.optimizer_exists = False
+        self.loader_exists = False
         self.primary_trains = False
+        # The loader that another thread than the training one fetched from last.
+        self.in_background: Source | None = None
         self._since_step: dict[Source, None] = {}
         self._fed_last_step: dict[Source, None] = {}
         self._next: Source | None = None
@@ -31,13 +34,16 @@ class Selection:
             source.first_fetch_at = perf_counter()
             self.seen[f"{source.name} {source.place}"] = source
         source.fetches += 1
+        if source.retired:
+            return
         self._since_step.pop(source, None)
         self._since_step[source] = None
 
-    def note_step(self) -> None:
+    def note_step(self) -> bool:
+        """Returns whether any loader has given a batch since the last."""
         fed = self._since_step
         if not fed:  # A second optimizer, or a loop with no loader.
-            return
+            return False
         for source in self._fed_last_step:
             if source not in fed:
                 source.streak = 0
@@ -50,6 +56,13 @@ class Selection:
             self.companions += [s for s in fed if s.streak >= 2 and not self.includes(s)]
         elif last.streak >= (STEPS_TO_TAKE_OVER if self.primary_trains else 1):
             self._next = last
+        return True
+
+    def do_without(self, stand_in: Source) -> None:
+        for source in (self.primary, self._next):
+            if source:
+                source.retired = True
+        self.primary, self.companions, self.primary_trains, self._next = stand_in, [], True, None
 
     def includes(self, source: Source | None) -> bool:
         return source is self.primary or source in self.companions
@@ -63,7 +76,7 @@ class Selection:
         return True
 
     def _will_do_without_steps(self, source: Source, named: bool) -> bool:
-        if source.fetches < 3:
+        if source.fetches < 3 or source.retired:
             return False
         waited = perf_counter() - source.first_fetch_at
         if self.optimizer_exists:

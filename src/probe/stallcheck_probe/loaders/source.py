@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+import contextlib
+from typing import Any, Callable
 
-from .. import link
+from .. import frames, link
 from .ring import Ring
+
+
+class NoBatch(Exception):
+    """A fetch gave a sign of the epoch's end, such as None, which the script must get."""
+
+    def __init__(self, sign: object) -> None:
+        self.sign = sign
 
 
 class Source:
     """A loader, over all its epochs."""
+
+    # Whether a fetch only takes what other threads have made.
+    works_elsewhere = False
 
     def __init__(self, name: str, place: dict[str, Any] | None) -> None:
         self.name = name
@@ -22,6 +33,11 @@ class Source:
         self.streak = 0
         # The epoch's length where the script cuts it short or the loader has no `len`.
         self.length_seen: int | None = None
+        # Where the script starts it again every few batches: `Rebuilding` in `src/recording/facts.rs`.
+        self.rebuilding: dict[str, Any] | None = None
+        # The loop has gone on without it, so it is never taken again.
+        self.retired = False
+        self.fetched_with_gradients = False
 
     def workers(self) -> int:
         return 0
@@ -38,9 +54,35 @@ class Source:
     def facts(self) -> dict[str, Any]:
         return {"kind": "custom", "name": self.name, "place": self.place}
 
+    def profile(self, wanted: bool) -> None:
+        """Starts or stops sampling the threads that work for it."""
+
+    def report_work(self) -> list[dict[str, Any]]:
+        """Books what those threads have done, and returns their stacks."""
+        return []
+
+
+class InlineSource(Source):
+    """Stands in where there is nothing to replay. `generator` names one that could have been, from its start."""
+
+    def __init__(self, generator: str | None, batch_shape: tuple[int, ...]) -> None:
+        super().__init__("", frames.own_caller())
+        self._generator = generator
+        self.ring.largest_shape = batch_shape
+
+    def batch_size(self) -> int | None:
+        shape = self.ring.largest_shape
+        return shape[0] if len(shape) > 1 else None
+
+    def facts(self) -> dict[str, Any]:
+        return {**super().facts(), "kind": "inline", "generator": self._generator}
+
 
 class Epoch:
     """One pass over a source. Its methods are handed the iterator, since holding it would keep its workers alive."""
+
+    # Whether a StopIteration is how the script learns of its end.
+    ends_by_stopping = True
 
     def __init__(self, source: Source, began: float, start_seconds: float, length: int | None) -> None:
         self.source = source
@@ -52,14 +94,43 @@ class Epoch:
         self.shifted = False
         self.has_run_out = False
         self.finished = False
+        # A pass over the training data that is not for training.
+        self.evaluates = False
 
     def fetch(self, iterator: Any) -> Any:
         """The next real batch."""
         return next(iterator)
 
+    def may_replay(self, iterator: Any) -> bool:
+        return True
+
+    def note_replay(self, iterator: Any) -> None:
+        """The script has had a batch that this iterator did not give."""
+
+    def discard(self, fetch: Callable[[], object], count: int) -> None:
+        with contextlib.suppress(StopIteration):
+            for _ in range(count):
+                fetch()
+
+    def overdue(self) -> int:
+        """How many batches must be dropped for an epoch that has had its length to end."""
+        return 0
+
+    def draining(self) -> contextlib.AbstractContextManager[None]:
+        """Around fetches that the script has not asked for."""
+        return contextlib.nullcontext()
+
+    def to_drain(self, iterator: Any) -> Any:
+        """What `loader_only` fetches from next."""
+        return iterator
+
     def again(self, iterator: Any) -> Any:
-        """An iterator for a further pass, for `loader_only`."""
-        return iter(())
+        """An iterator for a further pass, for `loader_only`. None if there is none."""
+        return None
+
+    def rebuilding(self, previous: Epoch) -> dict[str, Any] | None:
+        """Set if this epoch is only a new start, a few batches after the last."""
+        return None
 
     def run_out(self, iterator: Any) -> bool:
         """Brings the iterator to where its next fetch ends the epoch. False if it cannot."""

@@ -13,6 +13,7 @@ from typing import Any, Callable
 
 from .. import conductor, frames, link, ranks
 from ..changes import thread_caps
+from ..step import route
 from . import dispatch, hazards, torch_source, work
 from .torch_source import TorchEpoch, TorchSource
 
@@ -24,6 +25,7 @@ def install(torch: ModuleType, conduct: bool) -> None:
     """`conduct` is false where `--loader` names the loader, which may have DataLoaders inside."""
     dataloader = sys.modules["torch.utils.data.dataloader"]
     _watch_optimizers(torch)
+    _watch_backward(torch)
     ranks.install(torch)
     _meter_workers(dataloader._utils)
     if conduct:
@@ -40,7 +42,7 @@ def _watch_optimizers(torch: ModuleType) -> None:
 
     def on_step(optimizer: Any, *_: Any) -> None:
         if not compiling():
-            conductor.current.on_optimizer_step(optimizer)
+            conductor.current.on_update(optimizer)
 
     module.register_optimizer_step_post_hook(on_step)
     real_init = module.Optimizer.__init__
@@ -51,6 +53,21 @@ def _watch_optimizers(torch: ModuleType) -> None:
         real_init(self, *arguments, **keywords)
 
     module.Optimizer.__init__ = init
+
+
+def _watch_backward(torch: ModuleType) -> None:
+    real_backward = torch.autograd.backward
+    compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
+
+    def backward(*arguments: Any, **keywords: Any) -> Any:
+        result = real_backward(*arguments, **keywords)
+        if not compiling():
+            caller = sys._getframe(1).f_back  # Of `Tensor.backward`.
+            conductor.current.on_backward(caller and (caller.f_code, caller.f_lineno))
+        return result
+
+    route.model_functions.add(backward.__code__)
+    torch.autograd.backward = functools.wraps(real_backward)(backward)
 
 
 def _meter_workers(utils: Any) -> None:
@@ -76,6 +93,7 @@ def _watch_loaders(dataloader: Any) -> None:
     base, many = dataloader._BaseDataLoaderIter, dataloader._MultiProcessingDataLoaderIter
     stock = (dataloader._SingleProcessDataLoaderIter, many)
     real_loader_init, real_init, real_reset = dataloader.DataLoader.__init__, base.__init__, many._reset
+    real_shut_down = many._shutdown_workers
     torch_source.real_next = real_next = base.__next__
 
     def ours() -> bool:
@@ -84,6 +102,7 @@ def _watch_loaders(dataloader: Any) -> None:
     @functools.wraps(real_loader_init)
     def loader_init(self: Any, *arguments: Any, **keywords: Any) -> None:
         real_loader_init(self, *arguments, **keywords)
+        conductor.current.selection.loader_exists = True
         origin = (frames.way_here(), type(self.dataset), type(self.sampler))
         earlier = _made_at.get(origin)
         _notes.remember(self, frames.own_caller(), origin, earlier if earlier and earlier.fetches else None)
@@ -91,13 +110,13 @@ def _watch_loaders(dataloader: Any) -> None:
     @functools.wraps(real_init)
     def init(self: Any, loader: Any, *arguments: Any, **keywords: Any) -> None:
         if ours():
-            self._stallcheck = (loader, perf_counter())
+            self._stallcheck = (loader, perf_counter(), frames.own_caller())
         real_init(self, loader, *arguments, **keywords)
 
     @functools.wraps(real_reset)
     def reset(self: Any, loader: Any, first_iter: bool = False) -> None:
         if ours() and not first_iter:
-            self._stallcheck = (loader, perf_counter())
+            self._stallcheck = (loader, perf_counter(), frames.own_caller())
         real_reset(self, loader, first_iter)
         self._stallcheck_started = perf_counter()
 
@@ -107,18 +126,28 @@ def _watch_loaders(dataloader: Any) -> None:
         if epoch is None or not ours():
             return real_next(self)
         if isinstance(epoch, tuple):
-            loader, began = epoch
+            loader, began, place = epoch
             try:
                 source = _source_of(loader)
                 length = source.epoch_length(self)
                 source.stock_iterator = type(self) in stock and (length is not None or source.iterable)
                 started = getattr(self, "_stallcheck_started", began)
-                epoch = self._stallcheck = TorchEpoch(source, began, started - began, length)
+                epoch = self._stallcheck = TorchEpoch(source, began, started - began, length, place)
             except Exception as error:
                 link.fail_in_probe(error)
         return conductor.current.fetch(epoch, self)
 
-    dataloader.DataLoader.__init__ = loader_init
+    @functools.wraps(real_shut_down)
+    def shut_down(self: Any) -> None:
+        epoch = getattr(self, "_stallcheck", None)
+        if not isinstance(epoch, TorchEpoch) or not ours():
+            real_shut_down(self)
+            return
+        began = perf_counter()
+        real_shut_down(self)
+        conductor.current.on_loader_stopped(epoch, perf_counter() - began)
+
+    dataloader.DataLoader.__init__, many._shutdown_workers = loader_init, shut_down
     base.__init__, many._reset, base.__next__ = init, reset, next_batch
 
 
@@ -146,5 +175,6 @@ def _source_of(loader: Any) -> TorchSource:
         _notes.remember(loader, place, origin, source)
         if origin:
             _made_at[origin] = source
+    source.loaders_made += source.loader is not loader
     source.loader = loader
     return source

@@ -12,6 +12,9 @@ from .source import Epoch, Source
 
 _SETTINGS = ("num_workers", "prefetch_factor", "persistent_workers", "pin_memory", "timeout")
 
+# Epochs no longer than these are restarts: of a loader that has more to give, and of one that is made anew.
+_FEW_BATCHES = (16, 4)
+
 # `_BaseDataLoaderIter.__next__` as PyTorch wrote it.
 real_next: Callable[[Any], Any] = next
 
@@ -30,6 +33,7 @@ class TorchSource(Source):
         self.iterable = fastai is None and loader._dataset_kind == _dataloader()._DatasetKind.Iterable
         self.own_settings = {name: getattr(loader, name, None) for name in _SETTINGS}
         self.stock_iterator = False
+        self.loaders_made = 1
         checks = {
             "open_hdf5_handle": hazards.holds_hdf5_handle(shown.dataset),
             "no_main_guard": self._start_method() != "fork" and hazards.lacks_main_guard(),
@@ -84,6 +88,22 @@ class TorchSource(Source):
 
 class TorchEpoch(Epoch):
     source: TorchSource
+
+    def __init__(
+        self, source: TorchSource, began: float, start_seconds: float, length: int | None, place: dict[str, Any] | None
+    ) -> None:
+        super().__init__(source, began, start_seconds, length)
+        self._place, self._loader_number = place, source.loaders_made
+        self.ends_by_stopping = length is not None
+
+    def rebuilding(self, previous: Epoch) -> dict[str, Any] | None:
+        assert isinstance(previous, TorchEpoch)
+        available = previous.length or self.source.nominal_length() or float("inf")
+        is_cut_short = not previous.finished and previous.delivered <= min(_FEW_BATCHES[0], available / 2)
+        is_new = self._loader_number != previous._loader_number
+        if not (is_cut_short or (is_new and previous.delivered <= _FEW_BATCHES[1])):
+            return None
+        return {"place": self.source.place if is_new else self._place, "new_loader": is_new}
 
     def fetch(self, iterator: Any) -> Any:
         return real_next(iterator)

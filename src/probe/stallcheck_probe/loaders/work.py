@@ -49,6 +49,8 @@ class Meter:
     def __init__(self) -> None:
         self.worker: int | None = None
         self.uses_network = False
+        # Where batches are made outside any fetch: in the loop itself, or in other threads.
+        self.counts_all_reads = False
         self._thread_id: int | None = None
         self._totals: dict[str, float] = collections.defaultdict(float)
         self._files: list[str] = []
@@ -100,10 +102,14 @@ class Meter:
         if wanted and not self._sampler:
             self._sampler = Sampler(_SAMPLE_EVERY, root=Meter.measure.__code__)
             return True
-        if self._sampler and not wanted:
+        if not wanted:
+            self.stop_sampling()
+        return False
+
+    def stop_sampling(self) -> None:
+        if self._sampler:
             self._sampler.stop()
             self._sampler = None
-        return False
 
     def _claim_inspection(self) -> bool:
         """One fetch for each rank: a worker that starts later would slow a window that counts."""
@@ -125,6 +131,11 @@ class Meter:
             self._inspection = inspector.findings(batch, in_worker=self.worker is not None)
             link.send("profile", inspection=self._inspection)
         return batch
+
+    def add(self, batches: int, **seconds: float) -> None:
+        """For batches that were not made inside a fetch."""
+        for name, amount in {"batches": batches, **seconds}.items():
+            self._totals[name] += amount
 
     def measuring(self) -> bool:
         return self._thread_id is not None
@@ -161,7 +172,8 @@ class Meter:
             return None
 
     def note_read(self, path: str) -> None:
-        if self._thread_id is not None and not path.endswith((".py", ".pyc")) and not path.startswith(_NOT_DATA):
+        is_loading = self._thread_id is not None or self.counts_all_reads
+        if is_loading and not path.endswith((".py", ".pyc")) and not path.startswith(_NOT_DATA):
             self._files_opened += 1
             if len(self._files) < _MAX_FILES_SENT:
                 self._files.append(path)

@@ -8,9 +8,11 @@ from typing import Any
 from .. import link
 from ..loaders.fetcher import Fetcher
 from ..loaders.selection import Selection
-from ..loaders.source import Epoch, Source
+from ..loaders.source import Epoch, NoBatch, Source
 from . import devices
 from .boundary import Boundary
+from .counter import StepCounter
+from .pauses import Pauses
 from .window import Restart, Window
 
 # A window waits this many batches for an optimizer step to close on.
@@ -22,24 +24,57 @@ class StepClock:
         self._selection, self._fetcher = selection, fetcher
         self.boundary = Boundary()
         self.restart = Restart()
+        self.counter = StepCounter()
+        self.pauses = Pauses()
         self.epoch: Epoch | None = None
         # Of all ranks. One that ran out early would wait for the others, and they for its window to close.
         self.shortest_epoch: int | None = None
         self.discard_from_companions: dict[Source, int] = {}
         self._stepped = False
+        # Spent stopping workers since the last update.
+        self._dropping = 0.0
+
+    def end_stretch(self, window: Window, before: str, at: float) -> bool:
+        """Takes a pause out of the window. Returns whether there was one."""
+        pause = self.pauses.reach(before, at)
+        if pause:
+            window.pauses.append({**pause, "step": self.counter.steps})
+            window.excluded += pause["seconds"]
+        return bool(pause)
+
+    def note_loader_stopped(self, window: Window, epoch: Epoch, seconds: float) -> None:
+        """An iterator that the script drops stops its workers there and then, outside any fetch."""
+        if epoch.source is self._selection.primary and (epoch.source.rebuilding or not epoch.finished):
+            self.boundary.stop_seconds += seconds
+            self.pauses.leave_out(seconds)
+            self._dropping += seconds
+            window.excluded += seconds
 
     def note_step(self) -> None:
         self._stepped = True
         epoch = self.epoch
         if epoch and (epoch.finished or epoch.delivered == epoch.length):
             devices.synchronize()  # Or the last steps' queued work would count as time between epochs.
-        self.boundary.stepped_at = perf_counter()
+        self.boundary.stepped_at, self._dropping = perf_counter(), 0.0
 
     def closes(self, window: Window) -> bool:
         """Asked once for each batch: whether the window ends with it."""
-        at_step = self._stepped or not self._selection.primary_trains
-        self._stepped = False
-        return window.batches >= window.target + (0 if at_step else MAX_ACCUMULATION)
+        stepped, self._stepped = self._stepped, False
+        if not self._selection.primary_trains:
+            return window.fetches >= window.target
+        if stepped:
+            return window.steps >= window.target
+        return window.fetches >= window.target * window.fetches_per_step + MAX_ACCUMULATION
+
+    def arrive(self, window: Window, epoch: Epoch) -> bool:
+        """The loop asks for a batch. Returns whether it has been at other work than a step."""
+        if epoch is self.epoch or epoch.delivered or not self.epoch:
+            return self.end_stretch(window, "fetch", perf_counter())
+        epoch.source.rebuilding = epoch.rebuilding(self.epoch)
+        if epoch.source.rebuilding:
+            return self.end_stretch(window, "fetch", perf_counter() - epoch.start_seconds)
+        self.pauses.interrupt()
+        return True
 
     def primary_batch(self, window: Window, epoch: Epoch, iterator: Any) -> Any:
         source = epoch.source
@@ -47,6 +82,10 @@ class StepClock:
             self._cross_boundary(window, epoch, iterator)
         elif not epoch.finished:
             self.boundary.previous_gap = perf_counter() - self.boundary.delivered_at
+        if overdue := epoch.overdue():
+            began = perf_counter()
+            self._fetcher.discard(epoch, iterator, overdue)
+            window.excluded += perf_counter() - began
         if epoch.length and self.shortest_epoch and epoch.length > self.shortest_epoch:
             epoch.length, epoch.shifted = self.shortest_epoch, True
         if epoch.delivered == epoch.length:
@@ -54,12 +93,16 @@ class StepClock:
         entered = perf_counter()
         try:
             batch, rows = self._next_batch(window, epoch, iterator)
-        except StopIteration:
+        except (StopIteration, NoBatch):
             epoch.finished = True
             self.boundary.note_stop(entered, perf_counter())
             window.excluded += self.boundary.stop_seconds
             raise
+        except Exception:  # Such as a queue's `Empty`, after which the loop asks again.
+            window.wait += perf_counter() - entered
+            raise
         window.count(source.batch_size() or rows)
+        self.counter.note_fetch()
         if epoch.shifted and epoch.delivered == epoch.length and source.workers():
             self._run_out(window, epoch, iterator)
         return batch
@@ -87,8 +130,10 @@ class StepClock:
         source, entered = epoch.source, perf_counter()
         if epoch.shifted and not epoch.has_run_out and epoch.length is not None and epoch.delivered >= epoch.length:
             raise StopIteration  # Schedulers and progress bars count on the epoch's own length.
-        if window.stage == "cached_batch" and source.ring.kept and epoch.delivered != epoch.length:
+        replays = window.stage == "cached_batch" and source.ring.kept and epoch.delivered != epoch.length
+        if replays and epoch.may_replay(iterator):
             batch, rows = source.ring.replay()
+            epoch.note_replay(iterator)
             epoch.shifted = True
             if not devices.asynchronous():  # Otherwise the copy overlaps the device's work.
                 window.excluded += perf_counter() - entered
@@ -99,6 +144,9 @@ class StepClock:
                 self.restart.book_wait(window, waited)
             else:
                 window.wait += waited
+            if replays:
+                window.excluded += waited
+                window.wait = max(window.wait - waited, 0.0)
             rows, is_new = (None, False) if batch is None else source.ring.offer(batch)
             window.new_shapes += is_new
         epoch.delivered += 1
@@ -114,14 +162,18 @@ class StepClock:
             source.length_seen = previous.delivered
         if self.restart.batches_left:
             self.restart.finish(window)
-        between = self.boundary.seconds_until(epoch.began)
-        window.epoch_end.append(between)
-        window.excluded += between + epoch.start_seconds
+        if not source.rebuilding:  # Otherwise all that lies between two such epochs is part of the step.
+            between = max(self.boundary.seconds_until(epoch.began) - self._dropping, 0.0)
+            window.epoch_end.append(between)
+            window.excluded += between
+            if stacks := self.pauses.off_route(epoch.began):
+                link.send("profile", epoch_end_stacks=stacks)
+        window.excluded += epoch.start_seconds
         epoch.announce_workers(iterator)
         stop_seconds = self.boundary.take_stop_seconds()
         if window.stage == "full_step":
             self.restart.begin(stop_seconds + epoch.start_seconds, source.workers(), epoch.length)
-        elif source.workers():
+        elif source.workers() and not (source.rebuilding and previous.delivered == 1):
             began = perf_counter()
             link.ask("hold")
             window.excluded += perf_counter() - began

@@ -13,6 +13,7 @@ from .. import describe, link
 from ..loaders import discovery
 from ..stacks import Sampler
 from . import devices
+from .route import Route
 
 _SAMPLE_EVERY = 0.002
 
@@ -24,7 +25,8 @@ class StepProfile:
     whichever line synchronises would be blamed for the GPU's time.
     """
 
-    def __init__(self, batches: int) -> None:
+    def __init__(self, batches: int, route: Route | None, loads_inline: bool) -> None:
+        self._route, self._loads_inline = route, loads_inline
         self._half = max(batches // 2, 1)
         self._parts: list[tuple[str, float]] = []
         self._marks = _Marks() if devices.cuda() else None
@@ -33,20 +35,25 @@ class StepProfile:
             self._start_sampling()
 
     def _start_sampling(self) -> None:
-        self._sampler = Sampler(_SAMPLE_EVERY)
+        self._sampler = Sampler(_SAMPLE_EVERY, is_before_model=self._route.is_before_model if self._route else None)
         self._sampler.active = True
 
     def on_batch(self, number: int) -> None:
-        if self._marks and number == self._half:
+        if self._marks and not self._sampler and number >= self._half:
             self._parts = self._marks.switch_to_waiting()
             self._start_sampling()
+
+    def end_stretch(self, was_a_step: bool) -> None:
+        if self._sampler:
+            self._sampler.settle(keep=was_a_step)
 
     def finish(self) -> None:
         if self._marks:
             self._marks.undo.close()
         assert self._sampler
         self._sampler.stop()
-        link.send("profile", step_parts=self._parts, step_stacks=self._sampler.take())
+        field = "loop_stacks" if self._loads_inline else "step_stacks"
+        link.send("profile", step_parts=self._parts, **{field: self._sampler.take()})
 
 
 class _Marks:

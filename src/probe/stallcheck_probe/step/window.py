@@ -2,35 +2,46 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ..loaders import dispatch
 
 
 class Window:
-    def __init__(self, order: dict[str, Any], began: float) -> None:
+    def __init__(self, order: dict[str, Any], began: float, fetches_per_step: float) -> None:
         self.stage: str = order["stage"]
         self.target: int = order["batches"]
         self.began = began
         self.excluded = 0.0
-        self.batches = 0
+        self.fetches_per_step = fetches_per_step
+        self.fetches = 0
+        self.steps = 0
         self.samples: int | None = 0
         self.wait = 0.0
         self.head_batches = 0
         self.head_wait = 0.0
         self.epoch_end: list[float] = []
         self.restart: list[float] = []
+        self.pauses: list[dict[str, Any]] = []
         self.new_shapes = 0
         self._dispatch = dispatch.Reading()
 
     def count(self, samples: int | None) -> None:
-        self.batches += 1
+        self.fetches += 1
         self.samples = None if samples is None or self.samples is None else self.samples + samples
 
     def times(self, ended: float) -> dict[str, Any]:
-        names = ("batches", "samples", "wait", "head_batches", "head_wait", "epoch_end", "restart", "new_shapes")
+        names = ("samples", "wait", "head_wait", "epoch_end", "restart", "pauses", "new_shapes")
         seconds = max(ended - self.began - self.excluded, self.wait)
-        return {"seconds": seconds, "dispatch": self._dispatch.since(), **{name: getattr(self, name) for name in names}}
+        return {
+            # With no update in it, the window has only its fetches to go by.
+            "batches": self.steps or math.ceil(self.fetches / self.fetches_per_step),
+            "head_batches": round(self.head_batches / self.fetches_per_step),
+            "seconds": seconds,
+            "dispatch": self._dispatch.since(),
+            **{name: getattr(self, name) for name in names},
+        }
 
 
 class Restart:

@@ -1,0 +1,102 @@
+//! Causes in how the loop is built: where it gets its batches, and what it does between its steps.
+
+use super::figures::Preparing;
+use super::{Cause, Figures, Remedy};
+use crate::diagnosis::case::Case;
+use crate::diagnosis::estimate::ratio;
+use crate::diagnosis::forecast::Pipeline;
+use crate::diagnosis::parts::{StepPart, share_of};
+use crate::diagnosis::periodic::Beat;
+use crate::diagnosis::stacks;
+use crate::diagnosis::thresholds::{EPOCH_END, GPU_BUSY, HOST_OVERHEAD, MOSTLY, WORTH_FIXING};
+use crate::recording::facts::LoaderKind;
+use crate::recording::timing::Stack;
+
+/// The advice is to do periodic work this many times less often.
+const RARER: f64 = 5.0;
+
+pub fn loader_rebuilt(case: &Case) -> Option<Cause> {
+    let (evidence, boundary) = (&case.evidence, &case.evidence.boundary);
+    let rebuilding = evidence.facts.loader.rebuilding.as_ref()?;
+    let new_loader = rebuilding.new_loader;
+    let figures = Figures::LoaderRebuilt { new_loader, every: boundary.batches_per_epoch?, restart: boundary.restart? };
+    let kept = case.pipeline.with(|p| (p.startup, p.first_batches, p.sampler_start) = (0.0, 0.0, 0.0));
+    let gain = ratio(evidence.full.total.mean, kept.seconds())?.clamp(1.0, case.max_speedup()?.max(1.0));
+    let cause = Cause::new(figures, Remedy::KeepIterator { new_loader });
+    (gain >= WORTH_FIXING).then(|| cause.at(rebuilding.place.as_ref()).predicted(case, gain))
+}
+
+pub fn loading_in_step(case: &Case) -> Option<Cause> {
+    let evidence = &case.evidence;
+    let (seconds, samples) = if evidence.is_sampled() { with_no_loader(case)? } else { beside_a_loader(case)? };
+    let share = ratio(seconds, evidence.full.total.mean)?;
+    let place = stacks::busiest_line(samples.iter().copied());
+    let in_environment = stacks::seconds(samples.iter().copied().filter(|stack| stacks::steps_environment(stack)));
+    if in_environment >= MOSTLY * stacks::seconds(samples.iter().copied()) {
+        // How well environments run side by side was not measured.
+        let figures = Figures::LoadingInStep { what: Preparing::Environment, seconds, share };
+        return Some(Cause::new(figures, Remedy::ParallelEnvironments).at(place.as_ref()));
+    }
+    let moved = case.pipeline.with(|pipeline| {
+        if !evidence.is_sampled() {
+            pipeline.move_into_loader(seconds);
+        }
+    });
+    let workers = case.workers_within_memory(&moved);
+    let gain = case.pipeline.speedup(|pipeline| *pipeline = moved.with(|moved| moved.set_workers(workers)));
+    let has_loader = matches!(evidence.facts.loader.kind, LoaderKind::MapStyle | LoaderKind::Iterable);
+    let what = if evidence.is_sampled() { Preparing::WithNoLoader } else { Preparing::AfterFetch };
+    let (remedy, gain) = match gain >= WORTH_FIXING || evidence.is_sampled() {
+        true => (Some(Remedy::MoveIntoLoader { has_loader, workers }), gain),
+        // No core is free to take it over.
+        false => (None, case.pipeline.speedup(|pipeline: &mut Pipeline| pipeline.step -= seconds.min(pipeline.step))),
+    };
+    Some(Cause::new(Figures::LoadingInStep { what, seconds, share }, remedy).at(place.as_ref()).predicted(case, gain))
+}
+
+fn with_no_loader<'a>(case: &Case<'a>) -> Option<(f64, Vec<&'a Stack>)> {
+    let evidence = &case.evidence;
+    let gathered = evidence.gathering.iter().flat_map(|chore| chore.stacks.iter().copied());
+    let samples =
+        stacks::of_fetches(&evidence.record.profile).chain(gathered.filter(|stack| stacks::makes_batch(stack)));
+    case.ruling().is_data_side().then(|| (evidence.full.wait, samples.collect()))
+}
+
+fn beside_a_loader<'a>(case: &Case<'a>) -> Option<(f64, Vec<&'a Stack>)> {
+    let evidence = &case.evidence;
+    let on_gpu = evidence.facts.model.is_on_gpu();
+    // What keeps the GPU busy has been put there on purpose.
+    let gpu_works = on_gpu && evidence.gpu_with_free_data().and_then(|load| load.utilization()) >= Some(GPU_BUSY);
+    let share = Some(share_of(&case.parts.step, &StepPart::Preparing)).filter(|&share| share >= HOST_OVERHEAD)?;
+    let all = stacks::of_step(&evidence.record.profile);
+    let samples = all.filter(|stack| stacks::step_part(stack, on_gpu) == StepPart::Preparing);
+    (!gpu_works).then(|| (share * (evidence.free_step() - evidence.full.epoch_end), samples.collect()))
+}
+
+pub fn epoch_end_work(case: &Case) -> Option<Cause> {
+    let (evidence, total) = (&case.evidence, case.evidence.full.total.mean);
+    let chore = evidence.chores.iter().max_by(|a, b| a.per_step().total_cmp(&b.per_step()))?;
+    if evidence.full.epoch_end < EPOCH_END * total {
+        return None;
+    }
+    let whereabouts = chore.whereabouts();
+    // Anything else, such as mining examples or loading a shard, may be needed just as often.
+    let can_wait = |stack: &Stack| stacks::evaluates_or_saves(stack);
+    let is_unknown = chore.stacks.is_empty() && chore.beat == Beat::Epoch;
+    let remedy = (is_unknown || chore.share_of(can_wait) >= MOSTLY).then(|| match chore.beat {
+        Beat::Epoch => Remedy::ValidateLessOften,
+        _ => Remedy::DoLessOften { every: (RARER * chore.every).round() as u64 },
+    });
+    let saved = chore.per_step() * if remedy.is_some() { 1.0 - 1.0 / RARER } else { 1.0 };
+    let gain = case.pipeline.speedup(|pipeline| pipeline.epoch_end = (pipeline.epoch_end - saved).max(0.0));
+    let place = whereabouts.place.clone();
+    let figures = Figures::EpochEndWork {
+        seconds: chore.seconds,
+        share: chore.per_step() / total,
+        every: chore.every,
+        beat: chore.beat,
+        finished: chore.finished,
+        whereabouts,
+    };
+    Some(Cause::new(figures, remedy).at(place.as_ref()).predicted(case, gain))
+}

@@ -1,0 +1,92 @@
+"""Traces a step of each loop that trains, and looks for the source of its batches where no loader has shown up."""
+
+from __future__ import annotations
+
+import sys
+from time import perf_counter
+from typing import Any, Callable
+
+from .. import link
+from ..step import route, syntax
+from ..step.counter import StepCounter
+from ..step.pauses import Pauses
+from ..step.tracing import Trace
+from . import finding, queues
+from .selection import Selection
+from .source import InlineSource
+
+# The first step is often unlike the others: it evaluates, saves or compiles.
+_UPDATES_BEFORE_TRACE = 2
+# In updates and in seconds. Steps on dummy data are over before this, and a loader that feeds the loop has been asked.
+_PATIENCE = (8, 4.0)
+
+
+class Search:
+    def __init__(self, selection: Selection, counter: StepCounter, pauses: Pauses) -> None:
+        self._selection, self._counter, self._pauses = selection, counter, pauses
+        #: What `--loader` named, and whether it was stallcheck that gave it.
+        self.named: str | None = None
+        self.named_by_user = False
+        self.appointments: list[dict[str, Any]] = []
+        self._trace: Trace | None = None
+        self._traced_from: tuple[int, Any] = (0, {})
+        self._trace_at: int | None = _UPDATES_BEFORE_TRACE
+        self._updates = 0
+        self._unfed_since = (0, 0.0)
+        self._found: finding.Found | None = None
+        self._has_tapped = False
+        self._batch_shape: tuple[int, ...] = ()
+
+    def trace_again(self) -> None:
+        """The loop has changed."""
+        if self._trace_at is None and self._trace is None:
+            self._trace_at = self._updates + 1
+
+    def after_steps(self, was_fed: bool, is_fetching: Callable[[], bool]) -> InlineSource | None:
+        """Called at each update that completes a step. Returns a stand-in once it is clear that there is no loader."""
+        self._updates += 1
+        if was_fed or self._updates == 1:
+            self._unfed_since = (self._updates, perf_counter())
+        if self._trace:
+            self._end_trace(self._trace, was_fed, is_fetching)
+        elif self._trace_at is not None and self._updates >= self._trace_at:
+            self._begin_trace()
+        if was_fed or self._trace or self._trace_at or isinstance(self._selection.primary, InlineSource):
+            return None
+        updates, since = self._unfed_since
+        is_patient = self._updates - updates < _PATIENCE[0] or perf_counter() - since < _PATIENCE[1]
+        if is_patient and (self._has_tapped or self.named or self._selection.loader_exists):
+            return None
+        if self.named_by_user and not self._selection.seen:
+            link.fail("usage", f"--loader {self.named}: the script trains without calling it. Run without --loader.")
+        found = self._found
+        generator = found.option() if found and found.is_generator and not self.named else None
+        return InlineSource(generator, self._batch_shape)
+
+    def _begin_trace(self) -> None:
+        self._traced_from = (self._counter.steps, syntax.counted_branches(route.inwards(sys._getframe())))
+        trace, self._trace_at = Trace(), None
+        self._trace = trace if trace.begin() else None
+
+    def _end_trace(self, trace: Trace, was_fed: bool, is_fetching: Callable[[], bool]) -> None:
+        trace.end()
+        self._trace, self._pauses.route, self._batch_shape = None, trace.route, trace.batch_shape
+        (began, branches), now = self._traced_from, self._counter.steps
+        self.appointments = syntax.appointments(branches, route.inwards(sys._getframe()), now - began, now)
+        if not (was_fed or self._has_tapped or self._selection.primary):
+            self._found = finding.source_of_batches(trace, now - began)
+            if self._found and not self._found.is_generator:
+                self._tap(self._found, is_fetching)
+
+    def _tap(self, found: finding.Found, is_fetching: Callable[[], bool]) -> None:
+        from .tap import Tap  # It needs the conductor, which needs this.
+
+        feed = None if found.queue_size is None else queues.Feed(found.queue_size)
+        if self.named and not feed:
+            return
+        is_get = queues.is_get(found.code)
+        tap = Tap("Queue.get", None, feed) if is_get else Tap(found.name, found.place(), feed)
+        if feed:
+            feed.install(is_fetching, tap.wrap if is_get else None)
+        self._has_tapped = is_get or tap.divert(found.code)
+        self._unfed_since = (self._updates, perf_counter())

@@ -1,0 +1,111 @@
+"""Notices work that the loop does only now and then, such as evaluating and saving: `Pause` in `src/recording`.
+
+The loop is cut into stretches at each fetch and each update. One that runs late is sampled, and it is a pause if the
+samples lie off the route of an ordinary step.
+"""
+
+from __future__ import annotations
+
+import collections
+import sys
+import threading
+import time
+from time import perf_counter
+from typing import Any, Callable
+
+from .. import frames, stacks
+from . import devices
+from .route import Route, inwards
+
+# Each look costs the training thread some tens of microseconds.
+_LOOK_EVERY = 0.025
+_SAMPLE_EVERY = 0.01
+# In seconds and in steps. Anything shorter stays in the step's own time.
+_SHORTEST = (0.05, 2)
+# A host that has run ahead of its device catches up at whichever line reads a result.
+_SHORTEST_ON_A_DEVICE = (0.5, 5)
+_STRETCHES_KEPT = 9
+_MAX_STACKS = 40
+
+_sleep = time.sleep
+
+
+class Pauses:
+    def __init__(self) -> None:
+        self.route: Route | None = None
+        #: Called from the watching thread at each look.
+        self.on_look: Callable[[], None] | None = None
+        self._thread_id = 0
+        self._watching = False
+        self._after, self._began, self._late_at = "", 0.0, float("inf")
+        self._lengths: dict[tuple[str, str], collections.deque[float]] = {}
+        self._usual: dict[tuple[str, str], float] = {}
+        # When each was taken, the seconds that it stands for, and the stack from where it leaves the route.
+        self._samples: list[tuple[float, float, stacks.Stack | None]] = []
+
+    def start(self) -> None:
+        self._thread_id = threading.get_ident()
+        if not self._watching:
+            self._watching = True
+            threading.Thread(target=self._watch, name="stallcheck-pauses", daemon=True).start()
+
+    def resume(self, after: str) -> None:
+        """The script has control again, after a `fetch` or an `update`."""
+        usual = max(self._usual.get((after, "fetch"), 0.0), self._usual.get((after, "update"), 0.0))
+        self._after, self._began, self._samples = after, perf_counter(), []
+        self._late_at = self._began + 1.5 * usual + _SAMPLE_EVERY
+
+    def leave_out(self, seconds: float) -> None:
+        self._began += seconds
+
+    def interrupt(self) -> None:
+        """The stretch is over, and is no measure of the others."""
+        self._after, self._late_at = "", float("inf")
+
+    def reach(self, before: str, at: float) -> dict[str, Any] | None:
+        """Ends the stretch. Returns its pause, if it had one."""
+        key, seconds = (self._after, before), at - self._began
+        self.interrupt()
+        if not key[0]:
+            return None
+        excess = seconds - self._usual.get(key, 0.0)
+        if self._samples and key in self._usual and self._is_pause(excess):
+            return {"seconds": excess, "stacks": self.off_route(at)}
+        lengths = self._lengths.setdefault(key, collections.deque(maxlen=_STRETCHES_KEPT))
+        lengths.append(seconds)
+        self._usual[key] = sorted(lengths)[(len(lengths) - 1) // 2]
+        return None
+
+    def _is_pause(self, excess: float) -> bool:
+        least, steps = _SHORTEST_ON_A_DEVICE if devices.asynchronous() else _SHORTEST
+        step = sum(seconds for key, seconds in self._usual.items() if key[0] != key[1] or len(self._usual) == 1)
+        off_route = sum(seconds for _, seconds, stack in self._samples if stack)
+        return excess >= max(least, steps * step) and off_route >= 0.3 * excess
+
+    def off_route(self, until: float) -> list[dict[str, Any]]:
+        """The samples of the present stretch, up to that moment."""
+        totals: dict[tuple[stacks.Stack, bool], float] = collections.defaultdict(float)
+        for at, seconds, stack in self._samples[:]:
+            if stack and at <= until:
+                totals[stack, False] += seconds
+        return stacks.describe(totals, _MAX_STACKS)
+
+    def _watch(self) -> None:
+        last = perf_counter()
+        while True:
+            _sleep(_SAMPLE_EVERY if last > self._late_at else _LOOK_EVERY)
+            samples, now = self._samples, perf_counter()
+            if now > self._late_at and self.route:
+                samples.append((now, now - max(last, self._began), self._sample(self.route)))
+            last = now
+            if on_look := self.on_look:
+                on_look()
+
+    def _sample(self, route: Route) -> stacks.Stack | None:
+        stack = inwards(sys._current_frames().get(self._thread_id))
+        depth = route.turning(stack)
+        if depth is None:
+            return None
+        return stacks.shortened(
+            [(f.f_code.co_filename, f.f_lineno or 0, frames.function_name(f)) for f in stack[depth:]]
+        )
