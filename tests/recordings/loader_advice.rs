@@ -12,16 +12,16 @@ use crate::simulation::*;
 
 const NO_WORKERS: Pipeline = Pipeline { workers: 0, cpu: 0.3, ..HEALTHY };
 
-fn own(function: &str) -> Frame {
+pub fn own(function: &str) -> Frame {
     Frame { place: place(function, 12), own_code: true }
 }
 
-fn library(file: &str, function: &str) -> Frame {
+pub fn library(file: &str, function: &str) -> Frame {
     Frame { place: Place { file: format!("/python/{file}"), line: 1, function: function.into() }, own_code: false }
 }
 
-fn stack(frames: Vec<Frame>, line: &str) -> Stack {
-    Stack { frames, source: line.into(), own_source: line.into(), seconds: 1.0 }
+pub fn stack(frames: Vec<Frame>, line: &str) -> Stack {
+    Stack { frames, source: line.into(), own_source: line.into(), seconds: 1.0, ..Stack::default() }
 }
 
 /// All of each fetch is spent in this stack.
@@ -44,7 +44,7 @@ fn wait_longer(window: &mut Window, seconds: f64) -> f64 {
     added
 }
 
-fn fix_of<'a>(findings: &'a Findings, id: &str) -> &'a str {
+pub fn fix_of<'a>(findings: &'a Findings, id: &str) -> &'a str {
     &findings.verdict.causes.iter().find(|cause| cause.id == id).unwrap().fix
 }
 

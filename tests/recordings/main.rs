@@ -4,6 +4,7 @@ mod causes;
 mod forms;
 mod gates;
 mod loader_advice;
+mod loops;
 mod privacy;
 mod saved;
 mod secrets;

@@ -20,7 +20,7 @@ use secrets::Secrets;
 
 const HIDDEN: &str = "***";
 /// Fields that hold the user's text. Names and secrets go only from these, or a host called `step` would garble ours.
-const USER_TEXT: [&str; 19] = [
+const USER_TEXT: [&str; 20] = [
     "command",
     "file",
     "function",

@@ -1,0 +1,176 @@
+"""Loops in which a step is not one fetch from one DataLoader."""
+
+import pytest
+
+
+def test_a_function_is_found_under_any_name_and_its_evaluation_is_periodic_work(bench):
+    run = bench.script(
+        """
+        def make_source(delay):
+            def get_batch(step):
+                time.sleep(delay)
+                return torch.ones(2, 4)
+            return get_batch
+        @torch.no_grad()
+        def estimate_loss(model, source):
+            for step in range(10):
+                model(source(step))
+        def train(source, learner, every=20, save_every=1_000_000):
+            for step in range(10**9):
+                learner.step(source(step))
+                if step % every == 0:
+                    estimate_loss(learner.model, source)
+                if (step + 1) % save_every == 0:
+                    torch.save(learner.model, "last.pt")
+        train(make_source(0.04), rig.Learner(rig.Sleeper(10)))
+        """
+    ).expect("data_loading")
+    assert run.report["run"]["loader"]["name"].endswith("get_batch") and run.verdict["grade"] == "staged"
+    assert run.causes["epoch_end_work"]["evidence"].startswith("Every 20 steps, estimate_loss (train, train.py:17)")
+    assert [caveat[:14] for caveat in run.verdict["caveats"]] == ["Not seen: save"]
+
+
+def test_the_loader_alone_is_called_with_arguments_that_it_has_not_had(bench):
+    bench.script("""
+        seen = set()
+        def load(start):
+            assert start not in seen
+            seen.add(start)
+            time.sleep(0.05)
+            return torch.ones(2, 4)
+        learner = rig.Learner(rig.Sleeper(5))
+        for start in range(10**9):
+            learner.step(load(start))
+    """).expect("data_loading")
+
+
+def test_a_generator_is_found_and_wrapped_in_a_second_start(bench):
+    run = bench.script("""
+        def batches():
+            while True:
+                time.sleep(0.05)
+                yield torch.ones(2, 4)
+        rig.Learner(rig.Sleeper(10)).fit(batches())
+    """).expect("data_loading")
+    assert run.report["run"]["loader"]["name"] == "batches" and run.seconds("cached_batch") < 0.03
+
+
+@pytest.mark.parametrize(
+    ("loop", "wait", "rows"),
+    [
+        ("for group in groups():\n    learner.step(torch.cat(group))", 0.08, 8),
+        (
+            "for group in groups():\n"
+            "    for batch in group:\n"
+            "        learner.model(batch).sum().backward()\n"
+            "    learner.optimizer.step()",
+            0.02,
+            2,
+        ),
+        ("for group in groups():\n    for batch in torch.cat(group).split(1):\n        learner.step(batch)", 0.01, 1),
+    ],
+    ids=["rebatched", "accumulated", "split"],
+)
+def test_times_are_for_the_batch_that_the_model_takes(bench, loop, wait, rows):
+    start = (
+        "learner, fetches = rig.Learner(rig.Sleeper(20)), iter(DataLoader(rig.Timed(sleep=10), batch_size=2))\n"
+        "def groups():\n    while True:\n        yield [next(fetches) for _ in range(4)]\n"
+    )
+    run = bench.script(start + loop).expect("data_loading")
+    assert run.report["run"]["loader"]["batch_size"] == rows
+    assert 0.02 <= run.seconds("cached_batch") < 0.038 and wait <= run.seconds("loader_only") < 1.9 * wait
+
+
+def test_a_queue_with_short_epochs_and_a_sentinel_is_replayed_and_its_thread_is_measured(bench):
+    run = bench.script("""
+        import queue, threading
+        def produce(ready):
+            for batch in DataLoader(rig.Timed(30, sleep=50)):
+                ready.put(batch)
+            ready.put(None)
+        learner = rig.Learner(rig.Sleeper(10))
+        while True:
+            ready = queue.Queue(2)
+            thread = threading.Thread(target=produce, args=(ready,))
+            thread.start()
+            while (batch := ready.get()) is not None:
+                learner.step(batch)
+                ready.task_done()
+            thread.join()
+    """).expect("data_loading")
+    assert run.seconds("cached_batch") < 0.03 < 0.045 < run.seconds("full_step")
+    assert "1 thread" in run.causes["too_few_workers"]["evidence"]
+
+
+def test_a_new_iterator_for_each_step(bench):
+    run = bench.script("""
+        loader = DataLoader(rig.Timed(), 2, num_workers=1, worker_init_fn=lambda _: time.sleep(0.1))
+        learner = rig.Learner(rig.Sleeper(30))
+        while True:
+            learner.step(next(iter(loader)))
+    """).expect("data_loading")
+    assert next(iter(run.causes)) == "loader_rebuilt" and run.causes["loader_rebuilt"]["place"]["line"] == 7
+    assert run.seconds("cached_batch") < 0.09 < run.seconds("full_step")
+
+
+def test_work_before_the_model_is_loading_only_if_it_makes_something(bench):
+    run = bench.script("""
+        def note(batch):
+            time.sleep(0.04)
+        def encode(batch):
+            time.sleep(0.04)
+            return batch + 1
+        learner = rig.Learner(rig.Sleeper(10))
+        for batch in DataLoader(rig.Timed(), batch_size=4):
+            note(batch)
+            learner.step(encode(batch))
+    """).expect("compute")
+    assert [run.causes[id]["place"]["function"] for id in ("loading_in_step", "host_overhead")] == ["encode", "note"]
+
+
+def test_reinforcement_learning_gets_a_sampled_verdict_though_it_samples_a_buffer(bench):
+    run = bench.script("""
+        class GridEnv:
+            def step(self, action):
+                time.sleep(0.06)
+                return torch.ones(4), 1.0
+        def sample(buffer):
+            return torch.stack(buffer[-2:])
+        env, learner, buffer = GridEnv(), rig.Learner(rig.Sleeper(5)), [torch.ones(4)]
+        while True:
+            with torch.no_grad():
+                action = learner.model(buffer[-1][None]).argmax()
+            buffer.append(env.step(action)[0])
+            learner.step(sample(buffer))
+    """).expect("data_loading")
+    assert run.verdict["grade"] == "sampled" and run.seconds("cached_batch") is None
+    assert list(run.causes) == ["loading_in_step"] and "environment" in run.causes["loading_in_step"]["evidence"]
+
+
+@pytest.mark.parametrize("epochs", [2, 1])
+def test_an_epoch_is_ended_early_only_if_another_follows(bench, epochs):
+    run = bench.script(f"""
+        def validate():
+            time.sleep(1)
+        learner, loader = rig.Learner(rig.Sleeper(10)), DataLoader(rig.Timed(), batch_size=4)
+        for epoch in range({epochs}):
+            for batch in loader:
+                learner.step(batch)
+            validate()
+        torch.save(learner.model, "final.pt")
+    """).expect("compute")
+    assert ("No epoch ended" in " ".join(run.verdict["evidence"])) == (epochs == 1)
+    assert ("Between two epochs the script takes 1." in " ".join(run.verdict["evidence"])) == (epochs == 2)
+    assert run.report["run"]["guard"]["diverted"] == []
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("rig.Sleeper(1)(torch.ones(2, 4))", "never trained"),
+        ("learner = rig.Learner(rig.Sleeper(1))\nfor _ in 'abc':\n    learner.step(torch.ones(2, 4))", "after 3 steps"),
+    ],
+)
+def test_a_script_that_hardly_trains_is_told_which(bench, source, expected):
+    run = bench.script(source)
+    assert run.status == 2 and expected in run.stderr, run

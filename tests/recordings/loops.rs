@@ -1,0 +1,175 @@
+//! Loops of other shapes than one fetch for each step: each finding where it fires, and a near miss.
+
+use stallcheck::diagnosis::findings::{Bottleneck, Grade};
+use stallcheck::recording::facts::{LoaderFacts, LoaderKind, Queue, Rebuilding};
+use stallcheck::recording::periodic::Pause;
+use stallcheck::recording::timing::Stage::{CachedBatch, FullStep, LoaderOnly};
+use stallcheck::recording::timing::{Frame, Profile, Stack};
+use stallcheck::recording::{Recording, Role};
+use stallcheck::report::findings::Findings;
+
+use crate::causes::{on, separates};
+use crate::loader_advice::{fix_of, library, own, stack};
+use crate::simulation::*;
+
+const ON_CPU: Pipeline = Pipeline { gpu: false, workers: 0, cpu: 0.001, ..HEALTHY };
+
+fn within(frames: &[Frame], line: &str, seconds: f64) -> Stack {
+    Stack { seconds, ..stack([&[own("main")], frames].concat(), line) }
+}
+
+fn before_model(function: &str, line: &str, seconds: f64) -> Stack {
+    Stack { before_model: true, ..within(&[own(function)], line, seconds) }
+}
+
+fn forward(seconds: f64) -> Stack {
+    within(&[library("torch/nn/modules/module.py", "Net._call_impl")], "", seconds)
+}
+
+#[track_caller]
+fn assert_near(found: Option<f64>, expected: f64) {
+    assert!(found.is_some_and(|found| (found / expected - 1.0).abs() < 0.1), "{found:?}, not {expected}");
+}
+
+#[test]
+fn loader_rebuilt_takes_the_place_of_the_advice_to_keep_workers() {
+    let restarting = |recording: &mut Recording, is_cut_short: bool| {
+        let loader = &mut recording.ranks[0].facts.loader;
+        (loader.batches_per_epoch, loader.persistent_workers) = (Some(2), Some(false));
+        loader.rebuilding = is_cut_short.then(|| Rebuilding { place: Some(place("draw", 9)), new_loader: false });
+        in_stage(recording, FullStep, |window| window.times.restart = vec![0.6]);
+    };
+    let found = separates("loader_rebuilt", [true, false], on(HEALTHY, restarting));
+    assert_eq!(ids(&found), ["loader_rebuilt"]);
+    assert!(found.verdict.causes[0].evidence.contains("(draw, train.py:9) every 2 steps"));
+    assert_near(found.verdict.causes[0].speedup, 4.0);
+    assert_eq!(found.verdict.epoch_seconds, None);
+}
+
+#[test]
+fn a_loader_that_starts_in_no_time_may_be_rebuilt() {
+    separates(
+        "loader_rebuilt",
+        [0.3, 0.002],
+        on(HEALTHY, |recording, seconds| {
+            let loader = &mut recording.ranks[0].facts.loader;
+            (loader.batches_per_epoch, loader.rebuilding) = (Some(1), Some(Rebuilding::default()));
+            in_stage(recording, FullStep, |window| window.times.restart = vec![seconds]);
+        }),
+    );
+}
+
+fn with_step(beside_model: Stack) -> Findings {
+    let step_stacks = vec![forward(1.0), beside_model];
+    ON_CPU.with(|recording| recording.ranks[0].profile = Profile { step_stacks, ..Profile::default() })
+}
+
+#[test]
+fn loading_in_step_is_told_from_logging_by_where_it_is_and_what_it_calls() {
+    let tokenising = || before_model("tokenise", "ids = [vocabulary[word] for word in text]", 2.0);
+    let found = separates("loading_in_step", [tokenising(), Stack { seconds: 0.2, ..tokenising() }], with_step);
+    assert_eq!(ids(&found), ["loading_in_step"]);
+    assert!(fix_of(&found, "loading_in_step").contains("collate_fn"));
+    assert!(!found.verdict.will_not_help.concat().contains("More workers"));
+    assert_near(found.verdict.causes[0].speedup, 3.0);
+
+    let bar = Stack { before_model: true, ..within(&[library("tqdm/std.py", "tqdm.refresh")], "", 2.0) };
+    for other in [Stack { before_model: false, ..tokenising() }, before_model("main", "print(losses)", 2.0), bar] {
+        assert_eq!(ids(&with_step(other)), ["host_overhead"]);
+    }
+}
+
+/// A loop with no loader, whose step takes 0.1 s.
+fn sampled(beside_model: Stack, change: impl FnOnce(&mut Recording)) -> Findings {
+    let pipeline = Pipeline { cpu: 0.0, ..ON_CPU };
+    pipeline.with(|recording| {
+        recording.data = None;
+        recording.ranks[0].windows.retain(|window| window.stage == FullStep);
+        pipeline.extend(recording, FullStep, Role::Profiled, 1);
+        let record = &mut recording.ranks[0];
+        record.facts.loader = LoaderFacts { kind: LoaderKind::Inline, ..LoaderFacts::default() };
+        record.profile = Profile { loop_stacks: vec![forward(1.0), beside_model], ..Profile::default() };
+        change(recording);
+    })
+}
+
+#[test]
+fn with_nothing_to_replay_the_samples_give_the_verdict_and_say_so() {
+    let loading = |seconds| sampled(before_model("main", "rows.append(parse(line))", seconds), |_| {});
+    let found = separates("loading_in_step", [3.0, 0.05], loading);
+    assert_eq!((found.verdict.bottleneck, found.verdict.grade), (Bottleneck::DataLoading, Some(Grade::Sampled)));
+    assert_near(found.verdict.stall_share, 0.75);
+    assert!(found.verdict.caveats[0].starts_with("Sampled, not staged"));
+    assert_eq!(found.stages.cached_batch.seconds_per_batch, None);
+    assert_eq!(loading(0.05).verdict.bottleneck, Bottleneck::Compute);
+    assert_eq!(HEALTHY.findings().verdict.grade, Some(Grade::Staged));
+
+    let logging = sampled(within(&[own("log_metrics")], "json.dump(rows, log)", 3.0), |_| {});
+    assert_eq!((logging.verdict.bottleneck, ids(&logging)), (Bottleneck::Compute, vec!["host_overhead"]));
+}
+
+#[test]
+fn a_loop_that_reads_its_own_files_from_a_slow_disk_waits_for_the_disk() {
+    let found = sampled(before_model("main", "rows = np.load(path)", 3.0), |recording| {
+        in_stage(recording, FullStep, |window| window.usage.file_wait = Some(0.7 * window.usage.seconds));
+    });
+    assert_eq!(found.verdict.bottleneck, Bottleneck::DiskIo);
+}
+
+/// A pause after every 20 steps.
+fn pausing(recording: &mut Recording, seconds: f64, stacks: &[Stack]) {
+    let steps = recording.ranks[0].windows.iter_mut().filter(|window| window.stage != LoaderOnly);
+    for (number, window) in (1..).zip(steps) {
+        window.times.step = 20 * number;
+        window.times.pauses = vec![Pause { step: 20 * number, seconds, stacks: stacks.to_vec() }];
+    }
+}
+
+#[test]
+fn a_rollout_is_data_and_gets_no_advice_on_workers_but_an_evaluation_in_the_environment_is_periodic_work() {
+    let between_updates = |function: &str| {
+        let playing = within(&[own(function), own("GridEnv.step")], "", 6.0);
+        sampled(forward(0.1), |recording| pausing(recording, 6.0, &[playing]))
+    };
+    let rollout = between_updates("collect");
+    assert_eq!((rollout.verdict.bottleneck, ids(&rollout)), (Bottleneck::DataLoading, vec!["loading_in_step"]));
+    assert!(fix_of(&rollout, "loading_in_step").contains("environments side by side"));
+    assert_near(rollout.verdict.stall_share, 0.75);
+    assert_eq!(ids(&between_updates("evaluate")), ["epoch_end_work"]);
+}
+
+#[test]
+fn periodic_work_is_named_and_only_evaluating_and_saving_are_to_be_done_less_often() {
+    let calling = |function: &str, seconds| {
+        let decorator = library("torch/utils/_contextlib.py", "no_grad.__call__");
+        HEALTHY.with(|recording| pausing(recording, seconds, &[within(&[decorator, own(function)], "", 1.0)]))
+    };
+    let found = separates("epoch_end_work", [2.0, 0.2], |seconds| calling("estimate_loss", seconds));
+    assert!(found.verdict.causes[0].evidence.starts_with("Every 20 steps, estimate_loss (main, train.py:12)"));
+    assert_eq!(found.verdict.causes[0].fix, "Do it every 100 steps.");
+    assert_near(found.stages.full_step.seconds_per_batch, 0.2);
+    assert_eq!(fix_of(&calling("rebuild_index", 2.0), "epoch_end_work"), "");
+}
+
+#[test]
+fn the_loaders_work_is_counted_for_each_batch_that_the_model_takes() {
+    let starved = Pipeline { workers: 1, cpu: 0.4, ..HEALTHY };
+    let rebatched = starved.with(|recording| {
+        recording.ranks[0].facts.loader.fetches_per_step = Some(4.0);
+        recording.ranks[0].windows.iter_mut().flat_map(|window| &mut window.work).for_each(|work| work.batches *= 4.0);
+    });
+    assert_eq!(rebatched.verdict.causes, starved.findings().verdict.causes);
+}
+
+#[test]
+fn a_thread_that_slows_the_step_without_a_wait_is_the_loaders_doing() {
+    let slowed = |queue| {
+        Pipeline { cpu: 0.3, ..ON_CPU }.with(|recording| {
+            recording.ranks[0].facts.loader.queue = queue;
+            in_stage(recording, FullStep, |window| window.times.wait = 0.0);
+            in_stage(recording, CachedBatch, |window| window.work.clear());
+        })
+    };
+    let found = separates("too_few_workers", [Some(Queue { threads: 1 }), None], slowed);
+    assert!(found.verdict.summary.contains("holds Python's lock"), "{}", found.verdict.summary);
+}
