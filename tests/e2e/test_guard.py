@@ -121,7 +121,8 @@ def test_a_script_imports_and_runs_what_it_wrote_from_a_folder_that_it_made(proj
         sys.path.insert(0, os.getcwd())
         import earlier
         Path("generated.py").write_text("value = 2")
-        import generated
+        import generated, runpy
+        assert runpy.run_path("generated.py")["value"] == 2
         os.makedirs("outputs/today")
         os.chdir("outputs/today")
         Path("job.py").write_text("import os; print(os.getcwd()); open('result', 'w').write('done')")

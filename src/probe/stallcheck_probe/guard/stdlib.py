@@ -70,7 +70,7 @@ def install() -> None:
     replacements.update({name: _maker(getattr(os, name)) for name in ("mkfifo", "mknod") if hasattr(os, name)})
 
     replaced = dict(_replace(os, name, function) for name, function in replacements.items() if hasattr(os, name))
-    replaced.update([_replace(io, "open", opening.open_file)])
+    replaced.update([_replace(io, "open", opening.open_file), _replace(io, "open_code", _query(io.open_code, True))])
     builtins.open = io.open
     io.FileIO = opening.FileIO  # type: ignore[misc]
     for name in _EARLY_BINDERS:
