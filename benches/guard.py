@@ -32,12 +32,16 @@ def append(path: str) -> None:
 
 def time_operations() -> None:
     Path("logs/config.json").write_text("{}")
+    (cache := Path("cache")).mkdir()
+    (cache / "sample").touch()
     os.rename("runs", "earlier-runs")
     operations: dict[str, Callable[[str], object]] = {
         "Open and read a file": read,
         "Open a log and append a line": append,
         "Read back a file that the script wrote": lambda _: read("logs/config.json"),
         "`os.stat`": os.stat,
+        "`exists` of a file that the script wrote": lambda _: os.path.exists("logs/config.json"),
+        "`mkdir` of a folder that it made, with `exist_ok`": lambda _: cache.mkdir(exist_ok=True),
     }
 
     def microseconds(operation: Callable[[str], object]) -> float:

@@ -144,8 +144,8 @@ fn hint(text: &str, stage: &str) -> String {
     } else if has(&["permissionerror", "permission denied"]) {
         // Never --allow-writes: the refused write may be one that would have destroyed something.
         "The write guard refuses the writes that it cannot divert: a launch script's, another program's or a C \
-         library's. If this was one, give stallcheck the python or torchrun line alone, or leave that step out for \
-         this run."
+         library's. If this was one, leave that step out for this run; data that it unpacks can be unpacked \
+         beforehand. In place of a launch script, give stallcheck the python or torchrun line alone."
     } else if has(&["no module named 'torch"]) {
         "Activate the environment that has PyTorch, then run stallcheck again."
     } else if stage.contains("cached") {

@@ -93,7 +93,7 @@ def test_nothing_is_saved_in_finally_on_a_signal_or_by_the_wrappers_next_line(be
     (bench.folder / "model.pt").write_text("precious")
     (bench.folder / "go.sh").write_text("trap 'rm model.pt' EXIT\npython train.py\nrm model.pt")
     before = bench.files()
-    process = bench.start("go.sh", STALLCHECK_NO_LANDLOCK="1")
+    process = bench.start("--allow-program", "rm", "go.sh", STALLCHECK_NO_LANDLOCK="1")
     if interrupted:
         await_line(process, "cached batch")
         process.terminate()

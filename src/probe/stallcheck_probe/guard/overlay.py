@@ -12,7 +12,7 @@ import functools
 import os
 import sys
 from binascii import crc32
-from stat import S_ISLNK
+from stat import S_ISLNK, S_ISREG
 
 from . import real, state
 
@@ -191,17 +191,37 @@ def _folder(path: str, links_left: int = _MAX_LINKS) -> Entry:
     return folder
 
 
+def _in_mirror(path: Any) -> str:
+    """Where this name would be if it is diverted, from the known folders alone. Empty if that takes a proper look."""
+    head, _, name = _absolute(os.fsdecode(path)).rpartition(os.sep)
+    folder = _folder(head + os.sep if _WINDOWS or not head else head)
+    return f"{folder.mirror}{os.sep}{name}" if folder.mirror_status and name not in ("", ".", "..") else ""
+
+
 def open_diverted(path: Any, flags: int) -> int | None:
     """A shortcut for a file that is in the mirror already, as when a data set logs each sample."""
-    head, _, name = _absolute(os.fsdecode(path)).rpartition(os.sep)
     try:
-        folder = _folder(head + os.sep if _WINDOWS or not head else head)
-        mirror = f"{folder.mirror}{os.sep}{name}"
-        if not folder.mirror_status or name in ("", ".", "..") or (_WINDOWS and S_ISLNK(real.lstat(mirror).st_mode)):
+        mirror = _in_mirror(path)
+        if not mirror or (_WINDOWS and S_ISLNK(real.lstat(mirror).st_mode)):
             return None
         return real.open_fd(mirror, flags & ~os.O_CREAT | real.NO_FOLLOW)
     except OSError:
         return None
+
+
+def find_folder(path: Any) -> Entry:
+    """As `find`, and quick for a folder that was found before, as when a data set makes sure of its cache's."""
+    return _folder(_absolute(os.fsdecode(path)))
+
+
+def locate(path: Any, follow: bool, dir_fd: int | None) -> str:
+    """Where the content is, by a shortcut if there is one."""
+    if dir_fd is None and (mirror := _in_mirror(path)) and (status := real.status(mirror)):
+        if S_ISREG(status.st_mode):
+            return mirror
+        if real.is_folder(status):
+            return find_folder(path).location
+    return find(path, follow, dir_fd).location
 
 
 def readable(entry: Entry) -> str:

@@ -161,7 +161,7 @@ def _query(original: Callable[..., Any], follows: bool) -> Callable[..., Any]:
     def query(path: Any, *args: Any, **kwargs: Any) -> Any:
         if not may_differ(path, kwargs.get("dir_fd")):
             return original(path, *args, **kwargs)
-        location = overlay.find(path, kwargs.get("follow_symlinks", follows), kwargs.pop("dir_fd", None)).location
+        location = overlay.locate(path, kwargs.get("follow_symlinks", follows), kwargs.pop("dir_fd", None))
         try:
             return original(os.fsencode(location) if isinstance(path, bytes) else location, *args, **kwargs)
         except OSError as error:
@@ -198,6 +198,8 @@ def _may_change_descriptor(fd: int) -> bool:
 
 def _maker(original: Callable[..., None]) -> Callable[..., None]:
     def make(path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> None:
+        if dir_fd is None and path and real.is_folder(overlay.find_folder(path).status):
+            raise real.error(errno.EEXIST, os.fspath(path))
         changes.create(overlay.find(path, False, dir_fd), lambda target: original(target, *args, **kwargs))
 
     return make

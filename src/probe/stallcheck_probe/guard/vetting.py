@@ -121,6 +121,8 @@ class Vetting:
             return
         if name in ("cd", "pushd"):
             self.folder = None
+        elif name == "trap":
+            self.line("".join(arguments[:1]).lstrip("-"))
         elif name == "export":
             self.variables.update(argument.partition("=")[::2] for argument in arguments if "=" in argument)
         elif _changes_remote(name, arguments):
@@ -254,7 +256,7 @@ def _is_read_only(name: str, arguments: list[str]) -> bool:
 
 
 def _shown(words: list[str]) -> str:
-    line = " ".join(" ".join(words).split())
+    line = " ".join(" ".join(words).replace(state.tree, "").split())
     return line if len(line) <= 200 else line.partition(" ")[0] + " ..."
 
 
