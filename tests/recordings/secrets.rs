@@ -3,7 +3,7 @@
 use stallcheck::report::redact::secrets::Secrets;
 
 /// Words are parted by `|`, and SECRET stands for each of `VALUES`.
-const SPELLINGS: [&str; 34] = [
+const SPELLINGS: [&str; 37] = [
     "--token|SECRET",
     "--hf_token=SECRET",
     "--wandb-api-key|SECRET",
@@ -38,10 +38,13 @@ const SPELLINGS: [&str; 34] = [
     "sh|-c|HF_TOKEN='SECRET' python train.py",
     "sh|-c|python train.py --password SECRET --lr 1",
     "--password|two SECRET",
+    "sh|-c|sshpass -p SECRET scp a b",
+    "sh|-c|docker login -u anna -p SECRET",
+    "python|-c|get(url, auth=('anna', 'SECRET'))",
 ];
 const VALUES: [&str; 3] = ["sunshine", "Zq8xT2mP9w", "4f9c1d7be03a"];
 
-const ORDINARY: [&str; 22] = [
+const ORDINARY: [&str; 23] = [
     "--image_key|image",
     "--key|pixel_values",
     "--monitor_key=val/loss",
@@ -57,6 +60,7 @@ const ORDINARY: [&str; 22] = [
     "--secret_dim|128",
     "--first_pass|fast",
     "--user|anna",
+    "sh|-c|ssh -p 2222 login.example.org ls && mkdir -p runs",
     "--revision|0123456789abcdef0123456789abcdef01234567",
     "--run_id=0123456789abcdef0123456789abcdef",
     "--model|/data/snapshots/0123456789abcdef0123456789abcdef01234567/model.pt",

@@ -52,7 +52,7 @@ static VALUE: LazyLock<Regex> = LazyLock::new(|| {
     regex(r#"^\[?(?:\\+"([^"\\]*)|"((?:[^"\\]|\\.)*)|'([^']*)|(?i:(?:bearer|basic|token|bot) +)?([^\s'"]+))"#)
 });
 /// Each has the secret as its first group.
-static SHAPES: LazyLock<[Regex; 8]> = LazyLock::new(|| {
+static SHAPES: LazyLock<[Regex; 10]> = LazyLock::new(|| {
     [
         r"://([^/\s]*|[^/\s:]*:\S*)@",
         r#"://[^\s?]*\?([^\s'"]+)"#,
@@ -62,6 +62,9 @@ static SHAPES: LazyLock<[Regex; 8]> = LazyLock::new(|| {
         r"(?:\b|bot)(\d{6,}:[\w-]{30,})",
         r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY.*)",
         r#"(?i)\bcookie: *([^'"\n]+)"#,
+        // For most programs -p is a port or a folder's parents.
+        r#"\b(?:sshpass|mysql\w*|login)\b[^\n;|&]*? -p ?['"]?([^\s'"]+)"#,
+        r#"(?i)(?:auth|login|credentials)\w*['"]?\s*[=:]?\s*\(\s*['"][^'"]*['"],\s*['"]([^'"]+)"#,
     ]
     .map(regex)
 });
