@@ -64,7 +64,7 @@ class Arrays(rig.Timed):
             array = numpy.load(file)
             # As for data that is too large to stay cached.
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return torch.from_numpy(array[:4].copy())
+        return torch.from_numpy(array)
 
 
 class Filtered(rig.Timed):

@@ -93,8 +93,13 @@ fn rule(id: CauseId) -> (Side, Rule) {
 const FIRST: [CauseId; 4] = [CauseId::NotOnGpu, CauseId::Straggler, CauseId::Swapping, CauseId::ThreadOversubscription];
 
 /// Work that need not be done at all. More workers, or a faster disk, would only get through it sooner.
-const WASTE: [CauseId; 4] =
-    [CauseId::SlowSampler, CauseId::PerSampleOverhead, CauseId::ManySmallTensors, CauseId::ReadAmplification];
+const WASTE: [CauseId; 5] = [
+    CauseId::WorkerStartup,
+    CauseId::SlowSampler,
+    CauseId::PerSampleOverhead,
+    CauseId::ManySmallTensors,
+    CauseId::ReadAmplification,
+];
 
 /// Runs each rule once.
 pub fn detect(case: &Case) -> Vec<Cause> {
