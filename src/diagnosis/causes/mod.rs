@@ -96,8 +96,9 @@ fn rule(id: CauseId) -> (Side, Rule) {
 const FIRST: [CauseId; 4] = [CauseId::NotOnGpu, CauseId::Straggler, CauseId::Swapping, CauseId::ThreadOversubscription];
 
 /// Work that need not be done at all. More workers, or a faster disk, would only get through it sooner.
-const WASTE: [CauseId; 5] = [
+const WASTE: [CauseId; 6] = [
     CauseId::LoaderRebuilt,
+    CauseId::WorkerStartup,
     CauseId::SlowSampler,
     CauseId::PerSampleOverhead,
     CauseId::ManySmallTensors,
