@@ -3,6 +3,7 @@
 use super::session::{Command, Session};
 use super::stop::Stop;
 use crate::diagnosis::estimate::{mean, ratio};
+use crate::diagnosis::thresholds::AS_GOOD;
 use crate::protocol::Run;
 use crate::recording::facts::LoaderKind;
 use crate::recording::timing::Stage;
@@ -184,6 +185,11 @@ impl Session<'_> {
 
     /// Throws away the batches that queued up meanwhile, and lets the queue find its level.
     pub fn lead_in(&mut self, block: &Block, always_discard: bool) -> Result<(), Stop> {
+        if block.stage == Stage::FullStep && !always_discard && self.threads_keep_up() {
+            // Their queue is full in the long run. While they fill it they slow the step more than they will then.
+            self.let_workers_rest()?;
+            return self.window(&Block { role: Role::LeadIn, ..*block }, 1, 0).map(drop);
+        }
         let queued = self.record().facts.loader.queue_depth;
         let flatters = always_discard || block.stage == Stage::LoaderOnly || self.loader_is_near_its_limit(None);
         let refills = flatters && block.stage == Stage::FullStep && self.workers_keep_up_at_the_steps_cost();
@@ -193,6 +199,12 @@ impl Session<'_> {
             self.window(&Block { role: Role::LeadIn, ..*block }, self.burst(block.stage, None), discard)?;
         }
         if refills { self.let_queue_refill(block) } else { Ok(()) }
+    }
+
+    fn threads_keep_up(&self) -> bool {
+        let step = self.recent(Stage::FullStep, None, |window| window.times.seconds - window.times.wait);
+        let has_only_threads = self.record().facts.loader.threads() > 0 && self.workers(None) == 0;
+        has_only_threads && step.is_some_and(|step| self.supply_seconds(None) <= AS_GOOD * step)
     }
 
     fn workers_keep_up_at_the_steps_cost(&self) -> bool {
