@@ -13,7 +13,7 @@ from .changes.trial import Trial
 from .loaders import discovery, work
 from .loaders.fetcher import Fetcher
 from .loaders.search import Search
-from .loaders.selection import PATIENCE_WITH_OPTIMIZER, PATIENCE_WITHOUT_MODEL, STEPS_TO_TAKE_OVER, Selection
+from .loaders.selection import PATIENCE_WITHOUT_MODEL, STEPS_TO_TAKE_OVER, Selection
 from .loaders.source import Epoch, InlineSource, NoBatch, Source
 from .orders import Orders
 from .step.clock import StepClock
@@ -21,6 +21,8 @@ from .step.window import Window
 
 # Seconds. A model that runs for longer with no optimizer and no loader is doing inference.
 _PATIENCE_WITH_MODEL = 2.0
+# With an optimizer, it is more likely an evaluation or a rollout, and the training comes next.
+_PATIENCE_WITH_OPTIMIZER = 100.0
 
 
 class Conductor:
@@ -172,6 +174,8 @@ class Conductor:
     def _note_update(self, optimizer: Any) -> None:
         clock, window, primary = self._clock, self._window, self.selection.primary
         is_inline = isinstance(primary, InlineSource)
+        if self._orders.early_end:
+            self._orders.early_end.on_update()
         if not clock.counter.updates:
             guard.note_model()
             ending.tell_steps_at_exit(lambda: clock.counter.steps)
@@ -221,7 +225,7 @@ class Conductor:
         """Where nothing trains and no loader shows up, each call of the model is a step."""
         now = perf_counter()
         self._model_idle_since = self._model_idle_since or now
-        patience = PATIENCE_WITH_OPTIMIZER if self.selection.optimizer_exists else _PATIENCE_WITH_MODEL
+        patience = _PATIENCE_WITH_OPTIMIZER if self.selection.optimizer_exists else _PATIENCE_WITH_MODEL
         if not self._model_hook and now >= self._model_idle_since + patience:
             self._model_hook = model.register_forward_hook(lambda *_: self.on_update(None, trains=False))
 

@@ -14,6 +14,7 @@ from .loaders.fetcher import Fetcher
 from .loaders.search import Search
 from .loaders.selection import Selection
 from .loaders.source import Epoch, InlineSource
+from .loaders.torch_source import TorchSource
 from .step import devices, route, syntax
 from .step.clock import StepClock
 from .step.early_end import EarlyEnd
@@ -34,7 +35,8 @@ class Orders:
         """Says that the training loader is found."""
         devices.synchronize()
         first = epoch.source.first_batch_seconds
-        rank, self._clock.shortest_epoch = ranks.meet(epoch.length, patience=10 + 3 * first)
+        has_loader = isinstance(epoch.source, TorchSource)
+        rank, self._clock.shortest_epoch = ranks.meet(epoch.length, has_loader, patience=10 + 3 * first)
         self._facts_sent = self._facts(epoch)
         heartbeat.start()
         self._clock.pauses.start()

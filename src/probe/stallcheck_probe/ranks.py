@@ -13,6 +13,7 @@ from . import link
 _POLL_EVERY = 0.002
 # Short, so that the supervisor soon gets to look at its own clock again.
 _COLLECT_FOR = 0.5
+_HAS_LOADER = "stallcheck/has_loader"
 
 # Set by `meet`.
 store: Any = None
@@ -37,16 +38,33 @@ def install(torch: Any) -> None:
     kind.__init__ = init
 
 
-def meet(epoch_length: int | None, patience: float) -> tuple[dict[str, Any] | None, int | None]:
+def _distributed() -> Any:
+    module = sys.modules.get("torch.distributed")
+    return module if module and module.is_available() and module.is_initialized() else None
+
+
+def are_several() -> bool:
+    distributed = _distributed()
+    return bool(distributed and distributed.get_world_size() > 1)
+
+
+def is_fed_by_another() -> bool:
+    """Whether some rank trains from a DataLoader. One that has none then gets its batches from there."""
+    return are_several() and bool(_distributed().distributed_c10d._get_default_store().add(_HAS_LOADER, 0))
+
+
+def meet(epoch_length: int | None, has_loader: bool, patience: float) -> tuple[dict[str, Any] | None, int | None]:
     """Returns `Rank` of `src/protocol`, and the shortest epoch of any rank.
 
     Ranks that have no loader, because rank 0 sends them their batches, never come.
     """
     global store, rank, world_size, supervisors, _meetings
-    distributed = sys.modules.get("torch.distributed")
-    if not (distributed and distributed.is_available() and distributed.is_initialized()):
+    distributed = _distributed()
+    if not distributed:
         return None, None
     import socket
+
+    distributed.distributed_c10d._get_default_store().add(_HAS_LOADER, int(has_loader))
 
     _meetings += 1
     store = distributed.PrefixStore(f"stallcheck/{_meetings}", distributed.distributed_c10d._get_default_store())

@@ -6,8 +6,8 @@ import sys
 from time import perf_counter
 from typing import Any, Callable
 
-from .. import link
-from ..step import route, syntax
+from .. import link, ranks
+from ..step import route, schedules
 from ..step.counter import StepCounter
 from ..step.pauses import Pauses
 from ..step.tracing import Trace
@@ -19,6 +19,7 @@ from .source import InlineSource
 _UPDATES_BEFORE_TRACE = 2
 # In updates and in seconds. Steps on dummy data are over before this, and a loader that feeds the loop has been asked.
 _PATIENCE = (8, 4.0)
+_PATIENCE_OF_RANKS = 32
 
 
 class Search:
@@ -29,7 +30,7 @@ class Search:
         self.named_by_user = False
         self.appointments: list[dict[str, Any]] = []
         self._trace: Trace | None = None
-        self._traced_from: tuple[int, Any] = (0, {})
+        self._traced_from: tuple[int, schedules.Counters] = (0, {})
         self._trace_at: int | None = _UPDATES_BEFORE_TRACE
         self._updates = 0
         self._unfed_since = (0, 0.0)
@@ -53,9 +54,7 @@ class Search:
             self._begin_trace()
         if was_fed or self._trace or self._trace_at or isinstance(self._selection.primary, InlineSource):
             return None
-        updates, since = self._unfed_since
-        is_patient = self._updates - updates < _PATIENCE[0] or perf_counter() - since < _PATIENCE[1]
-        if is_patient and (self._has_tapped or self.named or self._selection.loader_exists):
+        if self._may_yet_be_fed() or (not self._selection.primary and ranks.is_fed_by_another()):
             return None
         if self.named_by_user and not self._selection.seen:
             link.fail("usage", f"--loader {self.named}: the script trains without calling it. Run without --loader.")
@@ -63,17 +62,26 @@ class Search:
         generator = found.option() if found and found.is_generator and not self.named else None
         return InlineSource(generator, self._batch_shape)
 
+    def _may_yet_be_fed(self) -> bool:
+        if not (self._has_tapped or self.named or self._selection.loader_exists):
+            return False
+        updates, since = self._unfed_since
+        if ranks.are_several():  # They must all give up at the same step, and their clocks differ.
+            return self._updates - updates < _PATIENCE_OF_RANKS
+        return self._updates - updates < _PATIENCE[0] or perf_counter() - since < _PATIENCE[1]
+
     def _begin_trace(self) -> None:
-        self._traced_from = (self._counter.steps, syntax.counted_branches(route.inwards(sys._getframe())))
+        self._traced_from = (self._counter.steps, schedules.counters(route.inwards(sys._getframe())))
         trace, self._trace_at = Trace(), None
         self._trace = trace if trace.begin() else None
 
     def _end_trace(self, trace: Trace, was_fed: bool, is_fetching: Callable[[], bool]) -> None:
         trace.end()
         self._trace, self._pauses.route, self._batch_shape = None, trace.route, trace.batch_shape
-        (began, branches), now = self._traced_from, self._counter.steps
-        self.appointments = syntax.appointments(branches, route.inwards(sys._getframe()), now - began, now)
-        if not (was_fed or self._has_tapped or self._selection.primary):
+        (began, before), now = self._traced_from, self._counter.steps
+        after = schedules.counters(route.inwards(sys._getframe()))
+        self.appointments = schedules.appointments(before, after, now - began, now)
+        if not (was_fed or self._has_tapped or self._selection.primary or ranks.is_fed_by_another()):
             self._found = finding.source_of_batches(trace, now - began)
             if self._found and not self._found.is_generator:
                 self._tap(self._found, is_fetching)

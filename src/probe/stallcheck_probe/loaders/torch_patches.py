@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 from time import perf_counter
 from types import ModuleType
 from typing import Any, Callable
@@ -56,12 +57,18 @@ def _watch_optimizers(torch: ModuleType) -> None:
 
 
 def _watch_backward(torch: ModuleType) -> None:
-    real_backward = torch.autograd.backward
+    real_backward, under_way = torch.autograd.backward, threading.Lock()
     compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
     def backward(*arguments: Any, **keywords: Any) -> Any:
-        result = real_backward(*arguments, **keywords)
-        if not compiling():
+        # Checkpointing runs further passes inside the first, on a GPU from other threads.
+        is_outermost = not compiling() and under_way.acquire(blocking=False)
+        try:
+            result = real_backward(*arguments, **keywords)
+        finally:
+            if is_outermost:
+                under_way.release()
+        if is_outermost:
             caller = sys._getframe(1).f_back  # Of `Tensor.backward`.
             conductor.current.on_backward(caller and (caller.f_code, caller.f_lineno))
         return result

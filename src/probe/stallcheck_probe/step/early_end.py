@@ -10,6 +10,9 @@ from .. import link
 from ..loaders.source import Epoch
 from .clock import StepClock
 
+# A loop that looks ahead still has a batch or two, perhaps for several optimizers.
+_UPDATES_LEFT = 8
+
 
 class EarlyEnd:
     """Answers with `Gap` of `src/recording/periodic.rs`: when the next epoch begins, or when its patience is over."""
@@ -17,6 +20,7 @@ class EarlyEnd:
     def __init__(self, clock: StepClock, epoch: Epoch, patience: float) -> None:
         self._clock, self._epoch = clock, epoch
         self._answering = threading.Lock()
+        self._updates = 0
         now = perf_counter()
         self._until = now + patience
         clock.boundary.delivered_at = now
@@ -28,6 +32,11 @@ class EarlyEnd:
             raise StopIteration
         self._answer(epoch.began, finished=True)
         link.await_kill()
+
+    def on_update(self) -> None:
+        self._updates += 1
+        if self._updates > _UPDATES_LEFT and self._answering.acquire(blocking=False):
+            link.ask("epoch_not_ended", is_bare=False)  # It trains on, from another loader.
 
     def _look(self) -> None:
         if perf_counter() > self._until:

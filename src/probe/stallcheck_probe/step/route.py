@@ -10,6 +10,8 @@ from .. import frames
 _MODULE_FILE = os.path.join("torch", "nn", "modules", "module.py")
 _MODEL_FOLDERS = tuple(os.path.join("torch", name, "") for name in ("autograd", "_dynamo", "_inductor", "_functorch"))
 _MODULE_CALLS = ("_wrapped_call_impl", "_call_impl")
+_COMPILED_FILE, _COMPILED_CALLS = os.path.join("_dynamo", "eval_frame.py"), ("compile_wrapper", "_fn")
+_UNCOMPILED_FILE = os.path.join("torch", "_compile.py")
 
 #: Functions that run a model of another library than PyTorch.
 model_functions: set[CodeType] = set()
@@ -28,6 +30,16 @@ def runs_model(code: CodeType) -> bool:
     # Blocks such as `no_grad` and `record_function` are kept in the same folders.
     in_folder = any(folder in code.co_filename for folder in _MODEL_FOLDERS)
     return in_folder and not code.co_filename.endswith(("grad_mode.py", "profiler.py"))
+
+
+def calls_model(frame: FrameType) -> bool:
+    """Of the frames that `runs_model`: whether this one begins a forward pass."""
+    code = frame.f_code
+    if code.co_filename.endswith(_COMPILED_FILE):
+        # PyTorch passes through here also to keep its own functions, such as `zero_grad`, from being compiled.
+        caller = frame.f_back.f_code.co_filename if frame.f_back else ""
+        return code.co_name in _COMPILED_CALLS and not caller.endswith(_UNCOMPILED_FILE)
+    return calls_module(code) or code.co_name == "apply" or (code in model_functions and code.co_name != "backward")
 
 
 def inwards(frame: FrameType | None) -> list[FrameType]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
-import math
 import operator
 import re
 from collections.abc import Iterator
@@ -106,22 +105,6 @@ def counted_branches(stack: list[FrameType]) -> dict[tuple[str, int, str, str], 
                     if counter is not None and period and period > 1:
                         key = (frame.f_code.co_filename, call.lineno, frame.f_code.co_name, _called(call))
                         found[key] = (counter, period)
-    return found
-
-
-def appointments(
-    before: dict[tuple[str, int, str, str], tuple[int, int]], stack: list[FrameType], steps: int, now: int
-) -> list[dict[str, Any]]:
-    """`Appointment` of `src/recording/periodic.rs`, for each branch whose counter has risen in these steps."""
-    found = []
-    for key, (counter, period) in counted_branches(stack).items():
-        rise = counter - before.get(key, (counter, 0))[0]
-        if rise > 0:
-            file, line, function, callee = key
-            # The branch may come before the counter rises, or after.
-            due = now + math.ceil((-counter % period + rise) * steps / rise)
-            place = {"file": file, "line": line, "function": function}
-            found.append({"name": callee, "place": place, "every": math.ceil(period * steps / rise), "due": due})
     return found
 
 

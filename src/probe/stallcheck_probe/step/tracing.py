@@ -146,21 +146,26 @@ class Trace:
     def _note_result(self, frame: FrameType, call: Call, result: object) -> None:
         if isinstance(result, _NO_DATA) or call.caller is None:
             return
+        arrays = batches.arrays_in(result)
+        if any(getattr(array, "requires_grad", False) for array in arrays):
+            return
         is_own = frames.is_own_file(call.code.co_filename)
         each: Call | None = call
         while each and each.caller:
             self._fruitful.add((each.caller.code, each.from_line))
             # A function that stores what its helpers make, as in a replay buffer, bears fruit too.
             each = each.caller if is_own and not call.code.co_name.startswith("<") else None
-        arrays = batches.arrays_in(result)
-        if arrays and not any(getattr(array, "requires_grad", False) for array in arrays):
+        if arrays:
             call.shape = batches.shape_of(arrays[0])
             if queues.is_get(call.code):
                 call.queue_size = queues.size_of(frame.f_locals["self"])
 
     def _note_model(self, frame: FrameType, caller: Call) -> None:
+        code, is_forward = frame.f_code, route.calls_model(frame)
+        if not is_forward and code.co_name != "backward":
+            return
         self._model_calls += 1
-        code, examined = frame.f_code, self._model_calls <= _MODEL_CALLS_EXAMINED
+        examined = self._model_calls <= _MODEL_CALLS_EXAMINED
         is_module = route.calls_module(code)
         if is_module and next(frame.f_locals["self"].parameters(), None) is None:
             self._fruitful.add((caller.code, caller.line))  # A transform, or a loss.
@@ -168,6 +173,9 @@ class Trace:
         each: Call | None = caller
         while each and not each.leads_to_model:
             each.leads_to_model, each = True, each.caller
+        if not is_forward:  # With no module, what came before may have been the model as well as its batch.
+            self._trains = True
+            return
         # Whatever wraps a model takes its inputs as `*args` and `**kwargs`.
         given = [frame.f_locals.get(name) for name in ("args", "kwargs", "arguments", "keywords")]
         shapes = [batches.shape_of(array) for array in batches.arrays_in(given)]
