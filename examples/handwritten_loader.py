@@ -1,6 +1,6 @@
 """A loop with no DataLoader.
 
-stallcheck run --loader load_batch examples/handwritten_loader.py
+stallcheck run examples/handwritten_loader.py
 """
 
 from __future__ import annotations

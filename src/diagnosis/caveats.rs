@@ -27,6 +27,7 @@ pub enum Caveat {
         wait: f64,
         unexplained: f64,
     },
+    FedFromOutside,
     /// Each worker may yield the whole stream.
     DuplicatedSamples,
     /// With the generator that `--loader` could name.
@@ -100,6 +101,7 @@ pub fn of(case: &Case) -> Vec<Caveat> {
     let unfinished = evidence.chores.iter().filter(|chore| !chore.finished);
     caveats.extend(unfinished.map(|chore| Caveat::EpochEndUnfinished(chore.seconds)));
     match case.unexplained_wait() {
+        Some(_) if evidence.is_fed_from_outside() => caveats.push(Caveat::FedFromOutside),
         Some(unexplained) => caveats.push(Caveat::UnexplainedWait { wait: evidence.full.wait, unexplained }),
         None => caveats.extend(later_epochs(case).map(Caveat::LaterEpochs)),
     }

@@ -129,6 +129,11 @@ impl<'a> Evidence<'a> {
         self.cached.as_ref().or(has_data_in_time.then_some(&self.full))
     }
 
+    /// Whether the batches come through a queue from processes whose work cannot be seen.
+    pub fn is_fed_from_outside(&self) -> bool {
+        self.facts.loader.queue.is_some() && self.loading.wall == 0.0
+    }
+
     /// Whether threads make the batches, and so share Python's lock with the step.
     pub fn loads_in_threads(&self) -> bool {
         self.facts.loader.threads() > 0 && !self.loading.in_workers
@@ -215,6 +220,9 @@ impl<'a> Evidence<'a> {
     /// The part of the wait for each batch that the loader's parts cannot account for, where that is most of the stall.
     pub fn unexplained_wait(&self) -> Option<f64> {
         let (full, loading) = (&self.full, &self.loading);
+        if self.is_fed_from_outside() {
+            return Some(full.wait);
+        }
         // With no workers, the wait is the fetch.
         let workers = Some(f64::from(self.active_workers())).filter(|&workers| workers > 0.0)?;
         let supply = ((loading.wall + loading.handover_cpu) / workers).max(loading.receiving + loading.pinning);

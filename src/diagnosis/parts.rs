@@ -86,20 +86,21 @@ pub struct Parts {
     pub resizing: f64,
     /// With their shares of the whole step.
     pub overheads: Vec<Part<Overhead>>,
+    model_has_no_modules: bool,
 }
 
 impl Parts {
     pub fn of(evidence: &Evidence) -> Parts {
         let (loader, resizing) = of_loader(evidence);
         let (step, overheads) = of_step(evidence);
-        Parts { loader, step, resizing, overheads }
+        Parts { loader, step, resizing, overheads, model_has_no_modules: evidence.facts.model.has_no_modules }
     }
 
     /// The share of the step spent outside the model. Unknown unless the model was recognised.
     pub fn overhead(&self) -> f64 {
         let in_model = [StepPart::Forward, StepPart::Backward, StepPart::Optimizer];
         let knows_model = self.step.iter().any(|part| in_model.contains(&part.kind));
-        if knows_model { share_of(&self.step, &StepPart::Rest) } else { 0.0 }
+        if knows_model && !self.model_has_no_modules { share_of(&self.step, &StepPart::Rest) } else { 0.0 }
     }
 
     /// The same, with the loop's own preparing of the batch.

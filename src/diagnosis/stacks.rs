@@ -149,7 +149,8 @@ pub fn steps_environment(stack: &Stack) -> bool {
         let owner = [".step", ".reset"].iter().find_map(|method| Some(text.split_once(method)?.0));
         owner.and_then(|owner| words(owner).pop()).is_some_and(|last| ENVIRONMENT_WORDS.contains(&last.as_str()))
     };
-    passes(stack, &ENVIRONMENT_FILES)
+    stack.in_environment
+        || passes(stack, &ENVIRONMENT_FILES)
         || is_its_step(&stack.own_source)
         || stack.frames.iter().any(|frame| is_its_step(&frame.place.function))
 }

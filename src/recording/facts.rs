@@ -127,6 +127,8 @@ pub struct ModelFacts {
     pub threads: Option<u32>,
     pub cudnn_benchmark: Option<bool>,
     pub compiled: bool,
+    /// Whether it is written with bare tensors, so that its forward pass cannot be told from other work.
+    pub has_no_modules: bool,
     pub peak_gpu_bytes: Option<u64>,
 }
 

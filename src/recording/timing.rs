@@ -181,6 +181,8 @@ pub struct Stack {
     pub own_source: String,
     /// Whether the user's code is making something here, earlier in the step than the model's call.
     pub before_model: bool,
+    /// Whether it is in a method of an object that has `reset`, and a `step` that takes an action.
+    pub in_environment: bool,
     pub seconds: f64,
 }
 

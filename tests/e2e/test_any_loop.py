@@ -26,7 +26,7 @@ def test_a_function_is_found_under_any_name_and_its_evaluation_is_periodic_work(
         """
     ).expect("data_loading")
     assert run.report["run"]["loader"]["name"].endswith("get_batch") and run.verdict["grade"] == "staged"
-    assert run.causes["epoch_end_work"]["evidence"].startswith("Every 20 steps, estimate_loss (train, train.py:17)")
+    assert run.causes["epoch_end_work"]["evidence"].startswith("Every 20 batches, estimate_loss (train, train.py:17)")
     assert [caveat[:14] for caveat in run.verdict["caveats"]] == ["Not seen: save"]
 
 
@@ -130,17 +130,19 @@ def test_work_before_the_model_is_loading_only_if_it_makes_something(bench):
 
 def test_reinforcement_learning_gets_a_sampled_verdict_though_it_samples_a_buffer(bench):
     run = bench.script("""
-        class GridEnv:
+        class Maze:
+            def reset(self):
+                return torch.ones(4)
             def step(self, action):
                 time.sleep(0.06)
                 return torch.ones(4), 1.0
         def sample(buffer):
             return torch.stack(buffer[-2:])
-        env, learner, buffer = GridEnv(), rig.Learner(rig.Sleeper(5)), [torch.ones(4)]
+        maze, learner, buffer = Maze(), rig.Learner(rig.Sleeper(5)), [torch.ones(4)]
         while True:
             with torch.no_grad():
                 action = learner.model(buffer[-1][None]).argmax()
-            buffer.append(env.step(action)[0])
+            buffer.append(maze.step(action)[0])
             learner.step(sample(buffer))
     """).expect("data_loading")
     assert run.verdict["grade"] == "sampled" and run.seconds("cached_batch") is None
@@ -174,3 +176,18 @@ def test_an_epoch_is_ended_early_only_if_another_follows(bench, epochs):
 def test_a_script_that_hardly_trains_is_told_which(bench, source, expected):
     run = bench.script(source)
     assert run.status == 2 and expected in run.stderr, run
+
+
+def test_a_rank_that_is_sent_its_batches_looks_for_no_source(bench):
+    script = bench.write("""
+        torch.distributed.init_process_group("gloo")
+        learner, batches = rig.Learner(rig.Sleeper(10)), iter(DataLoader(rig.Timed(sleep=15), batch_size=4))
+        def receive():
+            batch = torch.empty(4, 4) if torch.distributed.get_rank() else next(batches)
+            torch.distributed.broadcast(batch, 0)
+            return batch
+        while True:
+            learner.step(receive())
+    """)
+    run = bench.run("--", "torchrun", "--standalone", "--nproc-per-node=2", script).expect("data_loading")
+    assert run.report["run"]["ranks"] == 1

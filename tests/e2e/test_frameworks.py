@@ -28,7 +28,7 @@ def test_an_example_is_diagnosed_and_its_checkpoints_are_untouched(bench, exampl
 
 
 def test_the_handwritten_example(bench):
-    run = bench.run("--loader", "load_batch", EXAMPLES / "handwritten_loader.py").expect("data_loading")
+    run = bench.run(EXAMPLES / "handwritten_loader.py").expect("data_loading")
     assert "denoise" in run.causes["slow_preprocessing"]["evidence"]
 
 

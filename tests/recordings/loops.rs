@@ -41,7 +41,7 @@ fn loader_rebuilt_takes_the_place_of_the_advice_to_keep_workers() {
     };
     let found = separates("loader_rebuilt", [true, false], on(HEALTHY, restarting));
     assert_eq!(ids(&found), ["loader_rebuilt"]);
-    assert!(found.verdict.causes[0].evidence.contains("(draw, train.py:9) every 2 steps"));
+    assert!(found.verdict.causes[0].evidence.contains("(draw, train.py:9) every 2 batches"));
     assert_near(found.verdict.causes[0].speedup, 4.0);
     assert_eq!(found.verdict.epoch_seconds, None);
 }
@@ -145,8 +145,8 @@ fn periodic_work_is_named_and_only_evaluating_and_saving_are_to_be_done_less_oft
         HEALTHY.with(|recording| pausing(recording, seconds, &[within(&[decorator, own(function)], "", 1.0)]))
     };
     let found = separates("epoch_end_work", [2.0, 0.2], |seconds| calling("estimate_loss", seconds));
-    assert!(found.verdict.causes[0].evidence.starts_with("Every 20 steps, estimate_loss (main, train.py:12)"));
-    assert_eq!(found.verdict.causes[0].fix, "Do it every 100 steps.");
+    assert!(found.verdict.causes[0].evidence.starts_with("Every 20 batches, estimate_loss (main, train.py:12)"));
+    assert_eq!(found.verdict.causes[0].fix, "Do it a fifth as often.");
     assert_near(found.stages.full_step.seconds_per_batch, 0.2);
     assert_eq!(fix_of(&calling("rebuild_index", 2.0), "epoch_end_work"), "");
 }
@@ -159,6 +159,25 @@ fn the_loaders_work_is_counted_for_each_batch_that_the_model_takes() {
         recording.ranks[0].windows.iter_mut().flat_map(|window| &mut window.work).for_each(|work| work.batches *= 4.0);
     });
     assert_eq!(rebatched.verdict.causes, starved.findings().verdict.causes);
+}
+
+#[test]
+fn a_model_of_bare_tensors_is_not_taken_for_overhead() {
+    separates("host_overhead", [false, true], |has_no_modules| {
+        sampled(within(&[], "loss = (rows @ weights).mean()", 3.0), |recording| {
+            recording.ranks[0].facts.model.has_no_modules = has_no_modules;
+        })
+    });
+}
+
+#[test]
+fn processes_that_cannot_be_seen_are_not_taken_for_no_workers() {
+    let found = Pipeline { cpu: 0.3, ..ON_CPU }.with(|recording| {
+        recording.ranks[0].facts.loader.queue = Some(Queue { threads: 0 });
+        recording.ranks[0].windows.iter_mut().for_each(|window| window.work.clear());
+    });
+    assert_eq!((found.verdict.bottleneck, ids(&found)), (Bottleneck::DataLoading, vec![]));
+    assert!(found.verdict.caveats[0].starts_with("Other processes fill the queue"));
 }
 
 #[test]

@@ -81,11 +81,10 @@ pub fn epoch_end_work(case: &Case) -> Option<Cause> {
     }
     let whereabouts = chore.whereabouts();
     // Anything else, such as mining examples or loading a shard, may be needed just as often.
-    let can_wait = |stack: &Stack| stacks::evaluates_or_saves(stack);
     let is_unknown = chore.stacks.is_empty() && chore.beat == Beat::Epoch;
-    let remedy = (is_unknown || chore.share_of(can_wait) >= MOSTLY).then(|| match chore.beat {
+    let remedy = (is_unknown || chore.share_of(stacks::evaluates_or_saves) >= MOSTLY).then_some(match chore.beat {
         Beat::Epoch => Remedy::ValidateLessOften,
-        _ => Remedy::DoLessOften { every: (RARER * chore.every).round() as u64 },
+        _ => Remedy::DoLessOften,
     });
     let saved = chore.per_step() * if remedy.is_some() { 1.0 - 1.0 / RARER } else { 1.0 };
     let gain = case.pipeline.speedup(|pipeline| pipeline.epoch_end = (pipeline.epoch_end - saved).max(0.0));

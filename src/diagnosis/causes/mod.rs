@@ -18,6 +18,7 @@ use strum::IntoEnumIterator;
 
 use super::case::Case;
 use super::findings::Bottleneck;
+use super::parts::LoaderPart;
 use super::settings;
 use super::thresholds::{NEARLY_AS_GOOD, STALL, WORTH_FIXING};
 use super::trials::Credit;
@@ -130,6 +131,7 @@ pub fn detect(case: &Case) -> Vec<Cause> {
         let is_environment = causes.iter().any(|cause| cause.remedy == Some(Remedy::ParallelEnvironments));
         causes.retain(|cause| match cause.id() {
             CauseId::TooFewWorkers => false,
+            _ if is_the_loop_itself(cause) => false,
             CauseId::SlowPreprocessing | CauseId::PerSampleOverhead => !is_environment,
             _ => true,
         });
@@ -138,6 +140,10 @@ pub fn detect(case: &Case) -> Vec<Cause> {
         causes.retain(|cause| !rests_on_the_parts(cause));
     }
     causes
+}
+
+fn is_the_loop_itself(cause: &Cause) -> bool {
+    matches!(&cause.figures, Figures::SlowPreprocessing(part) if part.kind == LoaderPart::named("<module>"))
 }
 
 fn follows_from_rebuilding(cause: &Cause) -> bool {

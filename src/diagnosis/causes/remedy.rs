@@ -87,10 +87,7 @@ pub enum Remedy {
     },
     PinAndCopyInBackground,
     ValidateLessOften,
-    /// In steps.
-    DoLessOften {
-        every: u64,
-    },
+    DoLessOften,
 
     // The GPU.
     InstallCudaBuild,

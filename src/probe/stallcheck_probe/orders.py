@@ -54,6 +54,7 @@ class Orders:
     def _facts(self, epoch: Epoch) -> dict[str, Any]:
         facts = describe.facts(self._selection, epoch, self._clock.counter.fetches_per_step)
         facts["loader"]["appointments"] = self._search.appointments
+        facts["model"]["has_no_modules"] = self._search.model_has_no_modules
         return facts
 
     def _report(self, window: Window, epoch: Epoch, ended: float) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from . import frames
 
 _MAX_FRAMES = 48
 _MAX_STACKS = 300
+_HANDING_OVER = ("primary_batch", "companion_batch")
 _GOLDEN_RATIO = 0.6180339887
 
 # The work meter swaps it for a timed one.
@@ -29,13 +30,13 @@ class Sampler:
         self,
         interval: float,
         root: CodeType | None = None,
-        is_before_model: Callable[[list[FrameType]], bool] | None = None,
+        role: Callable[[list[FrameType]], str] | None = None,
     ) -> None:
         self.active = False
-        self._interval, self._root, self._is_before_model = interval, root, is_before_model
+        self._interval, self._root, self._role = interval, root, role
         self._thread_id = threading.get_ident()
-        self._recent: dict[tuple[Stack, bool], float] = collections.defaultdict(float)
-        self._seconds: dict[tuple[Stack, bool], float] = collections.defaultdict(float)
+        self._recent: dict[tuple[Stack, str], float] = collections.defaultdict(float)
+        self._seconds: dict[tuple[Stack, str], float] = collections.defaultdict(float)
         self._stopped = False
         # By default the sampler would get the GIL only at the next call that releases it.
         self._switch_interval = sys.getswitchinterval()
@@ -56,7 +57,7 @@ class Sampler:
                 self._recent[sample] += now - last
             last = now
 
-    def _sample(self) -> tuple[Stack, bool] | None:
+    def _sample(self) -> tuple[Stack, str] | None:
         found: list[FrameType] = []
         for frame in frames.outwards(sys._current_frames().get(self._thread_id)):
             code = frame.f_code
@@ -66,9 +67,11 @@ class Sampler:
                 found.append(frame)
             elif self._root is None and "guard" not in code.co_filename and not found:
                 return None  # The probe's own time is no part of the step.
+            elif self._root is None and code.co_name in _HANDING_OVER:
+                return None  # Nor is a real fetch among the replayed ones.
         found.reverse()
         stack = shortened([(f.f_code.co_filename, f.f_lineno or 0, frames.function_name(f)) for f in found])
-        return (stack, bool(self._is_before_model and self._is_before_model(found))) if stack else None
+        return (stack, self._role(found) if self._role else "") if stack else None
 
     def settle(self, keep: bool = True) -> None:
         """Keeps or drops the samples since the last call."""
@@ -92,7 +95,7 @@ def shortened(stack: list[tuple[str, int, str]]) -> Stack:
     return tuple(stack)
 
 
-def describe(samples: dict[tuple[Stack, bool], float], most: int) -> list[dict[str, Any]]:
+def describe(samples: dict[tuple[Stack, str], float], most: int) -> list[dict[str, Any]]:
     """The largest, as `Stack` of `src/recording/timing.rs`."""
     return [
         {
@@ -102,10 +105,10 @@ def describe(samples: dict[tuple[Stack, bool], float], most: int) -> list[dict[s
             ],
             "source": _source(stack[-1]),
             "own_source": _own_source(stack),
-            "before_model": before_model,
+            **({role: True} if role else {}),
             "seconds": seconds,
         }
-        for (stack, before_model), seconds in sorted(samples.items(), key=lambda item: -item[1])[:most]
+        for (stack, role), seconds in sorted(samples.items(), key=lambda item: -item[1])[:most]
     ]
 
 

@@ -63,6 +63,10 @@ impl Wording<'_> {
                 duration(*unexplained),
                 duration(*wait)
             ),
+            Caveat::FedFromOutside => {
+                "Other processes fill the queue. What they spend their time on is not seen, so no cause is named."
+                    .into()
+            }
             Caveat::DuplicatedSamples => {
                 "The stream never calls get_worker_info(), so each worker may be yielding the same samples.".into()
             }
@@ -205,7 +209,7 @@ impl Wording<'_> {
             }
             Ground::Periodic { ref whereabouts, seconds, every, beat } => {
                 let (what, seconds, every) =
-                    (self.chore(whereabouts, "other work"), duration(seconds), loops::steps(every));
+                    (self.chore(whereabouts, "other work"), duration(seconds), loops::batches(every));
                 match beat {
                     Beat::Once => format!("Once in {every}, {what} took {seconds}. The times above leave that out."),
                     Beat::Guessed => {

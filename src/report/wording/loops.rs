@@ -7,17 +7,18 @@ use crate::recording::facts::Place;
 use crate::recording::periodic::Appointment;
 use crate::units::{count, duration, percent};
 
-pub(super) fn steps(number: f64) -> String {
+/// Not "steps": with gradient accumulation, a script's own setting counts fewer of those.
+pub(super) fn batches(number: f64) -> String {
     match number.round() as u64 {
-        0 | 1 => "step".into(),
-        number => format!("{} steps", count(number)),
+        0 | 1 => "batch".into(),
+        number => format!("{} batches", count(number)),
     }
 }
 
 impl Wording<'_> {
     pub(super) fn rebuilt(&self, new_loader: bool, every: f64, restart: f64, place: Option<&Place>) -> String {
         let what = if new_loader { "makes a new DataLoader" } else { "starts the loader anew" };
-        let (located, every, restart) = (self.located(place), steps(every), duration(restart));
+        let (located, every, restart) = (self.located(place), batches(every), duration(restart));
         format!("The loop {what}{located} every {every}, and waits {restart} for it each time.")
     }
 
@@ -55,11 +56,11 @@ impl Wording<'_> {
             }
             Beat::Steps | Beat::Once => {
                 let what = self.chore(whereabouts, "other work");
-                format!("Every {}, {what} takes {took}: {share} of the training.", steps(every))
+                format!("Every {}, {what} takes {took}: {share} of the training.", batches(every))
             }
             Beat::Guessed => format!(
                 "After {}, {} took {took}. It was seen only once: if it keeps that beat, it is {share} of the training.",
-                steps(every),
+                batches(every),
                 self.chore(whereabouts, "other work")
             ),
         };
@@ -75,7 +76,7 @@ impl Wording<'_> {
             "Not seen: {}{}, which runs every {}. The times leave it out, and --soak runs through it.",
             self.quote(&appointment.name),
             self.located(Some(&appointment.place)),
-            steps(appointment.every as f64)
+            batches(appointment.every as f64)
         )
     }
 

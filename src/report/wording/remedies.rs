@@ -132,7 +132,7 @@ impl Wording<'_> {
                 &format!("Use {} and .to(device, non_blocking=True).", self.changes(&[Change::PinMemory(true)]))
             }
             Remedy::ValidateLessOften => "Validate and save every fifth epoch.",
-            Remedy::DoLessOften { every } => &format!("Do it every {}.", loops::steps(*every as f64)),
+            Remedy::DoLessOften => "Do it a fifth as often.",
 
             // The GPU.
             Remedy::InstallCudaBuild => "This PyTorch was built without CUDA: install a CUDA build of it.",

@@ -29,6 +29,7 @@ class Search:
         self.named: str | None = None
         self.named_by_user = False
         self.appointments: list[dict[str, Any]] = []
+        self.model_has_no_modules = False
         self._trace: Trace | None = None
         self._traced_from: tuple[int, schedules.Counters] = (0, {})
         self._trace_at: int | None = _UPDATES_BEFORE_TRACE
@@ -77,6 +78,7 @@ class Search:
 
     def _end_trace(self, trace: Trace, was_fed: bool, is_fetching: Callable[[], bool]) -> None:
         trace.end()
+        self.model_has_no_modules = trace.has_no_modules
         self._trace, self._pauses.route, self._batch_shape = None, trace.route, trace.batch_shape
         (began, before), now = self._traced_from, self._counter.steps
         after = schedules.counters(route.inwards(sys._getframe()))

@@ -78,8 +78,9 @@ class QueueSource(Source):
         self.feed, self.upstream = feed, upstream
 
     def queue_depth(self) -> int:
-        # Each thread holds one more while it waits for room.
-        return self.feed.size + max(self.feed.threads(), 1) + (self.upstream.queue_depth() if self.upstream else 0)
+        # Each producer holds one more while it waits for room. Processes cannot be counted.
+        held = self.feed.threads() or self.feed.size
+        return self.feed.size + held + (self.upstream.queue_depth() if self.upstream else 0)
 
     def nominal_length(self) -> int | None:
         return self.upstream.nominal_length() if self.upstream else None
@@ -141,7 +142,7 @@ class _Taking(_Call):
 
     def overdue(self) -> int:
         length = self.source.nominal_length()
-        return self._owed if length and self.delivered >= length else 0
+        return self._owed if length and length <= self.delivered <= length + 1 else 0
 
     def to_drain(self, iterator: Any) -> Any:
         return iterator

@@ -85,6 +85,7 @@ class StepClock:
         if overdue := epoch.overdue():
             began = perf_counter()
             self._fetcher.discard(epoch, iterator, overdue)
+            self.boundary.stopped_at = perf_counter()
             window.excluded += perf_counter() - began
         if epoch.length and self.shortest_epoch and epoch.length > self.shortest_epoch:
             epoch.length, epoch.shifted = self.shortest_epoch, True

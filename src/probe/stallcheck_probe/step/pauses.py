@@ -41,7 +41,7 @@ class Pauses:
         self._lengths: dict[tuple[str, str], collections.deque[float]] = {}
         self._usual: dict[tuple[str, str], float] = {}
         # When each was taken, the seconds that it stands for, and the stack from where it leaves the route.
-        self._samples: list[tuple[float, float, stacks.Stack | None]] = []
+        self._samples: list[tuple[float, float, tuple[stacks.Stack, str] | None]] = []
 
     def start(self) -> None:
         self._thread_id = threading.get_ident()
@@ -84,10 +84,10 @@ class Pauses:
 
     def off_route(self, until: float) -> list[dict[str, Any]]:
         """The samples of the present stretch, up to that moment."""
-        totals: dict[tuple[stacks.Stack, bool], float] = collections.defaultdict(float)
+        totals: dict[tuple[stacks.Stack, str], float] = collections.defaultdict(float)
         for at, seconds, stack in self._samples[:]:
             if stack and at <= until:
-                totals[stack, False] += seconds
+                totals[stack] += seconds
         return stacks.describe(totals, _MAX_STACKS)
 
     def _watch(self) -> None:
@@ -101,11 +101,14 @@ class Pauses:
             if on_look := self.on_look:
                 on_look()
 
-    def _sample(self, route: Route) -> stacks.Stack | None:
+    def _sample(self, route: Route) -> tuple[stacks.Stack, str] | None:
         stack = inwards(sys._current_frames().get(self._thread_id))
         depth = route.turning(stack)
         if depth is None:
             return None
-        return stacks.shortened(
-            [(f.f_code.co_filename, f.f_lineno or 0, frames.function_name(f)) for f in stack[depth:]]
-        )
+        lines = [
+            (frame.f_code.co_filename, frame.f_lineno or 0, frames.function_name(frame)) for frame in stack[depth:]
+        ]
+        role = route.role(stack)
+        # What is off the route is no part of making an ordinary batch.
+        return stacks.shortened(lines), "" if role == "before_model" else role

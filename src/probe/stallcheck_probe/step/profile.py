@@ -35,7 +35,7 @@ class StepProfile:
             self._start_sampling()
 
     def _start_sampling(self) -> None:
-        self._sampler = Sampler(_SAMPLE_EVERY, is_before_model=self._route.is_before_model if self._route else None)
+        self._sampler = Sampler(_SAMPLE_EVERY, role=self._route.role if self._route else None)
         self._sampler.active = True
 
     def on_batch(self, number: int) -> None:

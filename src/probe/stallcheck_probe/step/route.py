@@ -47,6 +47,19 @@ def inwards(frame: FrameType | None) -> list[FrameType]:
     return [each for each in reversed(frames.outwards(frame)) if not frames.in_probe(each.f_code)]
 
 
+def _is_environment(frame: FrameType) -> bool:
+    """Whatever it is called, an environment is what has both `step` and `reset`."""
+    if frame.f_code.co_name not in ("step", "reset") or frame.f_code.co_varnames[:1] != ("self",):
+        return False
+    kind = type(frame.f_locals.get("self"))
+    # Schedulers, meters and profilers have both too, but their `step` needs no action.
+    step = getattr(kind, "step", None)
+    required = getattr(getattr(step, "__code__", None), "co_argcount", 0) - len(
+        getattr(step, "__defaults__", None) or ()
+    )
+    return hasattr(kind, "reset") and required == 2
+
+
 class Route:
     def __init__(self) -> None:
         self.lines: dict[CodeType, set[int]] = {}
@@ -70,7 +83,14 @@ class Route:
                 return depth
         return None
 
-    def is_before_model(self, stack: list[FrameType]) -> bool:
+    def role(self, stack: list[FrameType]) -> str:
+        """The flag of `Stack` in `src/recording/timing.rs` that this stack has, if any."""
+        leading = [code for code, _, _ in self.to_model]
+        if any(_is_environment(frame) and frame.f_code not in leading for frame in stack):
+            return "in_environment"
+        return "before_model" if self._is_before_model(stack) else ""
+
+    def _is_before_model(self, stack: list[FrameType]) -> bool:
         """Whether the user's code is making something that comes earlier in the step than the model's call."""
         for depth, (frame, (code, line, instruction)) in enumerate(zip(stack, self.to_model)):
             if frame.f_code is not code:

@@ -56,6 +56,7 @@ class Trace:
         self.model_input_shapes: list[tuple[int, ...]] = []
         # Of the largest input of the model that is trained.
         self.batch_shape: tuple[int, ...] = ()
+        self.has_no_modules = False
         self.seconds = 0.0
         self._open: dict[FrameType, Call] = {}
         self._called: set[Line] = set()
@@ -85,6 +86,7 @@ class Trace:
         for frame, call in self._open.items():
             frame.f_trace, call.leads_to_model = None, True
         self._open.clear()
+        self.has_no_modules &= not self.route.to_model
         self.route.fruitless = self._called - self._fruitful
 
     def _follow(self, frame: FrameType, caller: Call | None) -> None:
@@ -174,6 +176,7 @@ class Trace:
         while each and not each.leads_to_model:
             each.leads_to_model, each = True, each.caller
         if not is_forward:  # With no module, what came before may have been the model as well as its batch.
+            self.has_no_modules |= not self.route.to_model
             self._trains = True
             return
         # Whatever wraps a model takes its inputs as `*args` and `**kwargs`.
