@@ -6,7 +6,7 @@ use super::shift;
 use super::thresholds::READ_AGAIN;
 use super::verdict::{self, Ruling};
 use crate::recording::Engine;
-use crate::recording::facts::{Hazard, LoaderKind};
+use crate::recording::facts::{Hazard, LoaderKind, Setting};
 use crate::recording::periodic::{Appointment, EarlyEnd};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -30,6 +30,10 @@ pub enum Caveat {
     FedFromOutside,
     /// Each worker may yield the whole stream.
     DuplicatedSamples,
+    /// More workers would help, but the package ignores this setting.
+    WorkersOverridden(Setting),
+    /// A tf.data pipeline has a cache, which may not have been full.
+    CacheMayFill,
     /// With the generator that `--loader` could name.
     OnlySampled(Option<String>),
     NotReached(Appointment),
@@ -114,6 +118,13 @@ pub fn of(case: &Case) -> Vec<Caveat> {
     }
     if case.ruling() == Ruling::DataLoading && verdict::saw_only_cached_samples(evidence) {
         caveats.push(Caveat::OnlyCachedSamples);
+    }
+    let loader = &evidence.facts.loader;
+    if loader.pipeline.as_ref().is_some_and(|pipeline| pipeline.caches) && case.ruling().is_data_side() {
+        caveats.push(Caveat::CacheMayFill);
+    }
+    if loader.has_fixed_workers() && case.ruling().is_data_side() && case.advised_workers() > evidence.workers() {
+        caveats.extend(loader.workers_setting.clone().map(Caveat::WorkersOverridden));
     }
     if evidence.facts.loader.hazards.contains(&Hazard::UnshardedStream) && evidence.workers() > 1 {
         caveats.push(Caveat::DuplicatedSamples);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::estimate::{Estimate, mean, ratio};
 use super::gpu_load::GpuLoad;
-use super::loading::Loading;
+use super::loading::{Loading, threads_take_turns};
 use super::pace::{Boundary, Pace, mean_of, work_by_worker};
 use super::periodic::{self, Chore};
 use super::sampled;
@@ -178,7 +178,8 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn workers(&self) -> u32 {
-        self.facts.loader.workers.unwrap_or_else(|| self.workers_seen())
+        let workers = self.facts.loader.workers.unwrap_or_else(|| self.workers_seen());
+        if threads_take_turns(&self.facts.loader) { workers.min(1) } else { workers }
     }
 
     fn workers_seen(&self) -> u32 {
@@ -244,7 +245,8 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn loads_and_computes_in_turn(&self) -> bool {
-        self.facts.model.is_on_cpu() && self.facts.loader.workers == Some(0) && self.facts.loader.queue.is_none()
+        let (model, loader) = (&self.facts.model, &self.facts.loader);
+        model.is_on_cpu() && !model.runs_ahead && loader.workers == Some(0) && loader.queue.is_none()
     }
 
     /// How much longer the step itself takes while the loader runs beside it.

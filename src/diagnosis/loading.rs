@@ -3,7 +3,7 @@
 use super::estimate::ratio;
 use super::pace::{Pace, work_by_worker};
 use super::thresholds::MOSTLY;
-use crate::recording::facts::{Facts, LoaderKind};
+use crate::recording::facts::{Facts, LoaderFacts, LoaderKind};
 use crate::recording::timing::{Dispatch, LoaderWork};
 
 /// Of the CPU time of PyTorch's pool in a fetch. Samples are small, so its threads mostly spin while they wait for work.
@@ -37,6 +37,11 @@ pub struct Loading {
     pub in_workers: bool,
 }
 
+/// Whether a `PyDataset` holds Python's lock so much that threads, which are its default, work as one.
+pub fn threads_take_turns(loader: &LoaderFacts) -> bool {
+    loader.start_method.is_none() && loader.share_without_gil.is_some_and(|share| share < MOSTLY)
+}
+
 impl Loading {
     pub fn of(pace: &Pace, facts: &Facts, cores_are_full: bool) -> Option<Loading> {
         let loader = &facts.loader;
@@ -51,6 +56,13 @@ impl Loading {
         // A step that takes a batch from each of several loaders has the work of all.
         let loaders = loader.fetches_per_step() + loader.companions.len() as f64;
         let each = ratio(loaders, work.batches)?;
+        if threads_take_turns(loader) && loader.workers > Some(1) {
+            work.seconds = work.cpu.max(work.seconds / f64::from(loader.workers?));
+        }
+        if facts.model.runs_ahead && facts.model.is_on_cpu() && !in_workers {
+            // What ran beside the fetch was the step before it.
+            work.helper_cpu = 0.0;
+        }
         let off_cpu = (work.seconds - work.cpu - work.run_queue.unwrap_or(0.0)).max(0.0) * each;
         // Where the system does not count the wait for a core, full cores explain any time off the CPU.
         // So does Python's lock, where threads keep it taken.

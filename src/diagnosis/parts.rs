@@ -46,6 +46,8 @@ pub enum StepPart {
     Forward,
     Backward,
     Optimizer,
+    /// All three in one call, as JAX and TensorFlow run them.
+    Compiled,
     Rest,
 }
 
@@ -98,7 +100,7 @@ impl Parts {
 
     /// The share of the step spent outside the model. Unknown unless the model was recognised.
     pub fn overhead(&self) -> f64 {
-        let in_model = [StepPart::Forward, StepPart::Backward, StepPart::Optimizer];
+        let in_model = [StepPart::Forward, StepPart::Backward, StepPart::Optimizer, StepPart::Compiled];
         let knows_model = self.step.iter().any(|part| in_model.contains(&part.kind));
         if knows_model && !self.model_has_no_modules { share_of(&self.step, &StepPart::Rest) } else { 0.0 }
     }
@@ -188,7 +190,7 @@ fn of_step(evidence: &Evidence) -> (Vec<Part<StepPart>>, Vec<Part<Overhead>>) {
         }
     }
     // However short, a forward pass shows that the model was recognised.
-    step.lump_small_parts(StepPart::Rest, &[StepPart::Forward]);
+    step.lump_small_parts(StepPart::Rest, &[StepPart::Forward, StepPart::Compiled]);
     overheads.lump_small_parts(Overhead::Rest, &[]);
     let seconds = evidence.free_step() - evidence.full.epoch_end;
     let step = step.parts(1.0, seconds);

@@ -65,6 +65,15 @@ impl Chore<'_> {
         self.share_of(stacks::evaluates_or_saves) < MOSTLY && self.share_of(gathers) >= LARGE_PART
     }
 
+    /// The setting with which a package turns most of it off, and that share. Never one that would stop the saving.
+    pub fn validation_switch(&self) -> Option<(String, f64)> {
+        let switches = self.stacks.iter().filter_map(|stack| stack.switch.as_ref());
+        let shares = switches
+            .filter(|switch| stacks::names_validation(switch))
+            .map(|switch| (switch.clone(), self.share_of(|stack| stack.switch.as_ref() == Some(switch))));
+        shares.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|&(_, share)| share >= LARGE_PART)
+    }
+
     pub fn whereabouts(&self) -> Whereabouts {
         let start =
             |stack: &'_ Stack| (stack.frames.first().map(|frame| frame.place.clone()), stacks::first_call(stack));

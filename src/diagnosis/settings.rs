@@ -21,7 +21,7 @@ pub fn prerequisite(facts: &Facts, changes: &[Change]) -> Option<Hazard> {
     let wanted = own.with(changes);
     facts.loader.hazards.iter().copied().find(|hazard| match hazard {
         Hazard::UnshardedStream => wanted.workers.max(1) != own.workers.max(1),
-        Hazard::OpenHdf5Handle | Hazard::NoMainGuard => wanted.workers > own.workers,
+        Hazard::OpenHdf5Handle | Hazard::NoMainGuard | Hazard::InNotebook => wanted.workers > own.workers,
         Hazard::SetEpoch => wanted.persistent_workers && !own.persistent_workers,
     })
 }
@@ -34,8 +34,12 @@ pub fn queued_bytes(facts: &Facts, changes: &[Change]) -> f64 {
 }
 
 pub fn fits_shared_memory(evidence: &Evidence, changes: &[Change]) -> bool {
-    let room =
-        evidence.recording.machine.shared_memory_bytes.filter(|_| evidence.facts.loader.kind != LoaderKind::BuiltIn);
+    let loader = &evidence.facts.loader;
+    let room = evidence
+        .recording
+        .machine
+        .shared_memory_bytes
+        .filter(|_| loader.kind != LoaderKind::BuiltIn && !loader.is_keras());
     room.is_none_or(|room| queued_bytes(evidence.facts, changes) * evidence.ranks_on_node() <= room as f64)
 }
 

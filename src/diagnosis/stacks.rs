@@ -87,6 +87,7 @@ const EVALUATING_WORDS: [&str; 12] = [
     "checkpoint",
     "savefig",
 ];
+const KERAS_OPTIMIZER_FILES: [&str; 2] = ["keras/src/optimizers/", "keras/src/backend/torch/optimizers/"];
 const ENTRY_POINTS: [&str; 4] = ["__getitem__", "__getitems__", "__iter__", "__next__"];
 
 pub fn is_in(frame: &Frame, files: &[&str]) -> bool {
@@ -140,7 +141,7 @@ fn has_word(name: &str, any_of: &[&str]) -> bool {
 }
 
 pub fn runs_model(stack: &Stack) -> bool {
-    matches!(part_of_model(stack), Some(StepPart::Forward | StepPart::Backward))
+    matches!(part_of_model(stack), Some(StepPart::Forward | StepPart::Backward | StepPart::Compiled))
 }
 
 pub fn steps_environment(stack: &Stack) -> bool {
@@ -167,6 +168,10 @@ fn logs(stack: &Stack) -> bool {
             has_word(&place.function, &LOGGING_WORDS) && !stack.before_model
         })
         || (is_statement && has_word(callee, &LOGGING_WORDS))
+}
+
+pub fn names_validation(name: &str) -> bool {
+    has_word(name, &EVALUATING_WORDS) && !has_word(name, &["save", "checkpoint", "no", "skip", "only"])
 }
 
 pub fn evaluates_or_saves(stack: &Stack) -> bool {
@@ -242,7 +247,7 @@ fn is_named(frame: &Frame) -> bool {
 
 pub fn own_place(stack: &Stack) -> Option<&Place> {
     let own = || stack.frames.iter().rev().filter(|frame| frame.own_code);
-    own().find(|frame| is_named(frame)).or_else(|| own().next()).map(|frame| &frame.place)
+    own().find(|frame| is_named(frame)).or_else(|| own().next()).map(|frame| &frame.place).or(stack.in_package.as_ref())
 }
 
 /// A function's name as a part has it.
@@ -264,7 +269,8 @@ pub fn callee(stack: &Stack) -> Option<String> {
     let frames: Vec<&Frame> = stack.frames.iter().filter(|f| is_named(f) && !is_module_call(f)).collect();
     let Some(own) = frames.iter().rposition(|frame| frame.own_code) else {
         let named = frames.last().filter(|frame| !is_in(frame, &["torch/utils/data/_utils/fetch.py"]));
-        return named.map(|frame| short_name(frame));
+        let place = stack.in_package.as_ref().or(named.map(|frame| &frame.place));
+        return place.map(|place| short(&place.function).to_owned());
     };
     let is_entry = is_entry_point(frames[own]);
     let is_outermost = !frames[..own].iter().any(|frame| frame.own_code);
@@ -289,7 +295,7 @@ pub fn loader_part(stack: &Stack) -> LoaderPart {
         LoaderPart::Decode
     } else if passes(stack, &["torch/utils/data/_utils/pin_memory.py"]) {
         LoaderPart::Pinning
-    } else if let Some(transform) = below_compose.iter().find(|frame| !is_in(frame, &["torch/nn/modules/"])) {
+    } else if let Some(transform) = transform_among(below_compose) {
         LoaderPart::named(&short_name(transform))
     } else if stack.frames.iter().any(|frame| frame.place.function.to_lowercase().contains("collat")) {
         LoaderPart::Collate
@@ -300,6 +306,13 @@ pub fn loader_part(stack: &Stack) -> LoaderPart {
     } else {
         callee(stack).map_or(LoaderPart::Rest, |name| LoaderPart::named(&name))
     }
+}
+
+/// A library's `Compose` may go through helpers of its own on the way to the transform.
+fn transform_among(below_compose: &[Frame]) -> Option<&Frame> {
+    let called = || below_compose.iter().filter(|frame| !is_in(frame, &["torch/nn/modules/"]));
+    let is_object = |frame: &Frame| [".__call__", ".forward"].iter().any(|end| frame.place.function.ends_with(end));
+    called().find(|frame| frame.own_code || is_object(frame)).or_else(|| called().next())
 }
 
 /// `convert("RGB")` is how PIL is told to decode, and then it copies or converts the whole image.
@@ -335,11 +348,16 @@ pub fn step_part(stack: &Stack, on_gpu: bool) -> StepPart {
 fn part_of_model(stack: &Stack) -> Option<StepPart> {
     let last = |matches: &dyn Fn(&Frame) -> bool| stack.frames.iter().rposition(matches);
     let is_forward = |frame: &Frame| {
-        frame.place.function.ends_with("forward") || is_in(frame, &["torch/nn/modules/", "torch/nn/functional.py"])
+        frame.place.function.ends_with("forward")
+            || is_in(frame, &["torch/nn/modules/", "torch/nn/functional.py", "keras/src/losses/"])
     };
     // Lightning runs the whole step inside the optimizer's closure.
     let closure = last(&|frame| frame.place.function.to_lowercase().contains("closure"));
-    if last(&|frame| is_in(frame, &["torch/autograd/"]) && frame.place.function.contains("backward")).is_some() {
+    if passes(stack, &["stallcheck_probe/frameworks/compiled.py"]) {
+        Some(StepPart::Compiled)
+    } else if passes(stack, &KERAS_OPTIMIZER_FILES) {
+        Some(StepPart::Optimizer)
+    } else if last(&|frame| is_in(frame, &["torch/autograd/"]) && frame.place.function.contains("backward")).is_some() {
         Some(StepPart::Backward)
     } else if last(&is_forward).is_some() {
         Some(StepPart::Forward)

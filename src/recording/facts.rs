@@ -20,8 +20,11 @@ pub struct Software {
     pub torch: Option<String>,
     /// The CUDA version that PyTorch was built for.
     pub cuda: Option<String>,
-    /// What drives the loop: `lightning`, `transformers`, `accelerate`, `fastai`, `timm` or `ultralytics`.
+    /// What drives the loop: `lightning`, `transformers`, `accelerate`, `fastai`, `timm`, `ultralytics`, `keras`
+    /// or `jax`.
     pub framework: Option<String>,
+    /// The installed package whose command was run, where the user has no script of their own.
+    pub package: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +41,12 @@ pub enum LoaderKind {
     Inline,
     /// The loader of the tch engine.
     BuiltIn,
+    /// Keras' `PyDataset`.
+    PyDataset,
+    /// A tf.data pipeline.
+    TfData,
+    /// Arrays that Keras slices itself.
+    Arrays,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -80,6 +89,36 @@ pub struct LoaderFacts {
     pub generator: Option<String>,
     /// The branches of the loop that come round every so many steps.
     pub appointments: Vec<Appointment>,
+    /// Where a package makes the loader, and takes the number of workers from a setting of its own.
+    pub workers_setting: Option<Setting>,
+    /// Of a `PyDataset`'s CPU time: the share that can run beside another Python thread.
+    pub share_without_gil: Option<f64>,
+    /// With the kind `tf_data`.
+    pub pipeline: Option<TfPipeline>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Setting {
+    pub package: String,
+    pub name: String,
+    /// Where the package puts a fixed value in place of the user's, on this machine.
+    pub overridden_at: Option<Place>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct TfPipeline {
+    /// The user's functions that `map` or `interleave` calls for one element at a time, from the last to the first.
+    pub serial_maps: Vec<Place>,
+    pub prefetches: bool,
+    /// Whether it has a generator, a `py_function` or a `numpy_function`.
+    pub runs_python: bool,
+    /// Whether its functions draw random numbers.
+    pub draws: bool,
+    pub caches: bool,
+    /// In one pass. `None` where that is unknown, or it repeats for ever.
+    pub batches: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -109,6 +148,8 @@ pub enum Hazard {
     NoMainGuard,
     /// Persistent workers would miss `set_epoch`.
     SetEpoch,
+    /// Workers that are not forked cannot import what a notebook defines.
+    InNotebook,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -129,6 +170,8 @@ pub struct ModelFacts {
     pub compiled: bool,
     /// Whether it is written with bare tensors, so that its forward pass cannot be told from other work.
     pub has_no_modules: bool,
+    /// Whether the loop goes on while the step is computed, even on the CPU, as with JAX.
+    pub runs_ahead: bool,
     pub peak_gpu_bytes: Option<u64>,
 }
 
@@ -191,7 +234,16 @@ impl LoaderFacts {
 
     /// Whether a fetch may only be waiting for the workers of a `DataLoader` behind it.
     pub fn may_hide_workers(&self) -> bool {
-        self.kind == LoaderKind::Custom || self.queue.is_some()
+        matches!(self.kind, LoaderKind::Custom | LoaderKind::PyDataset) || self.queue.is_some()
+    }
+
+    pub fn is_keras(&self) -> bool {
+        matches!(self.kind, LoaderKind::PyDataset | LoaderKind::TfData | LoaderKind::Arrays)
+    }
+
+    /// Whether the package that makes it would ignore another number of workers.
+    pub fn has_fixed_workers(&self) -> bool {
+        self.workers_setting.as_ref().is_some_and(|setting| setting.overridden_at.is_some())
     }
 
     pub fn settings(&self) -> Settings {

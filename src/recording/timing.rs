@@ -183,6 +183,10 @@ pub struct Stack {
     pub before_model: bool,
     /// Whether it is in a method of an object that has `reset`, and a `step` that takes an action.
     pub in_environment: bool,
+    /// The innermost line of the package that was started, where the user has no script of their own.
+    pub in_package: Option<Place>,
+    /// In periodic work: the setting of a package that has to be on for the outermost line to run.
+    pub switch: Option<String>,
     pub seconds: f64,
 }
 
@@ -190,6 +194,6 @@ pub struct Stack {
 #[serde(default)]
 pub struct Frame {
     pub place: Place,
-    /// False in the standard library and installed packages.
+    /// False in the standard library, installed packages and their commands.
     pub own_code: bool,
 }

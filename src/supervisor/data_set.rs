@@ -43,9 +43,14 @@ impl DataFiles {
         let is_data = |path: &Path| !mirror.as_the_script_sees(path).starts_with(private_folder);
         let seen: Vec<&Sighting> = sightings.iter().filter(|sighting| is_data(&sighting.path)).collect();
         // Files that are merely held include fonts and locks, so they count only where nothing better does.
-        let best = seen.iter().any(|sighting| sighting.how != Seen::Held);
+        // So do those that the script wrote, such as checkpoints, unless a fetch opened them.
+        let is_written = |path: &Path| mirror.as_the_script_sees(path) != path;
+        let is_likely = |sighting: &Sighting| {
+            sighting.how == Seen::OpenedInFetch || (sighting.how != Seen::Held && !is_written(&sighting.path))
+        };
+        let best = seen.iter().any(|sighting| is_likely(sighting));
         let mut kinds: BTreeMap<OsString, BTreeSet<PathBuf>> = BTreeMap::new();
-        for sighting in seen.into_iter().filter(|sighting| !best || sighting.how != Seen::Held) {
+        for sighting in seen.into_iter().filter(|sighting| !best || is_likely(sighting)) {
             kinds.entry(extension(&sighting.path)).or_default().insert(mirror.locate(&sighting.path));
         }
         let deadline = Instant::now() + TIME_FOR_SIZES;

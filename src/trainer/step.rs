@@ -105,6 +105,7 @@ impl Learner {
             threads: tch::get_num_threads().try_into().ok(),
             cudnn_benchmark: self.device.is_cuda().then_some(true),
             compiled: false,
+            runs_ahead: false,
             peak_gpu_bytes: None,
         }
     }

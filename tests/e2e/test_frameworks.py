@@ -99,3 +99,19 @@ def test_nothing_is_saved_in_finally_on_a_signal_or_by_the_wrappers_next_line(be
         process.terminate()
     assert bench.finish(process).status == (130 if interrupted else 0)
     assert bench.files() == before
+
+
+def test_validation_does_not_feed_a_step_that_accumulates_over_the_whole_epoch(bench):
+    run = bench.script("""
+        learner, training, held_out = rig.Learner(rig.Sleeper(10)), *(DataLoader(rig.Timed(n)) for n in (6, 4))
+        for epoch in range(10**6):
+            for index, batch in enumerate(training):
+                learner.model(batch).sum().backward()
+                if index == 3:
+                    learner.optimizer.step()
+            with torch.no_grad():
+                for batch in held_out:
+                    learner.model(batch)
+    """).expect("compute")
+    loader = run.report["run"]["loader"]
+    assert (loader["batches_per_epoch"], loader["companions"]) == (6, []), run

@@ -3,6 +3,7 @@
 mod causes;
 mod forms;
 mod gates;
+mod keras_and_packages;
 mod loader_advice;
 mod loops;
 mod privacy;

@@ -124,6 +124,7 @@ impl Pipeline {
                 torch: Some("2.15.0".into()),
                 cuda: Some("13.0".into()),
                 framework: None,
+                package: None,
             },
             loader: LoaderFacts {
                 name: "DataLoader(Photos)".into(),

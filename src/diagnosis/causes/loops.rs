@@ -87,6 +87,10 @@ pub fn epoch_end_work(case: &Case) -> Option<Cause> {
         _ => Remedy::DoLessOften,
     });
     let saved = chore.per_step() * if remedy.is_some() { 1.0 - 1.0 / RARER } else { 1.0 };
+    let (remedy, saved) = match chore.validation_switch() {
+        Some((setting, share)) => (Some(Remedy::TurnValidationOff { setting }), share * chore.per_step()),
+        None => (remedy, saved),
+    };
     let gain = case.pipeline.speedup(|pipeline| pipeline.epoch_end = (pipeline.epoch_end - saved).max(0.0));
     let place = whereabouts.place.clone();
     let figures = Figures::EpochEndWork {

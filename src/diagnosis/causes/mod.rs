@@ -4,6 +4,7 @@ mod batching;
 mod compute;
 pub mod figures;
 mod gpu;
+mod keras;
 mod loops;
 mod machine;
 mod ranks;
@@ -168,7 +169,7 @@ pub fn worth_fixing(case: &Case, mut causes: Vec<Cause>) -> Vec<Cause> {
         causes.retain(|cause| cause.id() != CauseId::SlowPreprocessing);
     }
     if causes.iter().all(|cause| cause.id() == CauseId::Straggler) && case.unexplained_wait().is_none() {
-        causes.extend(samples::largest_part(case));
+        causes.extend(samples::largest_part(case).or_else(|| keras::slow_pipeline(case)));
     }
     let waste = causes.iter().filter(|cause| WASTE.contains(&cause.id())).filter_map(Cause::speedup).reduce(f64::max);
     let by_workers = causes.iter().filter(|cause| adds_workers(cause)).filter_map(Cause::speedup).reduce(f64::max);

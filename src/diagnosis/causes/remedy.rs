@@ -2,7 +2,7 @@
 
 use crate::diagnosis::reading::Format;
 use crate::recording::change::Change;
-use crate::recording::facts::Hazard;
+use crate::recording::facts::{Hazard, Place};
 use crate::recording::inspection::Pool;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -56,6 +56,23 @@ pub enum Remedy {
     },
     KeepAfterRandom,
 
+    // The loaders of Keras.
+    PyDatasetWorkers {
+        workers: u32,
+        in_processes: bool,
+        prerequisite: Option<Hazard>,
+    },
+    /// `calls` is `None` where tf.data can choose.
+    ParallelMaps {
+        maps: Vec<Place>,
+        calls: Option<u32>,
+        prefetches: bool,
+    },
+    CachePipeline {
+        bytes: f64,
+    },
+    LeavePython,
+
     // Storage.
     CopyLocally,
     FewerRoundTrips,
@@ -87,6 +104,10 @@ pub enum Remedy {
     },
     PinAndCopyInBackground,
     ValidateLessOften,
+    /// With this setting of the package that does it.
+    TurnValidationOff {
+        setting: String,
+    },
     DoLessOften,
 
     // The GPU.

@@ -1,7 +1,7 @@
 //! Causes in how each sample is read and prepared.
 
 use super::figures::Excess;
-use super::{Cause, Figures, Remedy};
+use super::{Cause, Figures, Remedy, keras};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::estimate::ratio;
 use crate::diagnosis::evidence::Evidence;
@@ -96,6 +96,9 @@ pub fn oversized_images(case: &Case) -> Option<Cause> {
 }
 
 pub fn slow_preprocessing(case: &Case) -> Option<Cause> {
+    if case.evidence.facts.loader.pipeline.is_some() {
+        return keras::slow_pipeline(case).filter(|cause| cause.remedy.is_some());
+    }
     let oversized = oversized_images(case).is_some();
     let collate = case.parts.loader.iter().filter(|part| part.kind == LoaderPart::Collate);
     let candidates = case.parts.transforms().chain(collate).filter(|part| !(oversized && part.kind.is_resize()));

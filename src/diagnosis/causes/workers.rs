@@ -1,7 +1,7 @@
 //! Causes in the number of workers, and in how they are started.
 
 use super::figures::Surplus;
-use super::{Cause, Figures, Remedy};
+use super::{Cause, Figures, Remedy, keras};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::thresholds::WORTH_FIXING;
 use crate::diagnosis::trials::Credit;
@@ -12,7 +12,10 @@ pub fn too_few_workers(case: &Case) -> Option<Cause> {
     let (evidence, loader) = (&case.evidence, &case.evidence.facts.loader);
     let (now, wanted) = (evidence.workers(), case.advised_workers());
     let credit = case.credit(|change| matches!(change, Change::Workers(workers) if workers > now));
-    if (wanted <= now && !matches!(credit, Credit::Gained(_))) || evidence.active_workers() < now {
+    if (wanted <= now && !matches!(credit, Credit::Gained(_)))
+        || evidence.active_workers() < now
+        || loader.has_fixed_workers()
+    {
         return None;
     }
     let figures = Figures::TooFewWorkers {
@@ -20,11 +23,16 @@ pub fn too_few_workers(case: &Case) -> Option<Cause> {
         fetch: evidence.loading.wall,
         cores: evidence.cores(),
         for_each_rank: evidence.ranks_on_node() > 1.0,
-        threads: if evidence.loads_in_threads() { loader.threads() } else { 0 },
+        threads: match loader.workers {
+            Some(threads) if threads > now => threads,
+            _ if evidence.loads_in_threads() => loader.threads(),
+            _ => 0,
+        },
     };
     let remedy = match loader.kind {
         LoaderKind::Custom if loader.queue.is_some() => Remedy::ReplaceQueue { workers: wanted },
         LoaderKind::Custom => Remedy::UseDataLoader { loader: loader.name.clone(), workers: wanted },
+        _ if loader.is_keras() => keras::more_workers(case, wanted)?,
         _ => Remedy::change(case, vec![Change::Workers(wanted)]),
     };
     let gain = case.data_gain(|pipeline| pipeline.set_workers(wanted));
@@ -58,7 +66,8 @@ pub fn too_many_workers(case: &Case) -> Option<Cause> {
     let (evidence, loading, pipeline) = (&case.evidence, &case.evidence.loading, &case.pipeline);
     let now = evidence.workers();
     // A named loader may have no setting for them, and stallcheck's own needs one.
-    if evidence.facts.loader.kind == LoaderKind::Custom {
+    let loader = &evidence.facts.loader;
+    if loader.kind == LoaderKind::Custom || loader.is_keras() || loader.has_fixed_workers() {
         return None;
     }
     let fewest = u32::from(evidence.facts.loader.kind == LoaderKind::BuiltIn);

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import sys
+from typing import Any
 
 from . import link
 
@@ -34,6 +36,8 @@ def _install() -> None:
     )
     work.install()
     imports.after_import("torch", lambda torch: torch_patches.install(torch, conduct=not options["loader"]))
+    imports.after_import("jax", lambda jax: _framework("jax_patches").install(jax))
+    imports.after_import("keras", lambda keras: _framework("keras_patches").install(keras, not options["loader"]))
     if options["loader"]:
         search = conductor.current.search
         search.named, search.named_by_user = options["loader"], not options["loader_was_found"]
@@ -41,3 +45,8 @@ def _install() -> None:
     # Workers and fork servers are started with -c, and must not get a thread before they fork.
     if getattr(sys, "argv", ["-c"])[0] != "-c":
         discovery.start()
+
+
+def _framework(name: str) -> Any:
+    """Most runs need none, and need not pay for the import."""
+    return importlib.import_module(f".frameworks.{name}", __package__)

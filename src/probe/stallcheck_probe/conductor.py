@@ -50,6 +50,9 @@ class Conductor:
     def is_training_thread(self) -> bool:
         return threading.get_ident() == self._thread_id
 
+    def is_profiling(self) -> bool:
+        return self._orders.profile is not None
+
     def on_backward(self, site: object) -> None:
         """`site` stands for the line that called it."""
         if self.busy():
@@ -130,6 +133,8 @@ class Conductor:
         if not epoch.delivered:
             source.first_batch_seconds = epoch.start_seconds + perf_counter() - entered
         epoch.delivered += 1
+        # Where gradients are accumulated over a whole epoch, validation comes before every update too.
+        source.scores |= self.selection.fetched_last(source) and _gradients_are_off()
         self.selection.note_fetch(source)
         replaces = self.selection.primary is not None
         if batch is not None and not self._orders.early_end and self.selection.takes(source, named):
@@ -235,6 +240,10 @@ class Conductor:
             return False
         self._trial.abandon(epoch, iterator, error)
         return True
+
+
+def _gradients_are_off() -> bool:
+    return "torch" in sys.modules and not _gradients_are_on()
 
 
 def _gradients_are_on() -> bool:

@@ -6,8 +6,9 @@ import contextlib
 import itertools
 import os
 import sys
-from typing import Any
+from typing import Any, Callable
 
+from . import origins
 from .loaders import discovery
 from .loaders.selection import Selection
 from .loaders.source import Epoch, Source
@@ -26,6 +27,8 @@ _FRAMEWORKS = {
 
 # The dtype that a layer really produced, once the step has been profiled on a GPU.
 activation_dtype: str | None = None
+#: Keras or JAX, with the function that describes its model.
+other_framework: tuple[str, Callable[[], dict[str, Any]]] | None = None
 
 _parameters: list[Any] = []
 _optimizers_seen: set[int] = set()
@@ -74,13 +77,16 @@ def _software() -> dict[str, Any]:
         "python": "{}.{}.{}".format(*sys.version_info),
         "torch": torch and str(torch.__version__),
         "cuda": torch and torch.version.cuda,
-        "framework": framework,
+        "framework": other_framework[0] if other_framework and not _parameters else framework,
+        "package": origins.started_package(),
     }
 
 
 def _model(selection: Selection) -> dict[str, Any]:
     global _placement
     torch, model = sys.modules.get("torch"), discovery.model
+    if other_framework and not _parameters:
+        return {"trains": selection.primary_trains and discovery.trains, **_gpu_facts(), **other_framework[1]()}
     if not torch:
         return {}
     parameters = _parameters or (list(itertools.islice(model.parameters(), 50)) if model is not None else [])

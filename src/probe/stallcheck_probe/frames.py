@@ -2,29 +2,43 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
+import gc
 import os
 import sys
+import threading
+from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-_PROBE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+from . import origins
+
+is_own_file = origins.is_own
+
 # Shared by many classes, so that only `self` tells them apart.
 SHARED_METHODS = ("forward", "__call__")
 GENERATOR_FLAG = 0x20
 
+_looking = threading.Lock()
+if sys.platform != "win32":
+    os.register_at_fork(before=_looking.acquire, after_in_parent=_looking.release, after_in_child=_looking.release)
+
+
+@contextlib.contextmanager
+def of_another_thread() -> Iterator[None]:
+    """Up to Python 3.11 a look at a frame can start a collection, during which its thread goes on and frees it."""
+    with _looking:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
+
 
 def in_probe(code: CodeType) -> bool:
-    return code.co_filename.startswith(_PROBE_FOLDER)
-
-
-@functools.cache
-def is_own_file(file: str) -> bool:
-    if file.startswith("<"):
-        return file.startswith("<cell")
-    installed = "site-packages" in file or "dist-packages" in file
-    return not (installed or file.startswith((_STANDARD_LIBRARY, _PROBE_FOLDER)))
+    return code.co_filename.startswith(origins.PROBE_FOLDER)
 
 
 def function_name(frame: FrameType) -> str:
@@ -41,6 +55,12 @@ def place(frame: FrameType) -> dict[str, Any]:
     return {"file": frame.f_code.co_filename, "line": frame.f_lineno or 0, "function": function_name(frame)}
 
 
+def place_of(code: CodeType) -> dict[str, Any]:
+    """Where a function is defined."""
+    name = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
+    return {"file": code.co_filename, "line": code.co_firstlineno, "function": name}
+
+
 def outwards(frame: FrameType | None) -> list[FrameType]:
     found = []
     while frame:
@@ -50,9 +70,12 @@ def outwards(frame: FrameType | None) -> list[FrameType]:
 
 
 def own_caller() -> dict[str, Any] | None:
-    """The user's line that led here."""
+    """The user's line that led here. Where they have no script, that of the package which they started."""
     stack = outwards(sys._getframe().f_back)
-    return next((place(frame) for frame in stack if is_own_file(frame.f_code.co_filename)), None)
+    own = (frame for frame in stack if is_own_file(frame.f_code.co_filename))
+    packaged = (frame for frame in stack if origins.is_of_started_package(frame.f_code.co_filename))
+    found = next(own, None) or next((frame for frame in packaged if frame.f_code.co_name != "__init__"), None)
+    return found and place(found)
 
 
 def way_here() -> int:

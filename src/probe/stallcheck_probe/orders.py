@@ -92,7 +92,7 @@ class Orders:
 
     def _end_epoch(self, epoch: Epoch, patience: float) -> dict[str, Any]:
         """Raises into the loop where that is safe, and otherwise says why not."""
-        outlook = syntax.epoch_end(route.inwards(sys._getframe()))
+        outlook = epoch.outlook() or syntax.epoch_end(route.inwards(sys._getframe()))
         if outlook != "safe" or not epoch.ends_by_stopping:
             return link.ask("epoch_not_ended", is_bare=outlook == "nothing" and epoch.ends_by_stopping)
         self._profile_loader(epoch, wanted=False)

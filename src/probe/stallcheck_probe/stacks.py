@@ -10,7 +10,7 @@ import time
 from types import CodeType, FrameType
 from typing import Any, Callable
 
-from . import frames
+from . import frames, origins
 
 _MAX_FRAMES = 48
 _MAX_STACKS = 300
@@ -19,6 +19,9 @@ _GOLDEN_RATIO = 0.6180339887
 
 # The work meter swaps it for a timed one.
 _sleep = time.sleep
+
+#: Functions of the probe that stand for a model which Python cannot look into.
+shown_functions: set[CodeType] = set()
 
 Stack = tuple[tuple[str, int, str], ...]
 
@@ -34,7 +37,7 @@ class Sampler:
     ) -> None:
         self.active = False
         self._interval, self._root, self._role = interval, root, role
-        self._thread_id = threading.get_ident()
+        self.thread_id = threading.get_ident()
         self._recent: dict[tuple[Stack, str], float] = collections.defaultdict(float)
         self._seconds: dict[tuple[Stack, str], float] = collections.defaultdict(float)
         self._stopped = False
@@ -57,13 +60,14 @@ class Sampler:
                 self._recent[sample] += now - last
             last = now
 
+    @frames.of_another_thread()
     def _sample(self) -> tuple[Stack, str] | None:
         found: list[FrameType] = []
-        for frame in frames.outwards(sys._current_frames().get(self._thread_id)):
+        for frame in frames.outwards(sys._current_frames().get(self.thread_id)):
             code = frame.f_code
             if code is self._root:
                 break
-            if not frames.in_probe(code):
+            if not frames.in_probe(code) or code in shown_functions:
                 found.append(frame)
             elif self._root is None and "guard" not in code.co_filename and not found:
                 return None  # The probe's own time is no part of the step.
@@ -105,6 +109,7 @@ def describe(samples: dict[tuple[Stack, str], float], most: int) -> list[dict[st
             ],
             "source": _source(stack[-1]),
             "own_source": _own_source(stack),
+            "in_package": _in_started_package(stack),
             **({role: True} if role else {}),
             "seconds": seconds,
         }
@@ -118,3 +123,9 @@ def _source(frame: tuple[str, int, str]) -> str:
 
 def _own_source(stack: Stack) -> str:
     return next((_source(frame) for frame in reversed(stack) if frames.is_own_file(frame[0])), "")
+
+
+def _in_started_package(stack: Stack) -> dict[str, Any] | None:
+    named = (frame for frame in reversed(stack) if not frame[2].endswith(">"))
+    found = next((frame for frame in named if origins.is_of_started_package(frame[0])), None)
+    return found and dict(zip(("file", "line", "function"), found))

@@ -226,6 +226,10 @@ fn too_few_workers(workers: u32, threads: u32, fetch: f64, cores: f64, for_each_
             "No workers are running: the training process itself takes {fetch} to load each batch, \
              and the machine has {cores}."
         ),
+        _ if threads > 0 => format!(
+            "A batch takes {fetch} of Python code, at which the {threads} workers take turns since they are threads. \
+             The machine has {cores}."
+        ),
         1 => format!("A batch takes a worker {fetch}, and there is only 1 worker on {cores}."),
         _ => format!("A batch takes a worker {fetch}, and there are only {workers} workers on {cores}."),
     }

@@ -25,6 +25,9 @@ impl Wording<'_> {
         let python = |flag: bool| String::from(if flag { "True" } else { "False" });
         match change {
             Change::Workers(workers) if is_ours => Spelling::Flag(format!("--workers {workers}")),
+            Change::Workers(workers) if let Some(setting) = &self.workers_setting => {
+                Spelling::Argument(format!("{}={workers}", self.quote(&setting.name)))
+            }
             Change::Workers(workers) if self.framework == Framework::Ultralytics => {
                 argument("workers", workers.to_string())
             }
@@ -63,19 +66,29 @@ impl Wording<'_> {
             }
         }
         if !arguments.is_empty() {
-            lines.insert(0, format!("{}(..., {})", self.loader_call(), arguments.join(", ")));
+            lines.insert(0, self.call_with(&arguments.join(", ")));
         }
         lines.join(" and ")
     }
 
-    fn loader_call(&self) -> &'static str {
-        match self.framework {
+    fn call_with(&self, arguments: &str) -> String {
+        let maker = self.workers_setting.as_ref().map(|setting| &setting.package);
+        let call = match self.framework {
+            _ if let Some(package) = &self.package => return self.among_settings_of(package, arguments),
             Framework::Transformers => "TrainingArguments",
             Framework::Ultralytics => "model.train",
             Framework::Fastai => "dataloaders",
             Framework::Timm => "create_loader",
-            Framework::Torch | Framework::Lightning | Framework::Accelerate => "DataLoader",
-        }
+            _ if let Some(package) = maker => return self.among_settings_of(package, arguments),
+            Framework::Torch | Framework::Lightning | Framework::Accelerate | Framework::Keras | Framework::Jax => {
+                "DataLoader"
+            }
+        };
+        format!("{call}(..., {arguments})")
+    }
+
+    fn among_settings_of(&self, package: &str, arguments: &str) -> String {
+        format!("{arguments} in the settings that you give {}", self.quote(package))
     }
 
     pub(super) fn only_sets_variables(&self, changes: &[Change]) -> bool {
@@ -92,6 +105,9 @@ pub fn prerequisite(hazard: Hazard) -> &'static str {
         Hazard::OpenHdf5Handle => "open the HDF5 file in __getitem__, not in __init__, or the workers share one handle",
         Hazard::NoMainGuard => {
             "put the training code under if __name__ == \"__main__\":, or each worker runs the script again"
+        }
+        Hazard::InNotebook => {
+            "move the data set's class and functions into a .py file and import them, or the workers cannot load them"
         }
         Hazard::SetEpoch => "keep the data set's epoch in shared memory, or persistent workers miss set_epoch",
     }

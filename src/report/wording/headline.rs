@@ -70,6 +70,17 @@ impl Wording<'_> {
             Caveat::DuplicatedSamples => {
                 "The stream never calls get_worker_info(), so each worker may be yielding the same samples.".into()
             }
+            Caveat::WorkersOverridden(setting) => format!(
+                "On this machine {} overrides {}{}, so setting that changes nothing.",
+                self.quote(&setting.package),
+                self.quote(&setting.name),
+                self.located(setting.overridden_at.as_ref())
+            ),
+            Caveat::CacheMayFill => {
+                "The pipeline has .cache(), which fills only once an epoch is read to its end, so this may hold for the \
+                 first epoch alone. To measure later ones, read the pipeline through once before fit."
+                    .into()
+            }
             Caveat::OnlySampled(generator) => self.sampled(generator.as_deref()),
             Caveat::NotReached(appointment) => self.not_reached(appointment),
             Caveat::EpochEndUnfinished(seconds) => format!(

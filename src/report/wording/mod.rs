@@ -8,6 +8,7 @@ pub mod comparison;
 pub mod gains;
 pub mod gates;
 mod headline;
+mod keras_and_jax;
 mod loops;
 mod parts;
 mod remedies;
@@ -22,7 +23,7 @@ use strum::EnumString;
 use super::findings::{self, Findings};
 use crate::diagnosis::findings::{Bottleneck, Diagnosis, Process};
 use crate::diagnosis::ranks::{Device, RankRow};
-use crate::recording::facts::Place;
+use crate::recording::facts::{Facts, LoaderKind, Place, Setting};
 use crate::recording::{Engine, Recording};
 
 /// What is done to the user's own text, such as the name of a function, on its way into a sentence.
@@ -31,6 +32,11 @@ pub type Quote<'a> = &'a dyn Fn(&str) -> String;
 pub struct Wording<'a> {
     engine: Engine,
     framework: Framework,
+    loader: LoaderKind,
+    /// Where a package makes the loader, the setting for its workers.
+    workers_setting: Option<Setting>,
+    /// The package whose command was run, where the user has no script.
+    package: Option<String>,
     quote: Quote<'a>,
 }
 
@@ -46,14 +52,23 @@ enum Framework {
     Fastai,
     Timm,
     Ultralytics,
+    Keras,
+    Jax,
 }
 
 impl<'a> Wording<'a> {
     /// Quotes the user's text as it is.
     pub fn of(recording: &Recording) -> Wording<'a> {
-        let name = recording.ranks.first().and_then(|record| record.facts.software.framework.as_deref());
-        let framework = name.and_then(|name| name.parse().ok()).unwrap_or_default();
-        Wording { engine: recording.engine, framework, quote: &str::to_owned }
+        let Facts { software, loader, .. } =
+            recording.ranks.first().map(|record| record.facts.clone()).unwrap_or_default();
+        Wording {
+            engine: recording.engine,
+            framework: software.framework.and_then(|name| name.parse().ok()).unwrap_or_default(),
+            loader: loader.kind,
+            workers_setting: loader.workers_setting,
+            package: software.package,
+            quote: &str::to_owned,
+        }
     }
 
     pub fn quoting(self, quote: Quote<'a>) -> Wording<'a> {

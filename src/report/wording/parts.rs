@@ -53,6 +53,7 @@ impl Named for StepPart {
             StepPart::Forward => "forward",
             StepPart::Backward => "backward",
             StepPart::Optimizer => "optimizer",
+            StepPart::Compiled => "compiled step",
             StepPart::Rest => REST,
         })
     }

@@ -1,6 +1,6 @@
 //! What to do about a cause.
 
-use super::{Framework, Wording, changes, loops};
+use super::{Framework, Wording, changes, keras_and_jax, loops};
 use crate::diagnosis::causes::remedy::{Remedy, Retuning, Slicing};
 use crate::diagnosis::reading::Format;
 use crate::recording::Engine;
@@ -17,6 +17,9 @@ const ALL_CORES: &str = "os.sched_setaffinity(0, range(os.cpu_count()))";
 impl Wording<'_> {
     /// `place` is the cause's.
     pub(super) fn remedy(&self, remedy: &Remedy, place: Option<&Place>) -> String {
+        if let Some(sentence) = self.outside_pytorch(remedy, place) {
+            return sentence;
+        }
         let sentence = match remedy {
             Remedy::Change { changes, prerequisite } => &self.make_changes(changes, *prerequisite, place),
 
@@ -75,6 +78,17 @@ impl Wording<'_> {
                 "It comes after a random step, so storing its results could change what the model learns."
             }
 
+            // The loaders of Keras.
+            Remedy::PyDatasetWorkers { workers, in_processes, prerequisite } => {
+                &self.py_dataset_workers(*workers, *in_processes, *prerequisite, place)
+            }
+            Remedy::ParallelMaps { maps, calls, prefetches } => &self.parallel_maps(maps, *calls, *prefetches),
+            Remedy::CachePipeline { bytes } => &keras_and_jax::cache_pipeline(*bytes),
+            Remedy::LeavePython => {
+                "It computes in Python, which runs on one core whatever num_parallel_calls is. Write that part with \
+                 TensorFlow's operations, or move it into a keras.utils.PyDataset with use_multiprocessing=True."
+            }
+
             // Storage.
             Remedy::CopyLocally => "Copy the data to a local disk first, or pack it into a few large files.",
             Remedy::FewerRoundTrips => {
@@ -131,7 +145,19 @@ impl Wording<'_> {
             Remedy::PinAndCopyInBackground => {
                 &format!("Use {} and .to(device, non_blocking=True).", self.changes(&[Change::PinMemory(true)]))
             }
-            Remedy::ValidateLessOften => "Validate and save every fifth epoch.",
+            Remedy::ValidateLessOften => match self.framework {
+                Framework::Keras => "Validate and save every fifth epoch: model.fit(..., validation_freq=5).",
+                Framework::Lightning => "Validate and save every fifth epoch: Trainer(check_val_every_n_epoch=5).",
+                _ => "Validate and save every fifth epoch.",
+            },
+            Remedy::TurnValidationOff { setting } => &format!(
+                "The setting {0} governs it: use {0}=False, and validate once the training is done. Nothing then picks \
+                 the best epoch or stops early.",
+                self.quote(setting)
+            ),
+            Remedy::DoLessOften if self.framework == Framework::Transformers => {
+                "Do it a fifth as often: in TrainingArguments, eval_steps governs evaluating and save_steps saving."
+            }
             Remedy::DoLessOften => "Do it a fifth as often.",
 
             // The GPU.
@@ -183,6 +209,8 @@ impl Wording<'_> {
             Framework::Lightning => "Use Trainer(precision=\"16-mixed\").",
             Framework::Accelerate => "Use Accelerator(mixed_precision=\"fp16\").",
             Framework::Fastai => "Use learn.to_fp16().",
+            Framework::Keras => "Call keras.mixed_precision.set_global_policy(\"mixed_float16\") before building it.",
+            Framework::Jax => "Compute in jnp.bfloat16, and keep the weights in float32.",
             Framework::Torch | Framework::Timm | Framework::Ultralytics => {
                 "Run the forward pass under torch.autocast(\"cuda\"), with a GradScaler."
             }

@@ -57,7 +57,15 @@ def follows_epochs(dataset: Any) -> bool:
     return any(hasattr(kind, "set_epoch") and not kind.__module__.startswith("datasets.") for kind in kinds)
 
 
-def lacks_main_guard() -> bool:
+def of_starting_afresh(dataset: Any) -> list[str]:
+    """For workers that are not forked, and so have to import what they run."""
+    if "stallcheck_notebook_runner" not in sys.modules:
+        return ["no_main_guard"] * _lacks_main_guard()
+    kinds = (part if hasattr(part, "__code__") else type(part) for part in _parts(dataset))
+    return ["in_notebook"] * any(kind.__module__ == "__main__" for kind in kinds)
+
+
+def _lacks_main_guard() -> bool:
     """Whether the main module's running line would also run when a spawned worker imports it."""
     for frame in frames.outwards(sys._getframe()):
         if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__":

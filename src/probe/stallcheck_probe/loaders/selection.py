@@ -39,6 +39,9 @@ class Selection:
         self._since_step.pop(source, None)
         self._since_step[source] = None
 
+    def fetched_last(self, source: Source) -> bool:
+        return next(reversed(self._since_step), None) is source
+
     def note_step(self) -> bool:
         """Returns whether any loader has given a batch since the last."""
         fed = self._since_step
@@ -53,7 +56,7 @@ class Selection:
         last = next(reversed(fed))
         if self.primary in fed and (self.primary is last or self.primary_trains):
             self.primary_trains = True
-            self.companions += [s for s in fed if s.streak >= 2 and not self.includes(s)]
+            self.companions += [s for s in fed if s.streak >= 2 and not (s.scores or self.includes(s))]
         elif last.streak >= (STEPS_TO_TAKE_OVER if self.primary_trains else 1):
             self._next = last
         return True

@@ -38,6 +38,8 @@ class Source:
         # The loop has gone on without it, so it is never taken again.
         self.retired = False
         self.fetched_with_gradients = False
+        # It gives batch after batch with gradients off, as for validation.
+        self.scores = False
 
     def workers(self) -> int:
         return 0
@@ -100,6 +102,10 @@ class Epoch:
     def fetch(self, iterator: Any) -> Any:
         """The next real batch."""
         return next(iterator)
+
+    def outlook(self) -> str | None:
+        """What ending it early would lead to, as `syntax.epoch_end` says it, where that need not be read."""
+        return None
 
     def may_replay(self, iterator: Any) -> bool:
         return True

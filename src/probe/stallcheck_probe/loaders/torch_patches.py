@@ -12,7 +12,7 @@ from time import perf_counter
 from types import ModuleType
 from typing import Any, Callable
 
-from .. import conductor, frames, link, ranks
+from .. import conductor, frames, governing, link, ranks
 from ..changes import thread_caps
 from ..step import route
 from . import dispatch, hazards, torch_source, work
@@ -20,6 +20,8 @@ from .torch_source import TorchEpoch, TorchSource
 
 # Loaders by where they were made, to recognise one that the script makes anew for each epoch.
 _made_at: dict[object, TorchSource] = {}
+# By the same key: the setting that gives the number of workers, where a package makes the loader.
+_workers_settings: dict[object, dict[str, Any] | None] = {}
 
 
 def install(torch: ModuleType, conduct: bool) -> None:
@@ -111,6 +113,8 @@ def _watch_loaders(dataloader: Any) -> None:
         real_loader_init(self, *arguments, **keywords)
         conductor.current.selection.loader_exists = True
         origin = (frames.way_here(), type(self.dataset), type(self.sampler))
+        if origin not in _workers_settings:
+            _workers_settings[origin] = governing.workers_setting(frames.outwards(sys._getframe(1)))
         earlier = _made_at.get(origin)
         _notes.remember(self, frames.own_caller(), origin, earlier if earlier and earlier.fetches else None)
 
@@ -179,6 +183,7 @@ def _source_of(loader: Any) -> TorchSource:
     place, origin, source = _notes.by_id.get(id(loader), (None, None, None))
     if source is None:
         source = TorchSource(loader, place or frames.own_caller())
+        source.workers_setting = _workers_settings.get(origin)
         _notes.remember(loader, place, origin, source)
         if origin:
             _made_at[origin] = source

@@ -36,10 +36,12 @@ class TorchSource(Source):
         self.loaders_made = 1
         checks = {
             "open_hdf5_handle": hazards.holds_hdf5_handle(shown.dataset),
-            "no_main_guard": self._start_method() != "fork" and hazards.lacks_main_guard(),
             "set_epoch": hazards.follows_epochs(shown.dataset),
         }
         self.hazards = [name for name, found in checks.items() if found]
+        if self._start_method() != "fork":
+            self.hazards += hazards.of_starting_afresh(shown.dataset)
+        self.workers_setting: dict[str, Any] | None = None
 
     def _start_method(self) -> str:
         context = self.loader.multiprocessing_context
@@ -76,6 +78,7 @@ class TorchSource(Source):
             "persistent_workers": bool(loader.persistent_workers),
             "pin_memory": bool(loader.pin_memory),
             "start_method": self._start_method(),
+            "workers_setting": self.workers_setting,
             "tunable": self.stock_iterator,
             "hazards": self.hazards + ["unsharded_stream"] * unsharded,
         }

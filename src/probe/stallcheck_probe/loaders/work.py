@@ -45,6 +45,20 @@ def _cores() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
 
 
+def run_queue_of(thread: str = "thread-self") -> float | None:
+    """Seconds that a thread, named by its folder in /proc, has waited for a core."""
+    if _PORTABLE:
+        return None
+    try:
+        descriptor = _os_open(f"/proc/{thread}/schedstat", os.O_RDONLY)
+        try:
+            return int(os.read(descriptor, 96).split()[1]) / 1e9
+        finally:
+            os.close(descriptor)
+    except (OSError, IndexError):
+        return None
+
+
 class Meter:
     def __init__(self) -> None:
         self.worker: int | None = None
@@ -140,17 +154,23 @@ class Meter:
     def measuring(self) -> bool:
         return self._thread_id is not None
 
+    def take_files(self) -> dict[str, Any]:
+        """What was read since the last call."""
+        files, opened = self._files, self._files_opened
+        self._files, self._files_opened = [], 0
+        return {"files": list(map(os.path.abspath, files)), "files_opened": opened, "uses_network": self.uses_network}
+
     def flush(self) -> None:
         if not self._totals.get("batches"):
             return
-        files = {"files": [os.path.abspath(file) for file in self._files], "files_opened": self._files_opened}
+        files = self.take_files()
         # The sending threads' time is known only after a delay, and has passed for the helpers' until then.
         owed = min(self._totals["helper_cpu"], 0.0)
         self._totals["helper_cpu"] -= owed
-        link.send("work", worker=self.worker, cores=_cores(), uses_network=self.uses_network, **files, **self._totals)
+        link.send("work", worker=self.worker, cores=_cores(), **files, **self._totals)
         self._totals.clear()
         self._totals["helper_cpu"] = owed
-        self._files, self._files_opened, self._sent_at = [], 0, time.perf_counter()
+        self._sent_at = time.perf_counter()
         if self._sampler:
             # The inspection goes a second time, since what arrives between two windows is dropped.
             link.send("profile", loader_stacks=self._sampler.take(), inspection=self._inspection)

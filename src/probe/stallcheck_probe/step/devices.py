@@ -8,6 +8,8 @@ from typing import Any
 
 # Set once the model's parameters are known to be on another kind of accelerator, such as `mps`.
 other_backend: str | None = None
+# Set once a Keras model is known to be on one of TensorFlow's accelerators.
+uses_tensorflow = False
 
 
 def cuda() -> Any:
@@ -27,10 +29,16 @@ def cuda_in_use() -> list[int]:
 
 
 def asynchronous() -> bool:
-    return bool(cuda() or other_backend or "jax" in sys.modules)
+    return bool(cuda() or other_backend or uses_tensorflow or "jax" in sys.modules)
+
+
+def synchronize_tensorflow() -> None:
+    if uses_tensorflow:
+        sys.modules["tensorflow"].test.experimental.sync_devices()
 
 
 def synchronize() -> None:
+    synchronize_tensorflow()
     if module := cuda():
         used = cuda_in_use()
         # An error here is the script's own kernel failing, and its next CUDA call raises it again.

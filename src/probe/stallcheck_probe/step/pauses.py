@@ -13,7 +13,7 @@ import time
 from time import perf_counter
 from typing import Any, Callable
 
-from .. import frames, stacks
+from .. import frames, governing, stacks
 from . import devices
 from .route import Route, inwards
 
@@ -88,7 +88,11 @@ class Pauses:
         for at, seconds, stack in self._samples[:]:
             if stack and at <= until:
                 totals[stack] += seconds
-        return stacks.describe(totals, _MAX_STACKS)
+        described = stacks.describe(totals, _MAX_STACKS)
+        for each in described:
+            start = each["frames"][0]["place"]
+            each["switch"] = governing.switch_for(start["file"], start["line"])
+        return described
 
     def _watch(self) -> None:
         last = perf_counter()
@@ -101,6 +105,7 @@ class Pauses:
             if on_look := self.on_look:
                 on_look()
 
+    @frames.of_another_thread()
     def _sample(self, route: Route) -> tuple[stacks.Stack, str] | None:
         stack = inwards(sys._current_frames().get(self._thread_id))
         depth = route.turning(stack)

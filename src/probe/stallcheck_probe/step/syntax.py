@@ -28,7 +28,7 @@ _LIGHT_CALL = re.compile(
 
 
 @functools.cache
-def _tree(file: str) -> ast.AST | None:
+def tree(file: str) -> ast.AST | None:
     try:
         return ast.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError):
@@ -38,7 +38,7 @@ def _tree(file: str) -> ast.AST | None:
 def _statements_at(frame: FrameType) -> list[ast.stmt]:
     """Those of the frame's own function that hold its line, outermost first."""
     found: list[ast.stmt] = []
-    pending = list(getattr(_tree(frame.f_code.co_filename), "body", ()))
+    pending = list(getattr(tree(frame.f_code.co_filename), "body", ()))
     while pending:
         node = pending.pop()
         if isinstance(node, ast.expr) or not getattr(node, "lineno", 0) <= frame.f_lineno <= _last_line(node):
