@@ -53,7 +53,10 @@ PROJECTS = {
         "--logging_steps 100 --eval_strategy steps --eval_steps 20",
         r"'loss'",
         100,
-        {r"\beval_steps=(\d+)": r"--eval_steps \1", r"dataloader_num_workers=(\d+)": r"--dataloader_num_workers \1"},
+        {
+            "a fifth as often.*eval_steps": "--eval_steps 100",
+            r"dataloader_num_workers=(\d+)": r"--dataloader_num_workers \1",
+        },
     ),
     "keras-pydataset": Project(
         KERAS,

@@ -104,9 +104,7 @@ impl Learner {
             trains: true,
             threads: tch::get_num_threads().try_into().ok(),
             cudnn_benchmark: self.device.is_cuda().then_some(true),
-            compiled: false,
-            runs_ahead: false,
-            peak_gpu_bytes: None,
+            ..ModelFacts::default()
         }
     }
 }
