@@ -178,6 +178,28 @@ def test_a_script_that_hardly_trains_is_told_which(bench, source, expected):
     assert run.status == 2 and expected in run.stderr, run
 
 
+def test_an_endless_loaders_epochs_are_found_though_updates_do_not_fall_on_their_ends(bench):
+    run = bench.script("""
+        class Endless(DataLoader):
+            def __len__(self):
+                return 25
+        class Forever:
+            def __iter__(self):
+                while True:
+                    yield [0, 1]
+        def validate():
+            time.sleep(0.3)
+        learner, batches = rig.Learner(rig.Sleeper(10)), iter(Endless(rig.Timed(), batch_sampler=Forever()))
+        for step in range(1, 10**9):
+            learner.model(next(batches)).sum().backward()
+            if step % 7 == 0:
+                learner.optimizer.step()
+            for _ in range(step % 25 == 0):
+                validate()
+    """).expect("compute")
+    assert run.causes["epoch_end_work"]["evidence"].startswith("Between epochs, validate"), run
+
+
 def test_a_rank_that_is_sent_its_batches_looks_for_no_source(bench):
     script = bench.write("""
         torch.distributed.init_process_group("gloo")

@@ -38,7 +38,7 @@ class StepClock:
         """Takes a pause out of the window. Returns whether there was one."""
         pause = self.pauses.reach(before, at)
         if pause:
-            window.pauses.append({**pause, "step": self.counter.steps})
+            window.pauses.append({**pause, "step": self.counter.steps_so_far()})
             window.excluded += pause["seconds"]
         return bool(pause)
 

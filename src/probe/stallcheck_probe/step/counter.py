@@ -29,6 +29,10 @@ class StepCounter:
         self._lead_at = 0
         self._totals = (0, 0)
 
+    def steps_so_far(self) -> int:
+        """With those that are accumulated for the next update."""
+        return self.steps + min(len(self._passes), self._fetches)
+
     def note_pass(self, site: object) -> None:
         if len(self._passes) < 4096:
             self._passes.append(site)
