@@ -15,7 +15,7 @@ if __name__ == "__main__":
     parser.add_argument("--precompute", action="store_true")
     options = parser.parse_args()
     torch.manual_seed(0)
-    transform = T.AddRandomWalkPE(16, attr_name=None)
+    transform = T.Compose([T.NormalizeFeatures(), T.AddRandomWalkPE(16, attr_name=None)])
     graphs = FakeDataset(640, avg_num_nodes=60, avg_degree=4, num_channels=16, num_classes=4, transform=transform)
     loader = DataLoader(
         list(graphs) if options.precompute else graphs,
