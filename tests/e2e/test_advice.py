@@ -58,23 +58,31 @@ def test_one_slice_from_a_gzipped_volume(bench):
     assert "uncompressed" in run.causes["read_amplification"]["fix"] and "on the GPU" not in run.stdout, run
 
 
-@pytest.mark.parametrize("draw", ["0", "numpy.random.rand()", "self.generator.random()"])
-def test_only_a_transform_that_draws_nothing_is_to_be_precomputed(bench, draw):
+@pytest.mark.parametrize(
+    ("before", "inside", "after", "advice"),
+    [
+        ("0", "0", "numpy.random.rand() + self.source.random()", "ahead of training"),
+        ("self.source.random()", "0", "0", "comes after a random step"),
+        ("0", "numpy.random.rand()", "0", "would remove the augmentation"),
+    ],
+    ids=["flip-after", "draw-before", "draw-inside"],
+)
+def test_only_a_transform_that_no_draw_reaches_is_to_be_precomputed(bench, before, inside, after, advice):
     run = bench.script(f"""
         import numpy
+        def warp(angle):
+            until = time.thread_time() + 0.03
+            while time.thread_time() < until:
+                sum(range(20_000))
+            return torch.full([4], float(angle + {inside}))
         class Data(rig.Timed):
-            {"generator = numpy.random.default_rng()" if "self" in draw else ""}
-            def warp(self):
-                until = time.thread_time() + 0.03
-                while time.thread_time() < until:
-                    sum(range(20_000))
-                return torch.full([4], float({draw}))
+            source = numpy.random.default_rng()
             def __getitem__(self, index):
-                return self.warp()
+                image = warp({before})
+                return image + {after}
         rig.Learner(rig.Sleeper(5)).fit(DataLoader(Data(), batch_size=4))
     """).expect("data_loading")
-    wanted = "ahead of training" if draw == "0" else "would remove the augmentation"
-    assert wanted in run.causes["slow_preprocessing"]["fix"], run
+    assert advice in run.causes["slow_preprocessing"]["fix"], run
 
 
 def test_converting_an_opened_photo_counts_as_decoding_also_in_data_that_the_script_made(bench, photos):

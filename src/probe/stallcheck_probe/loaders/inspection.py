@@ -31,6 +31,8 @@ class Inspector:
         self._finished: set[CodeType] = set()
         self._counts_bytes: dict[CodeType, bool] = {}
         self._open: dict[FrameType, tuple[str, int]] = {}
+        #: Those of them that have a generator within reach.
+        self._suspects: set[FrameType] = set()
         self._unpacked = Unpacked()
         self._state: list[Any] = []
         # Rises whenever a generator is seen to have advanced, or may have.
@@ -51,6 +53,7 @@ class Inspector:
             for name, _ in self._open.values():
                 self._functions[name]["draws"] = True
             self._open.clear()
+            self._suspects.clear()
 
     def findings(self, batch: object, in_worker: bool) -> dict[str, Any]:
         return {
@@ -96,18 +99,23 @@ class Inspector:
         self._look_at_generators()
         if code.co_name == "fetch" and code.co_filename.endswith(_FETCHER_FILE):
             self._draws = 0  # The sampler's draws choose the samples, and do not change them.
+            self._suspects.clear()
         caller = frame.f_back
         if caller and caller.f_code.co_filename.endswith(_FETCHER_FILE) and frames.is_own_file(code.co_filename):
             self._made_in = {**frames.place(frame), "line": code.co_firstlineno}
-        self._functions.setdefault(name, {"name": name, "draws": False, "follows_draws": self._draws > 0})
+        if name not in self._functions:
+            follows = self._draws > 0 or any(map(randomness.may_have_drawn, self._suspects))
+            self._functions[name] = {"name": name, "draws": False, "follows_draws": follows}
         self._open[frame] = (name, self._draws)
-        self._draws += randomness.may_draw(frame)
+        if randomness.may_draw(frame):
+            self._suspects.add(frame)
 
     def _on_return(self, frame: FrameType, result: Any) -> None:
         code = frame.f_code
         if frame in self._open:
             self._look_at_generators()
-            self._draws += randomness.may_draw(frame)
+            self._draws += frame in self._suspects or randomness.may_draw(frame)
+            self._suspects.discard(frame)
             name, draws_before = self._open.pop(frame)
             self._functions[name]["draws"] |= self._draws != draws_before
         if code not in self._counts_bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -28,11 +29,25 @@ def shared_state() -> list[Any]:
 
 def may_draw(frame: FrameType) -> bool:
     """Whether this function has a generator of its own within reach."""
-    names, variables = frame.f_code.co_names, frame.f_locals
+    return _reaches_generator(frame, frame.f_code.co_names, frame.f_locals.values())
+
+
+def may_have_drawn(frame: FrameType) -> bool:
+    """The same for the part of it that has run, since a random flip often follows the costly step."""
+    import dis
+
+    passed = [step.argval for step in dis.get_instructions(frame.f_code) if step.offset <= frame.f_lasti]
+    # From Python 3.13, one instruction may load two variables.
+    words = [word for value in passed for word in (value if isinstance(value, tuple) else [value])]
+    names = [word for word in words if isinstance(word, str) and word.isidentifier()]
+    return _reaches_generator(frame, names, map(frame.f_locals.get, names))
+
+
+def _reaches_generator(frame: FrameType, names: Sequence[str], variables: Iterable[object]) -> bool:
     if any(map(_RANDOM_NAME.search, names)):
         return True
-    attributes = _attributes(variables.get("self"))
-    within_reach = [*variables.values(), *map(frame.f_globals.get, names), *map(attributes.get, names)]
+    attributes = _attributes(frame.f_locals.get("self"))
+    within_reach = [*variables, *map(frame.f_globals.get, names), *map(attributes.get, names)]
     return any(type(value).__name__ in _GENERATOR_TYPES for value in within_reach)
 
 
