@@ -238,7 +238,8 @@ fn read_less(format: Format) -> &'static str {
         Format::Stream => "Store an uncompressed copy, in which a seek costs nothing, or a file for each sample.",
         Format::ZipMember => "Save each array as an .npy file, and open it with np.load(path, mmap_mode=\"r\").",
         Format::Hdf5 => {
-            "Index the HDF5 data set itself, with no [:] before, and store it with chunks in the shape of one sample."
+            "If the code has [:] before the sample's index, remove it. Otherwise write a copy with one sample to a chunk: \
+             create_dataset(..., chunks=(1, *sample.shape))."
         }
         Format::Parquet => {
             "Load the table once, in __init__. If it is too large, read each row group once in an IterableDataset \
