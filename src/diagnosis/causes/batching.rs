@@ -91,7 +91,8 @@ pub fn per_sample_overhead(case: &Case) -> Option<Cause> {
     let is_cheap = loading.cpu / rows <= CHEAP_SAMPLE && loading.files < rows / 2.0;
     // Indexing an array is no call, so a comprehension over the rows shows only in its source.
     let one_by_one = inspection.calls as f64 >= rows || moving().any(|stack| stack.own_source.contains(" for "));
-    let dominates = overhead >= MOSTLY * loading.wall && overhead >= AMPLIFIED * copying;
+    let working = loading.wall - loading.run_queue.unwrap_or(0.0);
+    let dominates = overhead >= MOSTLY * working && overhead >= AMPLIFIED * copying;
     if !(case.ruling() == Ruling::DataLoading && is_cheap && one_by_one && dominates) {
         return None;
     }

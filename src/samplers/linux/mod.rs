@@ -107,10 +107,10 @@ impl Procfs {
     }
 }
 
-/// Every core that the loader may run on.
+/// Every core that the training may run on. Workers that are confined to fewer say so themselves.
 fn allowed_cores(targets: &Targets) -> BTreeSet<usize> {
-    let choices = [&targets.workers[..], &targets.trainers, &[targets.root]];
-    choices.into_iter().map(cores_of).find(|cores| !cores.is_empty()).unwrap_or_default()
+    let cores = cores_of(&[&targets.workers[..], &targets.trainers].concat());
+    if cores.is_empty() { cores_of(&[targets.root]) } else { cores }
 }
 
 /// Tells whether a process may run on a core of these. True where either's cores cannot be read.
