@@ -200,6 +200,7 @@ def test_an_endless_loaders_epochs_are_found_though_updates_do_not_fall_on_their
     assert run.causes["epoch_end_work"]["evidence"].startswith("Between epochs, validate"), run
 
 
+@pytest.mark.slow
 def test_a_rank_that_is_sent_its_batches_looks_for_no_source(bench):
     script = bench.write("""
         torch.distributed.init_process_group("gloo")

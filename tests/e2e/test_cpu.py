@@ -13,6 +13,7 @@ CPU_BOUND = "rig.Learner(rig.Sleeper(10)).fit(DataLoader(rig.Timed(cpu=20), batc
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 def test_narrowed_affinity_is_a_limit_and_more_workers_are_not_advised(bench):
     run = bench.script(CPU_BOUND, under=["taskset", "-c", CORES[0]]).expect("data_loading")
     assert "affinity" in run.causes["cpu_limit"]["evidence"] and "too_few_workers" not in run.causes
@@ -110,6 +111,7 @@ def test_a_busy_neighbour_is_named_and_the_portable_sampler_does_not_mistake_it_
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 def test_large_photos_are_oversized_for_the_stock_recipe_with_the_portable_sampler(bench, photos):
     flags = ["--engine", "python", "--model", "squeezenet1_1", "--image-size", 32, "--batch-size", 4, "--workers", 0]
     environment = {"STALLCHECK_SAMPLER": "portable", "OMP_NUM_THREADS": "1"}

@@ -68,6 +68,7 @@ LOOPS = {
 
 
 @pytest.mark.parametrize("framework", LOOPS)
+@pytest.mark.slow
 def test_a_frameworks_own_loader(bench, framework):
     run = bench.script(LOOPS[framework]).expect("data_loading")
     assert run.report["run"]["software"]["framework"] == framework

@@ -153,7 +153,7 @@ def test_time_in_a_c_call_that_holds_the_gil_lands_on_its_line(bench):
 def test_a_script_that_ends_early_keeps_what_was_measured(bench):
     run = bench.script("""
         learner = rig.Learner(rig.Sleeper(10))
-        for batch in DataLoader(rig.Timed(8, sleep=100), batch_size=1):
+        for batch in DataLoader(rig.Timed(12, sleep=100), batch_size=1):
             learner.step(batch)
     """)
     assert (run.status, run.verdict["bottleneck"]) == (2, "inconclusive"), run

@@ -57,6 +57,7 @@ def states(run):
     return [row["state"] for row in run.report["ranks"]]
 
 
+@pytest.mark.slow
 def test_two_healthy_ranks_with_epochs_of_different_lengths_under_mp_spawn(bench):
     script = ddp(bench, step=80, length="12 + 5 * rank", start="torch.multiprocessing.spawn(main, nprocs=2)")
     run = bench.run(script, **meeting_place()).expect("compute")
@@ -70,6 +71,7 @@ def test_a_rank_with_a_slow_loader_is_the_straggler_and_tuning_holds_on_every_ra
     assert run.report["tuning"]["measured_speedup"] > 1.5
 
 
+@pytest.mark.slow
 def test_a_rank_with_a_slow_step_under_accelerate_launch(bench):
     launch = ["accelerate", "launch", "--multi_gpu", "--num_processes", 2, "--main_process_port", free_port()]
     run = bench.run("--", *launch, ddp(bench, step="100 - 80 * rank")).expect("compute")
@@ -112,6 +114,7 @@ def test_a_node_that_dies_is_named_on_node_0(bench):
     assert follower.status == 2 and "rank 1 was killed" in follower.stderr, follower
 
 
+@pytest.mark.slow
 def test_lightnings_own_launch_and_the_guard_on_every_rank(bench):
     (bench.folder / "rank1.txt").write_text("precious")
     run = bench.script("""
@@ -148,5 +151,6 @@ def test_a_large_model_on_a_slow_link_is_bound_by_communication(bench):
     assert list(run.causes) == ["communication"] and run.verdict["limited_by"] == "network"
 
 
+@pytest.mark.slow
 def test_the_distributed_example(bench):
     assert len(bench.run("--", *TORCHRUN, EXAMPLES / "distributed.py").expect("data_loading").report["ranks"]) == 2

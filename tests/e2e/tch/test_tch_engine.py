@@ -23,6 +23,7 @@ def test_resnet50_on_small_images_is_compute_and_broken_images_are_named(bench, 
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 def test_a_light_model_on_large_photos_is_data_loading(bench, photos):
     run = bench.run("--data", photos((2400, 1800), 40), *LIGHT).expect("data_loading")
     assert "oversized_images" in run.causes and "decode" in {part["name"] for part in run.report["breakdown"]["loader"]}
@@ -42,6 +43,7 @@ def test_a_slow_disk_is_disk_io(bench, photos):
     assert "slow_storage" in bench.run(*LIGHT, "--workers", 1, under=under, **ONE_THREAD).expect("disk_io").causes
 
 
+@pytest.mark.slow
 def test_tuning_sweeps_the_batch_size(bench, photos):
     run = bench.run(
         "--data", photos((40, 40), 8), "--image-size", 32, "--batch-size", 4, "--workers", 0, "--tune", **ONE_THREAD

@@ -135,6 +135,7 @@ def test_every_order_is_carried_out(photos):
 
 
 @pytest.mark.parametrize("model", ["resnet18", "vgg11_bn", "densenet121", "efficientnet_b0", "mobilenet_v2"])
+@pytest.mark.slow
 def test_each_family_trains_on_one_small_image(photos, model):
     with started(photos, model=model, batch_size=1, image_size=40) as (trainer, ready):
         assert ready["facts"]["model"]["name"] == model
