@@ -119,3 +119,21 @@ def test_validation_does_not_feed_a_step_that_accumulates_over_the_whole_epoch(b
     """).expect("compute")
     loader = run.report["run"]["loader"]
     assert (loader["batches_per_epoch"], loader["companions"]) == (6, []), run
+
+
+def test_a_slow_training_step_of_lightning_is_part_of_the_step(bench):
+    run = bench.script("""
+        import lightning
+        class Classifier(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.net = torch.nn.Linear(4, 2)
+            def training_step(self, batch, index):
+                time.sleep(0.2 if index % 8 == 7 else 0.01)
+                return self.net(batch).sum()
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), lr=1e-6)
+        lightning.Trainer(max_epochs=100, devices=1).fit(Classifier(), DataLoader(torch.ones(100_000, 4), 4))
+    """).expect("compute")
+    assert "epoch_end_work" not in run.causes, run
+    assert "Linear" in [row["name"] for row in run.report["model"]["modules"]]

@@ -18,7 +18,7 @@ from ..loaders import batches, discovery, queues
 from . import devices, route, training
 from .route import Line, Route
 
-# Of one function. More show nothing new, and would only slow the step.
+# Of one function from one line. More show nothing new, and would only slow the step.
 _CALLS_FOLLOWED = 3
 _LINES_FOLLOWED = 3000
 # A rollout may call the model thousands of times.
@@ -60,6 +60,7 @@ class Trace:
         self.calls_without_gradients = 0
         self.seconds = 0.0
         self._open: dict[FrameType, Call] = {}
+        self._calls_from: dict[tuple[int, int, int], int] = collections.defaultdict(int)
         self._called: set[Line] = set()
         self._fruitful: set[Line] = set()
         self._model_calls = 0
@@ -106,7 +107,9 @@ class Trace:
             return None
         code = frame.f_code
         self.counts[code] += 1
-        calls = self.counts[code]
+        # By line, since a framework calls its hooks and the model through one and the same function.
+        site = (id(caller.code), caller.line, id(code))
+        calls = self._calls_from[site] = self._calls_from[site] + 1
         if calls > _CALLS_FOLLOWED and code in self.route.lines and not queues.is_get(code):
             if calls == _CALLS_FOLLOWED + 1:
                 self.route.unfollowed.add(code)
