@@ -25,6 +25,8 @@ const LAUNCHING_THREADS: f64 = 2.0;
 pub struct Pipeline {
     pub step: f64,
     pub step_cpu: f64,
+    /// The step's threads share its arithmetic, and spin while one of them waits for a core.
+    pub threads_spin: bool,
     pub fetch_cpu: f64,
     pub helper_cpu: f64,
     pub handover_cpu: f64,
@@ -77,6 +79,7 @@ impl Pipeline {
         let mut pipeline = Pipeline {
             step,
             step_cpu: if only_launches { step_cpu.min(LAUNCHING_THREADS * step) } else { step_cpu },
+            threads_spin: ruling.is_data_side() && evidence.facts.model.is_on_cpu(),
             fetch_cpu: loading.cpu - pinning_in_fetch,
             helper_cpu: loading.helper_cpu - loading.spinning,
             handover_cpu: loading.handover_cpu,
@@ -140,12 +143,21 @@ impl Pipeline {
         let each_worker = (self.fetch() + self.handover_cpu) / f64::from(self.workers);
         let confined = self.worker_cores.map_or(0.0, |cores| self.loader_cpu() / cores);
         let loader = each_worker.max(self.disk_floor).max(confined).max(pinning_thread);
-        let cpu_bound = (self.loader_cpu() + self.step_cpu) / self.cores;
+        let cpu_bound = (self.loader_cpu() + self.step_cpu + self.spinning()) / self.cores;
         // A step that fills every core by itself is not a second stage.
         let supply = if cpu_bound > self.step { loader.max(cpu_bound) } else { loader };
         let closeness = ratio(trainer.min(loader), trainer.max(loader)).unwrap_or(0.0);
         let jitter = (1.0 + closeness.powi(SHARPNESS)).powf(1.0 / f64::from(SHARPNESS));
         supply.max(trainer.max(loader) * jitter) + self.startup + self.first_batches
+    }
+
+    /// Each of the step's threads gets the share of a core that the workers leave it, and so the step lasts longer.
+    fn spinning(&self) -> f64 {
+        let Some(threads) = ratio(self.step_cpu, self.step).filter(|_| self.threads_spin) else { return 0.0 };
+        let busy_workers = f64::from(self.workers).min(self.loader_cpu() / self.step);
+        let crowding = ((threads + busy_workers) / self.cores - 1.0).max(0.0);
+        // A single thread waits for no other.
+        self.step_cpu * crowding.min(1.0) * (threads - 1.0).clamp(0.0, 1.0)
     }
 
     pub fn with(&self, change: impl FnOnce(&mut Pipeline)) -> Pipeline {

@@ -51,6 +51,21 @@ fn worker_advice_counts_cores_for_each_rank() {
 }
 
 #[test]
+fn workers_gain_less_beside_a_step_whose_threads_fill_the_cores() {
+    let gain = |cores: u32, threads: f64| {
+        let pipeline = Pipeline { step: 0.02, cpu: 0.2, workers: 0, cores, gpu: false, ..HEALTHY };
+        let found = pipeline.with(|recording| {
+            in_stage(recording, CachedBatch, |window| window.usage.cpu = Some(threads * window.usage.seconds));
+        });
+        found.verdict.causes.iter().find(|cause| cause.id == "too_few_workers").unwrap().speedup.unwrap()
+    };
+    // A batch takes 220 ms. Two cores share 220 ms of loading, and 20 ms of one thread or twice 40 ms of two.
+    assert!((gain(2, 1.0) - 220.0 / 120.0).abs() < 0.02, "{}", gain(2, 1.0));
+    assert!((gain(2, 2.0) - 220.0 / 150.0).abs() < 0.02, "{}", gain(2, 2.0));
+    assert_eq!(gain(64, 1.0), gain(64, 2.0));
+}
+
+#[test]
 fn idle_workers() {
     separates("idle_workers", [1, 8], |active| {
         Pipeline { workers: active, ..CPU_BOUND }.with(|recording| {
