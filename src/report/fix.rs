@@ -82,6 +82,11 @@ impl Fix {
         blocks
     }
 
+    /// Of the causes found in the script as written.
+    pub fn upholds(&self, cause: &Cause) -> bool {
+        !self.changes.is_empty() || self.remaining.iter().any(|left| left.id == cause.id)
+    }
+
     pub fn details(&self) -> Vec<Block> {
         let tried = self.dropped.iter().filter(|dropped| dropped.spelling.is_some());
         section("Tried and dropped", [Block::Listed(tried.map(|dropped| dropped.summary.clone()).collect())])

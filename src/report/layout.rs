@@ -2,7 +2,7 @@
 
 use super::Report;
 use super::document::{Bar, Block, Document, section};
-use super::findings::{Part, RankRow, Tuning};
+use super::findings::{Cause, Part, RankRow, Tuning};
 use super::fix::Fix;
 use super::step::{Model, StepTrials};
 use super::wording::{gains, setup};
@@ -23,7 +23,9 @@ pub fn of(report: &Report) -> Document {
     let ending = report.run.ending.message.as_deref().and_then(|message| message.lines().next());
     top.extend(verdict.caveats.iter().cloned().chain(ending.map(capitalised)).map(Block::Paragraph));
     top.extend([stage_table(report), bars(&findings.breakdown.full_step), Block::Paragraph(gains::epoch(verdict))]);
-    let causes: Vec<String> = verdict.causes.iter().map(gains::cause).collect();
+    // Fresh launches may have disproved what a trial promised.
+    let stands = |cause: &&Cause| report.fix.as_ref().is_none_or(|fix| fix.upholds(cause));
+    let causes: Vec<String> = verdict.causes.iter().filter(stands).map(gains::cause).collect();
     let (first, later) = causes.split_at(causes.len().min(CAUSES_ON_TOP));
     top.extend([Block::Numbered(first.to_vec()), Block::Paragraph(verdict.will_not_help.join(" "))]);
     top.extend(findings.answers.iter().map(|answer| Block::Lead(answer.question.clone(), answer.answer.clone())));

@@ -1,6 +1,7 @@
 //! The diagnosis and every form of the report, on recordings of a simulated machine.
 
 mod causes;
+mod fix;
 mod forms;
 mod gates;
 mod keras_and_packages;
