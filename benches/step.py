@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import math
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,8 @@ TOLERANCE = 0.1
 SMALLEST_SHARE = 0.1
 BUDGET = "60s"
 STEPS = 12
+# Of the shares. A busy neighbour slows arithmetic more than memory, so they move from one launch to the next.
+ROUNDS = 5
 
 # For one sample, forward. A training step is three times that.
 FORWARD_FLOPS = {
@@ -46,14 +49,20 @@ def script(*arguments: object) -> Any:
     return json_from(sys.executable, SCRIPT, *arguments)
 
 
+def run(binary: str, name: str, *flags: str) -> Any:
+    return json_from(Path(binary).resolve(), "run", *flags, "--json", "-", "--", sys.executable, SCRIPT, name)
+
+
 def comparisons(binary: str, name: str) -> Iterator[tuple[str, float, float]]:
     """What is compared, stallcheck's figure, and the other."""
-    flags = ["--tune", "--budget", BUDGET, "--json", "-"]
-    report = json_from(Path(binary).resolve(), "run", *flags, "--", sys.executable, SCRIPT, name)
-    for layer, share in script(name, "--profile", STEPS).items():
-        if share >= SMALLEST_SHARE:
-            ours = sum(row["share"] for row in report["model"]["modules"] if row["name"] == layer)
-            yield f"{layer}, % of the step", 100 * ours, 100 * share
+    rounds = [(run(binary, name)["model"]["modules"], script(name, "--profile", STEPS)) for _ in range(ROUNDS)]
+    for layer in rounds[0][1]:
+        ours = [sum(row["share"] for row in modules if row["name"] == layer) for modules, _ in rounds]
+        theirs = [shares[layer] for _, shares in rounds]
+        if statistics.median(theirs) >= SMALLEST_SHARE:
+            print(f"{name}, {layer}:", *(f"{a:.1%} and {b:.1%}," for a, b in zip(ours, theirs)), file=sys.stderr)
+            yield f"{layer}, % of the step", 100 * statistics.median(ours), 100 * statistics.median(theirs)
+    report = run(binary, name, "--tune", "--budget", BUDGET)
     yield "GFLOP a step", report["model"]["arithmetic"]["flops_per_step"] / 1e9, 3 * BATCH * FORWARD_FLOPS[name] / 1e9
     base: list[str] = []
     trials = report["step_trials"]

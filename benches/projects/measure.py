@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
+import math
 import os
 import re
 import shutil
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,6 +24,10 @@ from catalogue import PROJECTS, SCRIPTS, Project
 STEP_TOLERANCE, GAIN_TOLERANCE = 0.15, 0.25
 #: A bare run is timed for at least this long, from its second mark: what lies before holds the warm-up.
 SECONDS = 8
+#: A shared machine's speed can double between two launches, so one round cannot tell drift from bias.
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 7
+#: Of a tolerance: the standard error at which no more rounds are run.
+SHARP = 0.4
 OFFLINE = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -74,25 +80,60 @@ def report(binary: Path, name: str, folder: Path, *command: str) -> Any:
     return json.loads(path.read_text())
 
 
-def measure(binary: Path, name: str, folder: Path) -> bool:
-    """Prints the project's row, and returns whether both targets are met."""
-    project = PROJECTS[name]
-    # On both sides of our run, so that a steady drift of the machine cancels.
-    earlier, found = own_step(project, project.words(), folder), report(binary, name, folder, "run")
-    ours, own = (
-        found["stages"]["full_step"]["seconds_per_batch"],
-        (earlier + own_step(project, project.words(), folder)) / 2,
-    )
-    cells = [name, f"{1000 * ours:.0f} ms", f"{1000 * own:.0f} ms", f"{ours / own - 1:+.0%}"]
-    is_met = abs(ours / own - 1) <= STEP_TOLERANCE
+@dataclasses.dataclass
+class Round:
+    """Steps are in seconds. `advised` is the bare step with the first advice applied, where it can be."""
+
+    ours: float
+    own: float
+    advice: str | None
+    claimed: float | None
+    advised: float | None
+
+
+def one_round(binary: Path, name: str, folder: Path) -> Round:
+    project, found = PROJECTS[name], report(binary, name, folder, "run")
     first = next((cause for cause in found["verdict"]["causes"] if cause["fix"] and cause["speedup"]), None)
     changed = first and project.following(first["fix"], folder)
-    if changed:
-        claimed, true = first["speedup"], own / own_step(project, changed, folder)
-        cells += [f"`{first['id']}`", f"{claimed:.2f}x", f"{true:.2f}x", f"{claimed / true - 1:+.0%}"]
+    # The project's own run lies between the two that it is held against.
+    return Round(
+        ours=found["stages"]["full_step"]["seconds_per_batch"],
+        own=own_step(project, project.words(), folder),
+        advice=first and first["id"],
+        claimed=first and first["speedup"],
+        advised=own_step(project, changed, folder) if changed else None,
+    )
+
+
+def compared(pairs: list[tuple[float, float]]) -> tuple[float, float, float]:
+    """The geometric mean of each side, and the relative standard error of their ratio."""
+    logs = [math.log(ours / theirs) for ours, theirs in pairs]
+    doubt = statistics.stdev(logs) / math.sqrt(len(logs)) if len(logs) > 1 else math.inf
+    ours, theirs = zip(*pairs)
+    return statistics.geometric_mean(ours), statistics.geometric_mean(theirs), doubt
+
+
+def measure(binary: Path, name: str, folder: Path) -> bool:
+    """Prints the project's row, and returns whether both targets are met."""
+    rounds: list[Round] = []
+    while len(rounds) < MOST_ROUNDS:
+        rounds.append(one_round(binary, name, folder))
+        print(f"{name}: {rounds[-1]}", file=sys.stderr)
+        ours, own, doubt = compared([(each.ours, each.own) for each in rounds])
+        advice = statistics.mode(each.advice for each in rounds)
+        gains = [(each.claimed, each.own / each.advised) for each in rounds if each.advice == advice and each.advised]
+        claimed, true, gain_doubt = compared(gains) if gains else (None, None, 0.0)
+        # Only the spread ends the rounds, never whether a target is met.
+        if len(rounds) >= FEWEST_ROUNDS and max(doubt / STEP_TOLERANCE, gain_doubt / GAIN_TOLERANCE) <= SHARP:
+            break
+    cells = [name, str(len(rounds)), f"{1000 * ours:.0f} ms", f"{1000 * own:.0f} ms", f"{ours / own - 1:+.0%}"]
+    is_met = abs(ours / own - 1) <= STEP_TOLERANCE
+    if gains:
+        said = f"`{advice}`" + ("" if len(gains) == len(rounds) else f", in {len(gains)}")
+        cells += [said, f"{claimed:.2f}x", f"{true:.2f}x", f"{claimed / true - 1:+.0%}"]
         is_met &= abs(claimed / true - 1) <= GAIN_TOLERANCE
-    elif first:
-        cells += [f"`{first['id']}`", f"{first['speedup']:.2f}x", "cannot be applied", ""]
+    elif advice:
+        cells += [f"`{advice}`", "", "cannot be applied", ""]
         is_met = False
     else:
         cells += ["none", "", "", ""]
@@ -134,7 +175,7 @@ def main() -> str | None:
             # Its runs would otherwise go to the root of the repository that it is installed in.
             words = ["yolo", "settings", "sync=False", f"runs_dir={folder / 'runs'}"]
             subprocess.run(words, cwd=folder, env=settings, capture_output=True, check=True)
-        columns = "Our step | Its own | Error | First advice | Claimed | True | Error"
+        columns = "Rounds | Our step | Its own | Error | First advice | Claimed | True | Error"
         columns = "Changes | Claimed | True | Error | Time" if options.fix else columns
         print(f"| Project | {columns} |\n" + "|---" * (2 + columns.count("|")) + "|")
         missed = []
