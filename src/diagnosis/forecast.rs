@@ -9,8 +9,9 @@ use super::verdict::Ruling;
 
 /// Two stages that are equally fast still wait for each other now and then: this power makes that 7%.
 const SHARPNESS: i32 = 10;
-/// Of the loader's CPU time: what passing batches between processes adds where there were no workers.
-const HANDOVER: f64 = 0.1;
+/// Of the loader's CPU time: what workers add to it, by passing batches on and by touching fresh memory. That is next
+/// to nothing for pure computing, and up to 0.4 for large photos.
+const HANDOVER: f64 = 0.2;
 /// Seconds for a tensor to be received from a worker, which takes a connection of its own.
 const RECEIVING_A_TENSOR: f64 = 3e-4;
 /// Bytes a second that one core copies into fresh memory.
@@ -40,6 +41,8 @@ pub struct Pipeline {
     pub disk_floor: f64,
     /// How much of the training thread's loading an asynchronous device hides.
     pub overlap: f64,
+    /// The largest share of the loading that it can hide. A model on the CPU hides only what fits beside it.
+    pub hideable: f64,
     /// At each epoch: the sampler's start, the workers' own, and the making of their first batches.
     pub sampler_start: f64,
     pub startup: f64,
@@ -90,6 +93,7 @@ impl Pipeline {
             idle: loading.idle,
             disk_floor: if on_full_disk { loading.storage / f64::from(workers.max(1)) } else { 0.0 },
             overlap: if workers > 0 { (step - full.step).max(0.0) } else { 0.0 },
+            hideable: 1.0,
             sampler_start,
             startup: restart - first_batches,
             first_batches,
@@ -100,6 +104,10 @@ impl Pipeline {
         };
         if workers == 0 {
             pipeline.overlap = pipeline.seconds() - full.total.mean;
+            if evidence.facts.model.is_on_cpu() {
+                let idle = 1.0 - ratio(step_cpu, step * cores).unwrap_or(0.0);
+                pipeline.hideable = idle.max(ratio(pipeline.overlap, pipeline.fetch()).unwrap_or(0.0)).clamp(0.0, 1.0);
+            }
         } else if ruling.is_data_side() && restart + sampler_start < full.wait + evidence.step_slowed_by() {
             pipeline.scale_loader(pipeline.factor_to_match(full.total.mean));
         }
@@ -132,7 +140,7 @@ impl Pipeline {
     fn in_one_thread(&self) -> f64 {
         let short_of_a_core = self.fetch_cpu * (1.0 / self.cores - 1.0).max(0.0);
         let loading = self.sampler + self.fetch() + self.pinning + short_of_a_core;
-        self.step + (loading - self.overlap).max(0.0)
+        self.step + loading - self.overlap.min(self.hideable * loading)
     }
 
     fn with_workers(&self) -> f64 {

@@ -59,10 +59,28 @@ fn workers_gain_less_beside_a_step_whose_threads_fill_the_cores() {
         });
         found.verdict.causes.iter().find(|cause| cause.id == "too_few_workers").unwrap().speedup.unwrap()
     };
-    // A batch takes 220 ms. Two cores share 220 ms of loading, and 20 ms of one thread or twice 40 ms of two.
-    assert!((gain(2, 1.0) - 220.0 / 120.0).abs() < 0.02, "{}", gain(2, 1.0));
-    assert!((gain(2, 2.0) - 220.0 / 150.0).abs() < 0.02, "{}", gain(2, 2.0));
+    // A batch takes 220 ms. Two cores share 240 ms of loading, and 20 ms of one thread or twice 40 ms of two.
+    assert!((gain(2, 1.0) - 220.0 / 130.0).abs() < 0.02, "{}", gain(2, 1.0));
+    assert!((gain(2, 2.0) - 220.0 / 160.0).abs() < 0.02, "{}", gain(2, 2.0));
     assert_eq!(gain(64, 1.0), gain(64, 2.0));
+}
+
+#[test]
+fn a_model_on_the_cpu_hides_loading_only_on_the_cores_that_it_leaves_idle() {
+    let gain = |threads: f64| {
+        let found = Pipeline { step: 0.05, cpu: 0.4, workers: 0, cores: 2, gpu: false, ..HEALTHY }.with(|recording| {
+            recording.data = None;
+            recording.ranks[0].profile.loader_parts = vec![("denoise".into(), 0.9), ("Flip".into(), 0.1)];
+            in_stage(recording, CachedBatch, |window| window.usage.cpu = Some(threads * window.usage.seconds));
+            // The step runs beside the next fetch, as under JAX.
+            recording.ranks[0].facts.model.runs_ahead = true;
+            in_stage(recording, FullStep, |window| window.times.seconds = window.times.wait);
+        });
+        found.verdict.causes.iter().find(|cause| cause.id == "slow_preprocessing").unwrap().speedup.unwrap()
+    };
+    // Of 400 ms a batch, 40 ms of loading are left, beside a step of 50 ms.
+    assert!((gain(0.0) - 400.0 / 50.0).abs() < 0.1, "{}", gain(0.0));
+    assert!((gain(1.0) - 400.0 / 70.0).abs() < 0.1, "{}", gain(1.0));
 }
 
 #[test]

@@ -56,6 +56,17 @@ fn a_serial_map_is_made_parallel_unless_it_computes_in_python_or_is_cached() {
 }
 
 #[test]
+fn a_cached_batch_still_has_to_be_copied() {
+    let found = under("keras", LoaderKind::TfData, |facts| {
+        facts.loader.pipeline = Some(TfPipeline { batches: Some(10), ..TfPipeline::default() });
+        facts.loader.batch_bytes = Some(100_000_000);
+    });
+    let cause = found.verdict.causes.iter().find(|cause| cause.fix.contains(".cache()")).unwrap();
+    // 2.4 s a batch become 0.1 s of the step and 0.1 s of copying.
+    assert!((cause.speedup.unwrap() - 12.0).abs() < 0.1, "{cause:?}");
+}
+
+#[test]
 fn only_a_finite_pipeline_that_fits_and_draws_nothing_is_told_to_cache() {
     let caches = |batches, draws| {
         let found = tf_data(TfPipeline { batches, draws, ..TfPipeline::default() });

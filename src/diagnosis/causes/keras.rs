@@ -2,6 +2,7 @@
 
 use super::{Cause, Figures, Remedy};
 use crate::diagnosis::case::Case;
+use crate::diagnosis::forecast::COPY_RATE;
 use crate::diagnosis::loading::threads_take_turns;
 use crate::diagnosis::parts::{LoaderPart, Part};
 use crate::diagnosis::settings;
@@ -47,8 +48,11 @@ pub fn slow_pipeline(case: &Case) -> Option<Cause> {
     let bytes = loader.batch_bytes.zip(pipeline.batches).map(|(each, batches)| (each * batches) as f64);
     // What Python code draws is not in the graph.
     let can_cache = !(pipeline.runs_python || pipeline.draws);
+    // Each batch is still put together from the cache.
+    let from_cache = evidence.free_step() + loader.batch_bytes.unwrap_or(0) as f64 / COPY_RATE;
+    let gain = (evidence.full.total.mean / from_cache).clamp(1.0, case.max_speedup().unwrap_or(1.0).max(1.0));
     let cause = match bytes.filter(|&bytes| can_cache && bytes <= room) {
-        Some(bytes) => Cause::new(figures, Remedy::CachePipeline { bytes }).predicted(case, case.max_speedup()?),
+        Some(bytes) => Cause::new(figures, Remedy::CachePipeline { bytes }).predicted(case, gain),
         None => Cause::new(figures, computes_in_python(case, pipeline).then_some(Remedy::LeavePython)),
     };
     Some(cause.at(loader.place.as_ref()))
