@@ -4,7 +4,7 @@ use super::case::Case;
 use super::estimate::ratio;
 use super::parts::{self, LoaderPart};
 use super::stacks;
-use super::thresholds::OVERSIZED;
+use super::thresholds::{MOSTLY, OVERSIZED};
 use crate::recording::Engine;
 use crate::recording::inspection::Inspection;
 use crate::recording::survey::Survey;
@@ -126,6 +126,13 @@ pub fn survey_could_draft(survey: &Survey, short_side: u32) -> bool {
 pub fn loader_resizes(case: &Case) -> bool {
     let mut called = case.evidence.inspection().into_iter().flat_map(|found| &found.functions);
     case.parts.resizing > 0.0 || called.any(|function| stacks::names_resizing(&function.name))
+}
+
+/// By its name, or by where most of its time goes, as in a function that both opens an image and resizes it.
+pub fn is_resizing(case: &Case, kind: &LoaderPart) -> bool {
+    let own = || stacks::of_fetches(&case.evidence.record.profile).filter(|stack| stacks::loader_part(stack) == *kind);
+    let resizing = stacks::seconds(own().filter(|stack| stacks::resizes(stack)));
+    kind.is_resize() || ratio(resizing, stacks::seconds(own())) >= Some(MOSTLY)
 }
 
 /// For one batch: the work on images of the stored size, which is all that comes before the resize, and the resize.

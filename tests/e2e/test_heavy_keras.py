@@ -124,3 +124,13 @@ def test_a_checkpoint_stays_as_it_was(bench):
 def test_several_steps_in_one_call_get_a_remedy(bench):
     run = keras(bench, "jax", "fit(Rows(), together=4)")
     assert run.status == 2 and "steps_per_execution=1" in run.stderr, run
+
+
+def test_the_shuffling_of_a_py_dataset_is_no_random_step_of_its_samples(bench):
+    source = """
+        def denoise():
+            burn(0.05)
+        fit(Rows(denoise))
+    """
+    run = keras(bench, "jax", source).expect("data_loading")
+    assert "ahead of training" in run.causes["slow_preprocessing"]["fix"], run

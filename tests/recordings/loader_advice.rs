@@ -186,3 +186,18 @@ fn weak_cpu_or_slow_code_is_answered_for_data_that_is_no_images() {
     assert!(answer(false).contains("Change the code as above"));
     assert!(answer(true).contains("It needs more cores"));
 }
+
+#[test]
+fn a_function_that_only_resizes_oversized_images_is_no_second_cause() {
+    let loading = |recording: &mut Recording, innermost: &str| {
+        let images = recording.data.as_mut().unwrap().images.as_mut().unwrap();
+        (images.width, images.height) = (1440, 1080);
+        let load = |inner| stack(vec![own("Photos.__getitem__"), library("keras/utils.py", "load_img"), inner], "");
+        let decoding = load(library("PIL/ImageFile.py", "load"));
+        let resizing = Stack { seconds: 0.1, ..load(library("PIL/Image.py", "resize")) };
+        let profile = &mut recording.ranks[0].profile;
+        profile.loader_parts.clear();
+        profile.loader_stacks = vec![decoding, resizing, load(library("PIL/Image.py", innermost))];
+    };
+    separates("slow_preprocessing", ["filter", "resize"], on(CPU_BOUND, loading));
+}

@@ -7,7 +7,7 @@ use crate::diagnosis::estimate::ratio;
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::parts::{LoaderPart, Part};
 use crate::diagnosis::reading::{Format, Reading};
-use crate::diagnosis::resizing::{ResizedCopy, Resizing, could_draft, loader_resizes};
+use crate::diagnosis::resizing::{ResizedCopy, Resizing, could_draft, is_resizing, loader_resizes};
 use crate::diagnosis::stacks;
 use crate::diagnosis::thresholds::*;
 use crate::diagnosis::verdict::Ruling;
@@ -107,7 +107,8 @@ pub fn slow_preprocessing(case: &Case) -> Option<Cause> {
     }
     let oversized = oversized_images(case).is_some();
     let collate = case.parts.loader.iter().filter(|part| part.kind == LoaderPart::Collate);
-    let candidates = case.parts.transforms().chain(collate).filter(|part| !(oversized && part.kind.is_resize()));
+    let candidates =
+        case.parts.transforms().chain(collate).filter(|part| !(oversized && is_resizing(case, &part.kind)));
     let largest = candidates.max_by(|a, b| a.share.total_cmp(&b.share)).filter(|part| part.share >= LARGE_PART)?;
     // A function that waits for the disk is not slow code.
     (case.ruling() == Ruling::DataLoading).then(|| slow_part(case, largest))

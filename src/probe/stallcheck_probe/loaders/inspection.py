@@ -22,6 +22,7 @@ _MAX_FUNCTIONS = 400
 _MAX_EVENTS = 60_000
 _MAX_EVENTS_A_SECOND = 300_000
 _FETCHER_FILE = os.path.join("data", "_utils", "fetch.py")
+_KERAS_FILE = "py_dataset_adapter.py"
 
 
 class Inspector:
@@ -97,10 +98,11 @@ class Inspector:
                 self._finished.add(code)
             return
         self._look_at_generators()
-        if code.co_name == "fetch" and code.co_filename.endswith(_FETCHER_FILE):
+        caller = frame.f_back
+        is_keras_item = caller and code.co_name == "__getitem__" and caller.f_code.co_filename.endswith(_KERAS_FILE)
+        if is_keras_item or (code.co_name == "fetch" and code.co_filename.endswith(_FETCHER_FILE)):
             self._draws = 0  # The sampler's draws choose the samples, and do not change them.
             self._suspects.clear()
-        caller = frame.f_back
         if caller and caller.f_code.co_filename.endswith(_FETCHER_FILE) and frames.is_own_file(code.co_filename):
             self._made_in = {**frames.place(frame), "line": code.co_firstlineno}
         if name not in self._functions:
