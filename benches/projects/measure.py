@@ -25,7 +25,7 @@ STEP_TOLERANCE, GAIN_TOLERANCE = 0.15, 0.25
 #: A bare run is timed for at least this long, from its second mark: what lies before holds the warm-up.
 SECONDS = 8
 #: A shared machine's speed can double between two launches, so one round cannot tell drift from bias.
-FEWEST_ROUNDS, MOST_ROUNDS = 3, 7
+FEWEST_ROUNDS, MOST_ROUNDS = 4, 7
 #: Of a tolerance: the standard error at which no more rounds are run.
 SHARP = 0.4
 OFFLINE = {

@@ -8,6 +8,24 @@ from torch_geometric.datasets import FakeDataset
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GCN, global_mean_pool
 
+
+class Stored(torch.utils.data.Dataset):
+    """The encodings are computed once, and the rest for each sample as before."""
+
+    def __init__(self, graphs):
+        self.graphs, self.normalise = graphs, T.NormalizeFeatures()
+        self.encodings = [graph.x[:, -16:] for graph in graphs]
+        graphs.transform = None
+
+    def __len__(self):
+        return len(self.graphs)
+
+    def __getitem__(self, index):
+        graph = self.normalise(self.graphs[index])
+        graph.x = torch.cat([graph.x, self.encodings[index]], dim=1)
+        return graph
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--workers", type=int, default=0)
@@ -18,7 +36,7 @@ if __name__ == "__main__":
     transform = T.Compose([T.NormalizeFeatures(), T.AddRandomWalkPE(16, attr_name=None)])
     graphs = FakeDataset(640, avg_num_nodes=60, avg_degree=4, num_channels=16, num_classes=4, transform=transform)
     loader = DataLoader(
-        list(graphs) if options.precompute else graphs,
+        Stored(graphs) if options.precompute else graphs,
         batch_size=32,
         shuffle=True,
         num_workers=options.workers,
