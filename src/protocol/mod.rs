@@ -78,7 +78,7 @@ pub enum Event {
     },
     /// An answer to `EndEpoch`, after which the workload takes no more orders.
     EpochEnded(Gap),
-    /// The other answer to `EndEpoch`.
+    /// The other answer to `EndEpoch`, and the one to `ForeseeEpochEnd`.
     EpochNotEnded {
         /// Whether that is because nothing comes between two epochs, and not because it might be unsafe.
         is_bare: bool,
@@ -135,6 +135,8 @@ pub enum Order {
     EndEpoch {
         patience: f64,
     },
+    /// Answer as if the epoch could not be ended.
+    ForeseeEpochEnd,
     /// Put this in torch.distributed's store, for the supervisors of other nodes.
     Publish {
         key: String,

@@ -16,6 +16,8 @@ const TIME_TO_REACH: f64 = 20.0;
 const PATIENCE: (f64, f64) = (45.0, 2.0);
 /// Work that takes a smaller share, if it does come again, is not worth waiting for.
 const WORTH_CONFIRMING: f64 = EPOCH_END / 2.0;
+/// Of an epoch. A restart that is inferred to take less is not worth measuring.
+const CHEAP_RESTART: f64 = 0.05;
 
 impl Session<'_> {
     /// Steps on to each branch that is due soon, to an endless loader's epoch end, and to the second time of what was seen once.
@@ -48,6 +50,23 @@ impl Session<'_> {
         let doubtful = chores.filter(|chore| chore.beat == Beat::Guessed && chore.per_step() >= least);
         let again = doubtful.map(|chore| (2 * chore.every as u64 + SLACK + 1, chore.seconds));
         branches.chain(epoch).map(|due| (due, 0.0)).chain(again).collect()
+    }
+
+    /// Whether the epoch's end has nothing to show: the next begins at once, and a restart costs little.
+    pub fn epoch_end_is_plain(&mut self) -> Result<bool, Stop> {
+        let restarts_cheaply = Evidence::of_job(&self.recording).is_some_and(|evidence| {
+            let restart = evidence.boundary.restart.unwrap_or(0.0).max(evidence.record.first_batch_seconds);
+            evidence.boundary.per_batch(Some(restart)) < CHEAP_RESTART * evidence.full.total.mean
+        });
+        if !restarts_cheaply || self.recording.engine != Engine::Script || self.nodes.is_some() {
+            return Ok(false);
+        }
+        let answers = self.trainers.ask(&Order::ForeseeEpochEnd, usize::MAX)?;
+        let is_bare = answers.iter().all(|answer| *answer == Event::EpochNotEnded { is_bare: true });
+        for record in self.recording.ranks.iter_mut().filter(|_| is_bare) {
+            record.early_end = Some(EarlyEnd::NothingFollows);
+        }
+        Ok(is_bare)
     }
 
     /// The run's last act, since the script may not survive it. Whatever goes wrong then only leaves the work unseen.

@@ -43,6 +43,8 @@ const ROUNDS_FOR_THE_UNEXPLAINED: u32 = 5;
 const ROUNDS_AFTER_A_FIX: u32 = 3;
 /// The most to spend on reaching the end of the epoch.
 const TIME_TO_REACH_EPOCH_END: f64 = 6.0;
+/// An epoch's end that takes no longer to reach is crossed even where the source shows nothing there.
+const QUICK_CROSSING: f64 = 1.0;
 /// However long a soak is, it has about this many windows.
 const SOAK_WINDOWS: f64 = 120.0;
 
@@ -275,6 +277,7 @@ impl Schedule<'_, '_> {
             || on_storage
             || record.facts.loader.endless
             || cost > TIME_TO_REACH_EPOCH_END.min(self.session.time_left() / 3.0)
+            || (cost > QUICK_CROSSING && !self.job.precise && self.session.epoch_end_is_plain()?)
         {
             return Ok(false);
         }

@@ -25,7 +25,11 @@ pub fn serve(options: &Options, sender: &Sender, receiver: &mut Receiver) -> Res
         match order {
             Order::Run(run) => session.run(run)?,
             Order::Configure { changes } => session.configure(&changes)?,
-            Order::Resume | Order::EndEpoch { .. } | Order::Publish { .. } | Order::Collect { .. } => {}
+            Order::Resume
+            | Order::EndEpoch { .. }
+            | Order::ForeseeEpochEnd
+            | Order::Publish { .. }
+            | Order::Collect { .. } => {}
             Order::ChangeStep { .. } | Order::Dissect { .. } | Order::Trace { .. } | Order::Spell { .. } => {
                 bail!("only the probe looks into a step")
             }

@@ -234,3 +234,17 @@ def test_a_rank_that_is_sent_its_batches_looks_for_no_source(bench):
     """)
     run = bench.run("--", "torchrun", "--standalone", "--nproc-per-node=2", script).expect("data_loading")
     assert run.report["run"]["ranks"] == 1
+
+
+def test_work_in_the_loops_own_header_is_seen_between_epochs(bench):
+    run = bench.script("""
+        loader = DataLoader(torch.ones(1600, 4), 4)
+        def resampled():
+            time.sleep(3)
+            return loader
+        learner = rig.Learner(rig.Sleeper(10))
+        while True:
+            for batch in resampled():
+                learner.step(batch)
+    """)
+    assert "resampled" in run.causes["epoch_end_work"]["evidence"], run

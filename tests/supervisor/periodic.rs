@@ -60,3 +60,15 @@ fn work_between_epochs_that_outlasts_the_wait_gives_a_lower_bound() {
     assert_says(&run.report["verdict"]["causes"][0]["evidence"].to_string(), "at least 45");
     assert_says(&caveats(&run), "still going on");
 }
+
+#[test]
+fn an_epoch_end_with_nothing_to_show_is_not_replayed_up_to() {
+    let play = |has_bare_loop, job: &Job| {
+        Scene::of(Script { batches_per_epoch: 200, has_bare_loop, ..Script::healthy() }).play(job).expect("compute")
+    };
+    let crossed = |run: &Outcome| run.recording.ranks[0].windows.iter().any(|w| !w.times.epoch_end.is_empty());
+    let (bare, unknown) = (play(true, &job()), play(false, &job()));
+    assert!(!crossed(&bare) && crossed(&unknown) && bare.seconds < unknown.seconds - 1.0);
+    assert!(crossed(&play(true, &Job { precise: true, ..job() })));
+    assert!(!bare.report["verdict"]["evidence"].to_string().contains("unmeasured"));
+}

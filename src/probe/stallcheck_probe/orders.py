@@ -126,8 +126,8 @@ class Orders:
             if order["order"] == "spell":
                 order = link.ask("spelled", **self._spell(order["changes"], epoch))
                 continue
-            if order["order"] == "end_epoch":
-                order = self._end_epoch(epoch, order["patience"])
+            if order["order"] in ("end_epoch", "foresee_epoch_end"):
+                order = self._end_epoch(epoch, order.get("patience"))
                 continue
             window = self._open(order, epoch, drained if order["stage"] == "loader_only" else iterator, edge)
             if window.stage != "loader_only":
@@ -143,10 +143,10 @@ class Orders:
         followed = self._clock.pauses.route
         return catalogue.spell(catalogue.Script(loader, followed.to_model if followed else [], changes))
 
-    def _end_epoch(self, epoch: Epoch, patience: float) -> dict[str, Any]:
-        """Raises into the loop where that is safe, and otherwise says why not."""
+    def _end_epoch(self, epoch: Epoch, patience: float | None) -> dict[str, Any]:
+        """Raises into the loop where that is safe and there is time to wait, and otherwise says why not."""
         outlook = epoch.outlook() or syntax.epoch_end(route.inwards(sys._getframe()))
-        if outlook != "safe" or not epoch.ends_by_stopping:
+        if patience is None or outlook != "safe" or not epoch.ends_by_stopping:
             return link.ask("epoch_not_ended", is_bare=outlook == "nothing" and epoch.ends_by_stopping)
         self._profile_loader(epoch, wanted=False)
         self.early_end = EarlyEnd(self._clock, epoch, patience)

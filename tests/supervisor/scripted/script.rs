@@ -46,6 +46,8 @@ pub struct Script {
     pub between_epochs: f64,
     /// Whether the probe would find it safe to end an epoch early.
     pub has_epochs_left: bool,
+    /// Whether it would find that the next epoch follows at once.
+    pub has_bare_loop: bool,
     pub periodic: Option<Periodic>,
     /// Of the exchange of gradients.
     pub exchange: f64,
@@ -125,6 +127,7 @@ impl Script {
             batches_per_epoch: 100_000,
             between_epochs: 0.0,
             has_epochs_left: false,
+            has_bare_loop: false,
             periodic: None,
             exchange: 0.0,
             hoards: 0.0,

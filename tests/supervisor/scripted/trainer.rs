@@ -63,6 +63,7 @@ impl Trainer {
                 Order::Publish { key, value } => trainer.link.publish(key, value),
                 Order::Collect { key } => trainer.link.collect(&key).await,
                 Order::EndEpoch { patience } => trainer.end_epoch(patience).await,
+                Order::ForeseeEpochEnd => Event::EpochNotEnded { is_bare: trainer.script.has_bare_loop },
                 Order::Spell { .. } => Event::Spelled(Default::default()),
                 Order::Resume => panic!("told to resume, though it did not hold"),
             };
@@ -104,7 +105,7 @@ impl Trainer {
 
     async fn end_epoch(&mut self, patience: f64) -> Event {
         if !self.script.has_epochs_left {
-            return Event::EpochNotEnded { is_bare: false };
+            return Event::EpochNotEnded { is_bare: self.script.has_bare_loop };
         }
         let seconds = self.script.between_epochs.min(patience);
         self.process.sleep(seconds).await;

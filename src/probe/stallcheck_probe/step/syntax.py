@@ -121,7 +121,8 @@ def epoch_end(stack: list[FrameType]) -> str:
         header = statements[-1]
         is_generator = frame.f_code.co_flags & frames.GENERATOR_FLAG
         if isinstance(header, ast.For) and not is_generator:
-            return _after_loop(stack[: depth + 1], statements)
+            is_direct = not any(frames.is_own_file(each.f_code.co_filename) for each in stack[depth + 1 :])
+            return _after_loop(stack[: depth + 1], statements, is_direct and _only_wraps(header.iter))
         expects_end = any(isinstance(node, ast.Try) for node in statements) or isinstance(header, ast.For)
         delegates = isinstance(getattr(header, "value", None), ast.YieldFrom)
         if not (is_generator and (expects_end or delegates)) and frame.f_code.co_name != "__next__":
@@ -129,9 +130,16 @@ def epoch_end(stack: list[FrameType]) -> str:
     return "unknown"
 
 
-def _after_loop(stack: list[FrameType], statements: list[ast.stmt]) -> str:
+def _only_wraps(iterable: ast.expr) -> bool:
+    """Any other call may build the loader anew for each epoch."""
+    calls = (node for node in ast.walk(iterable) if isinstance(node, ast.Call))
+    return all(_called(call) in ("enumerate", "zip", "iter", "len", "tqdm", "track") for call in calls)
+
+
+def _after_loop(stack: list[FrameType], statements: list[ast.stmt], restarts_plainly: bool) -> str:
     *outer, inner = statements
-    if outer and isinstance(outer[-1], _LOOPS) and outer[-1].body == [inner] and not getattr(inner, "orelse", None):
+    is_whole_body = outer and isinstance(outer[-1], _LOOPS) and outer[-1].body == [inner]
+    if restarts_plainly and is_whole_body and not getattr(inner, "orelse", None):
         return "nothing"
     for frame in reversed(stack):
         around = outer if frame is stack[-1] else _statements_at(frame)
