@@ -24,7 +24,8 @@ pub struct Case<'a> {
 impl<'a> Case<'a> {
     pub fn new(evidence: Evidence<'a>) -> Case<'a> {
         let judgement = verdict::judge(&evidence);
-        let (parts, pipeline) = (Parts::of(&evidence), Pipeline::fitted(&evidence, judgement.ruling));
+        let parts = Parts::of(&evidence);
+        let pipeline = Pipeline::fitted(&evidence, &parts, judgement.ruling);
         let (tuning, anatomy) = (trials::summarise(&evidence), anatomy::of(&evidence));
         let case = Case { evidence, judgement, parts, pipeline, tuning, step_tuning: None, anatomy };
         Case { step_tuning: step_trials::summarise(&case), ..case }

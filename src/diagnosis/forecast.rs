@@ -2,16 +2,18 @@
 
 use super::estimate::ratio;
 use super::evidence::Evidence;
-use super::parts::LoaderPart;
+use super::pace::Pace;
+use super::parts::{LoaderPart, Parts, share_of};
 use super::stacks;
 use super::thresholds::AS_GOOD;
 use super::verdict::Ruling;
 
 /// Two stages that are equally fast still wait for each other now and then: this power makes that 7%.
 const SHARPNESS: i32 = 10;
-/// Of the loader's CPU time: what workers add to it, by passing batches on and by touching fresh memory. That is next
-/// to nothing for pure computing, and up to 0.4 for large photos.
-const HANDOVER: f64 = 0.2;
+/// Of the loader's CPU time: what workers add to it, by passing batches on and by touching fresh memory.
+const HANDOVER: f64 = 0.1;
+/// The same where it decodes images, each into fresh memory. Large photos reach twice this.
+const HANDOVER_OF_IMAGES: f64 = 0.2;
 /// Seconds for a tensor to be received from a worker, which takes a connection of its own.
 const RECEIVING_A_TENSOR: f64 = 3e-4;
 /// Bytes a second that one core copies into fresh memory.
@@ -31,6 +33,8 @@ pub struct Pipeline {
     pub fetch_cpu: f64,
     pub helper_cpu: f64,
     pub handover_cpu: f64,
+    /// With no workers, the share of the loader's CPU time that some would add.
+    pub handover_share: f64,
     pub sampler: f64,
     /// With no workers, what it would be with some.
     pub receiving: f64,
@@ -55,13 +59,14 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn fitted(evidence: &Evidence, ruling: Ruling) -> Pipeline {
+    pub fn fitted(evidence: &Evidence, parts: &Parts, ruling: Ruling) -> Pipeline {
         let (loading, full) = (&evidence.loading, &evidence.full);
         let step = if ruling.is_data_side() { evidence.free_step() - full.epoch_end } else { full.step };
         let step_cpu = match &evidence.cached {
             None if evidence.is_sampled() => full.per_batch(|usage| usage.cpu).map(|cpu| (cpu - loading.cpu).max(0.0)),
-            cached => cached.as_ref().and_then(|cached| cached.per_batch(|usage| usage.cpu)),
+            cached => cached.as_ref().and_then(|cached| cpu_of_step(cached, evidence)),
         };
+        let decodes = share_of(&parts.loader, &LoaderPart::Decode) > 0.0;
         let workers = evidence.active_workers();
         let cores = evidence.worth_of_cores() - evidence.cores_taken(full) / evidence.ranks_on_node();
         let on_full_disk = ruling == Ruling::Storage && !evidence.is_remote();
@@ -86,6 +91,7 @@ impl Pipeline {
             fetch_cpu: loading.cpu - pinning_in_fetch,
             helper_cpu: loading.helper_cpu - loading.spinning,
             handover_cpu: loading.handover_cpu,
+            handover_share: if decodes { HANDOVER_OF_IMAGES } else { HANDOVER },
             sampler: loading.sampler,
             receiving: if workers > 0 { loading.receiving } else { tensors * RECEIVING_A_TENSOR },
             pinning: loading.pinning + pinning_in_fetch,
@@ -213,7 +219,7 @@ impl Pipeline {
 
     pub fn set_workers(&mut self, workers: u32) {
         if self.workers == 0 && workers > 0 {
-            self.handover_cpu = (HANDOVER * self.loader_cpu()).max(self.receiving);
+            self.handover_cpu = (self.handover_share * self.loader_cpu()).max(self.receiving);
         }
         // As many as there are cores can start side by side.
         let in_turn = |workers: u32| f64::from(workers).max(self.cores);
@@ -238,4 +244,15 @@ impl Pipeline {
         self.cores = cores;
         self.set_workers(self.best_workers(u32::MAX));
     }
+}
+
+/// A loop that starts its loader anew does so during a replay too. That is left out of the step's time, and keeps about
+/// one core busy.
+fn cpu_of_step(cached: &Pace, evidence: &Evidence) -> Option<f64> {
+    let cpu = cached.per_batch(|usage| usage.cpu)?;
+    if evidence.facts.loader.rebuilding.is_none() {
+        return Some(cpu);
+    }
+    let restarting = ratio(cached.seconds(), cached.batches() as f64)? - cached.step;
+    Some((cpu - restarting.max(0.0)).max(0.0))
 }

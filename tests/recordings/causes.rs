@@ -66,6 +66,20 @@ fn workers_gain_less_beside_a_step_whose_threads_fill_the_cores() {
 }
 
 #[test]
+fn workers_add_more_work_to_a_loader_that_decodes_images() {
+    let gain = |part: &str| {
+        let found = Pipeline { step: 0.02, cpu: 0.2, workers: 0, cores: 2, gpu: false, ..HEALTHY }.with(|recording| {
+            recording.ranks[0].profile.loader_parts = vec![(part.into(), 1.0)];
+            in_stage(recording, CachedBatch, |window| window.usage.cpu = Some(0.0));
+        });
+        found.verdict.causes.iter().find(|cause| cause.id == "too_few_workers").unwrap().speedup.unwrap()
+    };
+    // A batch takes 220 ms. Two workers share 200 ms of loading, and a tenth or a fifth more.
+    assert!((gain("simulate") - 220.0 / 110.0).abs() < 0.02, "{}", gain("simulate"));
+    assert!((gain("decode") - 220.0 / 120.0).abs() < 0.02, "{}", gain("decode"));
+}
+
+#[test]
 fn a_model_on_the_cpu_hides_loading_only_on_the_cores_that_it_leaves_idle() {
     let gain = |threads: f64| {
         let found = Pipeline { step: 0.05, cpu: 0.4, workers: 0, cores: 2, gpu: false, ..HEALTHY }.with(|recording| {

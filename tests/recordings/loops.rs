@@ -47,6 +47,21 @@ fn loader_rebuilt_takes_the_place_of_the_advice_to_keep_workers() {
 }
 
 #[test]
+fn workers_that_start_during_a_replay_are_no_part_of_the_step() {
+    let found = Pipeline { step: 0.04, cpu: 0.01, workers: 1, cores: 2, gpu: false, ..HEALTHY }.with(|recording| {
+        let loader = &mut recording.ranks[0].facts.loader;
+        (loader.batches_per_epoch, loader.rebuilding) = (Some(1), Some(Rebuilding::default()));
+        in_stage(recording, FullStep, |window| window.times.restart = vec![0.12]);
+        in_stage(recording, CachedBatch, |window| {
+            let restarts = 0.12 * window.times.batches as f64;
+            (window.usage.seconds, window.usage.cpu) = (window.times.seconds + restarts, Some(restarts));
+        });
+    });
+    assert_eq!(ids(&found)[0], "loader_rebuilt");
+    assert_near(found.verdict.causes[0].speedup, 160.0 / 40.0);
+}
+
+#[test]
 fn a_loader_that_starts_in_no_time_may_be_rebuilt() {
     separates(
         "loader_rebuilt",
