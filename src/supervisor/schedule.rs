@@ -29,6 +29,8 @@ const LONG_ROUND: (f64, f64) = (8.0, 4.0);
 const CLEAN_BILL: (f64, u64, f64) = (1.5, 40, 3.5);
 /// The verdict is often clear before the step's time is: its relative margin, and the least and the most seconds for it.
 const STEP_PRECISION: (f64, f64, f64) = (0.08, 2.4, 5.0);
+/// A step that is still this many times further from that margin gets as many times the most seconds.
+const ROUGH: f64 = 2.0;
 /// Where the data side is the limit, a cached step with a smaller relative margin is not timed a second time.
 const STEADY: f64 = 0.05;
 /// For a gate: the full step's relative margin, and the least and the most seconds to spend on it.
@@ -198,6 +200,7 @@ impl Schedule<'_, '_> {
         let (margin, least, most) = STEP_PRECISION;
         let is_sharp = |evidence: Evidence| {
             let (seconds, found) = (evidence.full.seconds(), evidence.full.total.relative_margin());
+            let most = if found.is_some_and(|found| found > ROUGH * margin) { ROUGH * most } else { most };
             seconds >= most || (seconds >= least && found.is_some_and(|found| found <= margin))
         };
         let reserve = self.session.time_left() * 0.75;

@@ -40,6 +40,17 @@ fn a_clear_verdict_still_waits_for_the_steps_time() {
 }
 
 #[test]
+fn a_step_that_is_far_from_known_is_timed_for_up_to_twice_as_long() {
+    let full_seconds = |seed| {
+        let script = Script { noise: 0.95, ..Script::new(idle(0.01), idle(0.25), 0) };
+        Scene { seed, ..Scene::of(script) }.play(&job()).expect("data_loading").full_seconds()
+    };
+    let found: Vec<f64> = (0..5).map(full_seconds).collect();
+    assert!(found.iter().all(|&seconds| seconds < 11.0), "{found:?}");
+    assert!(found.iter().filter(|&&seconds| seconds > 7.0).count() >= 3, "{found:?}");
+}
+
+#[test]
 fn a_clean_bill_needs_enough_steps_to_meet_a_burst() {
     for (step, seconds, batches) in [(0.005, 1.5, 40), (0.06, 1.5, 40), (0.3, 3.5, 1)] {
         let run = Scene::of(Script::new(idle(step), cpu(step / 4.0), 2)).play(&job()).expect("compute");
