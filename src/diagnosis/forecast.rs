@@ -16,6 +16,8 @@ const HANDOVER: f64 = 0.1;
 const HANDOVER_OF_IMAGES: f64 = 0.2;
 /// Seconds for a tensor to be received from a worker, which takes a connection of its own.
 const RECEIVING_A_TENSOR: f64 = 3e-4;
+/// Seconds more for any batch, in which the worker's threads wake up to answer.
+const RECEIVING_A_BATCH: f64 = 1.2e-3;
 /// Bytes a second that one core copies into fresh memory.
 pub const COPY_RATE: f64 = 1e9;
 /// Beyond this, workers that have no core of their own cost more memory than they are likely to repay.
@@ -93,7 +95,7 @@ impl Pipeline {
             handover_cpu: loading.handover_cpu,
             handover_share: if decodes { HANDOVER_OF_IMAGES } else { HANDOVER },
             sampler: loading.sampler,
-            receiving: if workers > 0 { loading.receiving } else { tensors * RECEIVING_A_TENSOR },
+            receiving: if workers > 0 { loading.receiving } else { RECEIVING_A_BATCH + tensors * RECEIVING_A_TENSOR },
             pinning: loading.pinning + pinning_in_fetch,
             storage: loading.storage,
             idle: loading.idle,

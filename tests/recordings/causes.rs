@@ -66,6 +66,13 @@ fn workers_gain_less_beside_a_step_whose_threads_fill_the_cores() {
 }
 
 #[test]
+fn a_batch_from_a_worker_takes_the_training_thread_a_millisecond_to_receive() {
+    let found = Pipeline { step: 0.004, cpu: 0.008, workers: 0, cores: 64, gpu: false, ..HEALTHY }.with(|_| ());
+    let gain = found.verdict.causes.iter().find(|cause| cause.id == "too_few_workers").unwrap().speedup.unwrap();
+    assert!((12.0 / 6.2..12.0 / 5.2).contains(&gain), "{gain}");
+}
+
+#[test]
 fn workers_add_more_work_to_a_loader_that_decodes_images() {
     let gain = |part: &str| {
         let found = Pipeline { step: 0.02, cpu: 0.2, workers: 0, cores: 2, gpu: false, ..HEALTHY }.with(|recording| {
