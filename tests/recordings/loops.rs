@@ -94,6 +94,17 @@ fn loading_in_step_is_told_from_logging_by_where_it_is_and_what_it_calls() {
     }
 }
 
+#[test]
+fn a_cached_stage_that_ran_at_a_slow_moment_does_not_add_to_the_gain_of_moving_work_into_the_loader() {
+    let found = ON_CPU.with(|recording| {
+        let step_stacks = vec![forward(1.0), before_model("tokenise", "ids = text.split()", 2.0)];
+        recording.ranks[0].profile = Profile { step_stacks, ..Profile::default() };
+        in_stage(recording, CachedBatch, |window| window.times.seconds *= 1.15);
+    });
+    assert_eq!(ids(&found), ["loading_in_step"]);
+    assert_near(found.verdict.causes[0].speedup, 3.0);
+}
+
 /// A loop with no loader, whose step takes 0.1 s.
 fn sampled(beside_model: Stack, change: impl FnOnce(&mut Recording)) -> Findings {
     let pipeline = Pipeline { cpu: 0.0, ..ON_CPU };

@@ -70,7 +70,7 @@ fn beside_a_loader<'a>(case: &Case<'a>) -> Option<(f64, Vec<&'a Stack>)> {
     let share = Some(share_of(&case.parts.step, &StepPart::Preparing)).filter(|&share| share >= HOST_OVERHEAD)?;
     let all = stacks::of_step(&evidence.record.profile);
     let samples = all.filter(|stack| stacks::step_part(stack, on_gpu) == StepPart::Preparing);
-    (!gpu_works).then(|| (share * (evidence.free_step() - evidence.full.epoch_end), samples.collect()))
+    (!gpu_works).then(|| (share * case.pipeline.step, samples.collect()))
 }
 
 pub fn epoch_end_work(case: &Case) -> Option<Cause> {
