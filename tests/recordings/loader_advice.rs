@@ -154,6 +154,20 @@ fn a_transform_is_precomputed_only_if_it_was_seen_to_draw_nothing() {
 }
 
 #[test]
+fn a_transform_that_cannot_be_stored_follows_the_advice_to_add_workers() {
+    let first_two = |draws, follows_draws| {
+        let functions = vec![Function { name: "warp".into(), draws, follows_draws }];
+        let warping = stack(vec![own("Photos.__getitem__"), own("warp")], "return remap(image)");
+        let found = Pipeline { workers: 1, cpu: 5.0, ..HEALTHY }
+            .with(|recording| fetching(recording, warping, Inspection { functions, ..Inspection::default() }));
+        ids(&found)[..2].join(" ")
+    };
+    assert_eq!(first_two(false, false), "slow_preprocessing too_few_workers");
+    assert_eq!(first_two(true, false), "too_few_workers slow_preprocessing");
+    assert_eq!(first_two(false, true), "too_few_workers slow_preprocessing");
+}
+
+#[test]
 fn a_wait_that_the_parts_do_not_explain_is_blamed_on_none_of_them() {
     let found = HEALTHY.with(|recording| while_loading(recording, |window| _ = wait_longer(window, 0.5)));
     assert_eq!(ids(&found), [""; 0]);

@@ -197,7 +197,9 @@ pub fn worth_fixing(case: &Case, mut causes: Vec<Cause>) -> Vec<Cause> {
         match (cause.id(), waste) {
             (id, _) if WASTE.contains(&id) => NEARLY_AS_GOOD * gain,
             // With no fix its gain is only a ceiling, so what can be done today comes first.
-            (CauseId::SlowPreprocessing, _) if cause.remedy.is_none() => gain.min(by_workers.unwrap_or(gain)),
+            (CauseId::SlowPreprocessing, _) if cause.remedy.as_ref().is_none_or(Remedy::only_warns) => {
+                gain.min(by_workers.unwrap_or(gain))
+            }
             // Their gain is unknown, but each is found only where it takes much of the step.
             (CauseId::PaddingWaste | CauseId::FrequentSync, _) if cause.gain.is_none() && cause.remedy.is_some() => {
                 1.0 / MOSTLY

@@ -144,6 +144,11 @@ pub enum Remedy {
 }
 
 impl Remedy {
+    /// Whether it says what not to do, and nothing that would gain.
+    pub fn only_warns(&self) -> bool {
+        matches!(self, Remedy::KeepRandom { on_gpu: false } | Remedy::KeepAfterRandom)
+    }
+
     /// Whether it changes the loader's code, as opposed to its settings, its data or the machine.
     pub fn rewrites_loader(&self) -> bool {
         use Remedy::*;
