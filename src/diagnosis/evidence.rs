@@ -138,7 +138,8 @@ impl<'a> Evidence<'a> {
 
     /// Whether threads make the batches, and so share Python's lock with the step.
     pub fn loads_in_threads(&self) -> bool {
-        self.facts.loader.threads() > 0 && !self.loading.in_workers
+        let loader = &self.facts.loader;
+        if self.loading.in_workers { threads_take_turns(loader) } else { loader.threads() > 0 }
     }
 
     pub fn ranks_on_node(&self) -> f64 {

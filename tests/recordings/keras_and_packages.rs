@@ -1,6 +1,8 @@
 //! Advice for loaders that are not the user's own `DataLoader`: those of Keras and JAX, and those inside a package.
 
+use stallcheck::diagnosis::findings::Bottleneck;
 use stallcheck::recording::facts::{Facts, Hazard, LoaderKind, Setting, TfPipeline};
+use stallcheck::recording::timing::Stage::FullStep;
 use stallcheck::report::findings::Findings;
 
 use crate::causes::separates;
@@ -36,6 +38,20 @@ fn a_py_dataset_gets_processes_and_their_hazard_only_where_it_holds_the_lock() {
     };
     assert_eq!(fix(0.9), "Call super().__init__(workers=8) in the PyDataset (main, train.py:40).");
     assert!(fix(0.1).starts_with("First move") && fix(0.1).contains("workers=8, use_multiprocessing=True"));
+}
+
+#[test]
+fn a_py_datasets_threads_are_blamed_for_a_slower_step_only_where_they_hold_the_lock() {
+    let verdict = |share| {
+        let found = ONE_WORKER.with(|recording| {
+            let loader = &mut recording.ranks[0].facts.loader;
+            (loader.kind, loader.start_method, loader.share_without_gil) = (LoaderKind::PyDataset, None, Some(share));
+            in_stage(recording, FullStep, |window| window.times.wait = 0.0);
+        });
+        found.verdict
+    };
+    assert!(verdict(0.1).summary.contains("holds Python's lock"), "{:#?}", verdict(0.1));
+    assert_eq!(verdict(0.9).bottleneck, Bottleneck::Inconclusive);
 }
 
 #[test]
