@@ -1,5 +1,9 @@
 """Parts of the probe, called directly, in states that no script on this machine can bring about."""
 
+import os
+
+import pytest
+
 
 def test_no_variable_of_another_thread_is_read_in_a_free_threaded_python(bench):
     source = """
@@ -71,3 +75,38 @@ def test_the_probes_own_wait_for_the_device_is_left_out_of_the_samples(bench):
             return "synchronize" in str(sampler.take())
         assert is_sampled(fake_device.item) and not is_sampled(devices.synchronize)
     """)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_a_thread_that_woke_on_another_core_goes_back_and_stays_free_to_move(bench):
+    source = """
+        from stallcheck_probe import same_core
+        allowed, confine, visited = os.sched_getaffinity(0), os.sched_setaffinity, []
+        home, away = sorted(allowed)[:2]
+        def noting(thread, cores):
+            confine(thread, cores)
+            visited.append(same_core._core())
+        os.sched_setaffinity, os.sched_getaffinity, real = noting, lambda _: allowed, os.sched_getaffinity
+        confine(0, {home})
+        with same_core.afterwards():
+            pass
+        assert not visited
+        with same_core.afterwards():
+            confine(0, {away})
+        assert visited[0] == home and real(0) == allowed
+    """
+    bench.with_probe(source, prelude="import os, sys\n")
+
+
+def test_the_scripts_switch_interval_comes_back_after_overlapping_samplers(bench):
+    source = """
+        from stallcheck_probe import quick_turns, stacks
+        sys.setswitchinterval(0.02)
+        with quick_turns.meanwhile():
+            first, second = stacks.Sampler(1), stacks.Sampler(1)
+        first.stop()
+        assert sys.getswitchinterval() < 0.001
+        second.stop()
+        assert round(sys.getswitchinterval(), 4) == 0.02
+    """
+    bench.with_probe(source, prelude="import sys\n")

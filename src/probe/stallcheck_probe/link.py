@@ -12,6 +12,8 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
+from . import same_core
+
 ADDRESS_VARIABLE = "STALLCHECK_CHANNEL"
 
 # The run's private folder, where flag files carry news to processes that take no orders.
@@ -82,7 +84,7 @@ def send_heartbeats(heartbeats: Iterable[Mapping[str, object]]) -> None:
 
 def ask(event: str, **fields: object) -> dict[str, Any]:
     """Sends an event and returns the order that answers it."""
-    with _lock:
+    with _lock, same_core.afterwards():
         send(event, **fields)
         line = b""
         while not line.endswith(b"\n"):

@@ -7,7 +7,7 @@ import sys
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from . import describe, heartbeat, link, ranks
+from . import describe, heartbeat, link, quick_turns, ranks
 from .changes.trial import Trial
 from .loaders import work
 from .loaders.drain import drain
@@ -95,6 +95,8 @@ class Orders:
         facts["model"]["has_no_modules"] = self._search.model_has_no_modules
         return facts
 
+    # Each call that lets go of Python's lock would give a loading thread 5 ms of work that no window counts.
+    @quick_turns.meanwhile()
     def _report(self, window: Window, epoch: Epoch, ended: float) -> dict[str, Any]:
         if isinstance(epoch.source, InlineSource):
             work.meter.add(window.steps)

@@ -11,7 +11,7 @@ import time
 from types import CodeType, FrameType
 from typing import Any, Callable
 
-from . import frames, origins
+from . import frames, origins, quick_turns
 
 _MAX_FRAMES = 48
 _MAX_STACKS = 300
@@ -47,8 +47,7 @@ class Sampler:
         self._seconds: dict[tuple[Stack, str], float] = collections.defaultdict(float)
         self._stopped = False
         # By default the sampler would get the GIL only at the next call that releases it.
-        self._switch_interval = sys.getswitchinterval()
-        sys.setswitchinterval(1e-4)
+        quick_turns.begin(self)
         threading.Thread(target=self._run, name="stallcheck-sampler", daemon=True).start()
 
     def _run(self) -> None:
@@ -97,7 +96,7 @@ class Sampler:
 
     def stop(self) -> None:
         self._stopped, self.active = True, False
-        sys.setswitchinterval(self._switch_interval)
+        quick_turns.end(self)
 
 
 def shortened(stack: list[tuple[str, int, str]]) -> Stack:
