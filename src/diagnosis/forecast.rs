@@ -112,6 +112,10 @@ impl Pipeline {
         };
         if workers == 0 {
             pipeline.overlap = pipeline.seconds() - full.total.mean;
+            if evidence.facts.loader.threads() == 1 {
+                // The loop outruns its one loading thread only until the queue is empty.
+                pipeline.overlap = pipeline.overlap.min(step);
+            }
             if evidence.facts.model.is_on_cpu() {
                 let idle = 1.0 - ratio(step_cpu, step * cores).unwrap_or(0.0);
                 pipeline.hideable = idle.max(ratio(pipeline.overlap, pipeline.fetch()).unwrap_or(0.0)).clamp(0.0, 1.0);

@@ -241,3 +241,17 @@ fn a_thread_that_slows_the_step_without_a_wait_is_the_loaders_doing() {
     let found = separates("too_few_workers", [Some(Queue { threads: 1 }), None], slowed);
     assert!(found.verdict.summary.contains("holds Python's lock"), "{}", found.verdict.summary);
 }
+
+#[test]
+fn a_queue_that_drains_does_not_lower_the_gain_of_workers() {
+    let gain_at = |pace: f64| {
+        let found = Pipeline { cpu: 0.4, cores: 2, ..ON_CPU }.with(|recording| {
+            recording.ranks[0].facts.loader.queue = Some(Queue { threads: 1 });
+            in_stage(recording, FullStep, |window| {
+                (window.times.seconds, window.times.wait) = (pace * window.times.batches as f64, 0.0);
+            });
+        });
+        found.verdict.causes.iter().find(|cause| cause.id == "too_few_workers").unwrap().speedup.unwrap()
+    };
+    assert!((gain_at(0.32) / gain_at(0.4) - 1.0).abs() < 0.01);
+}
