@@ -94,3 +94,13 @@ fn the_verdict_stands_if_a_profiler_fails_or_hangs() {
         assert_eq!(run.recording.ending.status, Status::Complete);
     }
 }
+
+#[test]
+fn a_first_worker_is_tried_before_the_step_only_where_the_fetch_is_worth_saving() {
+    for (fetch, is_tried) in [(0.001, false), (0.01, true)] {
+        let script = with_modules(Script::new(cpu(0.1), cpu(fetch), 0), &[(FusedOptimizer, Some(0.5))]);
+        let run = tuned(Scene::of(script)).expect("compute");
+        assert_eq!(!run.report["tuning"]["trials"].as_array().unwrap().is_empty(), is_tried, "{fetch}");
+        assert!(run.figure("/tuning/measured_speedup") > 1.7);
+    }
+}

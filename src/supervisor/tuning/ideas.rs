@@ -2,6 +2,7 @@
 
 use crate::diagnosis::case::Case;
 use crate::diagnosis::causes::{self, Remedy};
+use crate::diagnosis::step_ideas;
 use crate::diagnosis::thresholds::{AS_GOOD, LARGE_PART};
 use crate::recording::Engine;
 use crate::recording::change::{Change, DEFAULT_PREFETCH_FACTOR};
@@ -79,9 +80,16 @@ fn worker_counts(case: &Case, advised: &[Idea]) -> Vec<u32> {
     if case.ruling().is_data_side() {
         counts.extend([cores, (2 * now).clamp(2, 2 * cores.max(2))]);
         counts.extend((evidence.cores_are_full(&evidence.full) && now > 1).then_some(now / 2));
-    } else {
+    } else if !only_disturbs_the_step(case) {
         counts.push(now + 1);
     }
     counts.sort_unstable();
     counts
+}
+
+/// Whether a first worker, which saves at most the fetch, is not worth its trial. The fork changes the heap for good, and
+/// with it the time of the step that is tried next.
+fn only_disturbs_the_step(case: &Case) -> bool {
+    let (evidence, full) = (&case.evidence, case.evidence.full.total.mean);
+    evidence.workers() == 0 && AS_GOOD * (full - evidence.loading.wall) > full && !step_ideas::of(case, true).is_empty()
 }
