@@ -47,6 +47,22 @@ def test_the_step_is_split_by_module_and_a_loop_in_one_is_named(bench):
     assert "RowByRow" in run.causes["slow_module"]["evidence"] and "loop" in run.causes["slow_module"]["fix"]
 
 
+@pytest.mark.parametrize("passed", ["closure", "closure=closure"])
+def test_what_runs_in_a_closure_is_not_the_optimizers_time(bench, passed):
+    source = f"""
+        import time
+        model = torch.nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(model.parameters())
+        def closure():
+            model(batch).sum().backward()
+            time.sleep(0.1)
+        for batch in DataLoader(torch.rand(100_000, 4)):
+            optimizer.step({passed})
+    """
+    model = bench.script(source, *BUDGET).expect("compute").report["model"]
+    assert model["rest_seconds"] > 4 * model["optimizer_seconds"] > 0
+
+
 def test_a_change_that_raises_is_undone_a_sleeping_module_is_not_slow_and_the_trace_follows(bench, tmp_path):
     source = """
         class Flat(rig.Sleeper):

@@ -10,6 +10,7 @@ import bisect
 import contextlib
 import functools
 import gc
+import inspect
 import sys
 import threading
 import time
@@ -61,7 +62,7 @@ class ModuleClock:
         with contextlib.ExitStack() as undo:
             undo.enter_context(module.register_module_forward_pre_hook(self._enter))
             undo.enter_context(module.register_module_forward_hook(self._leave, always_call=True))
-            undo.enter_context(optim.register_optimizer_step_pre_hook(lambda *_: self._push(self.optimizer)))
+            undo.enter_context(optim.register_optimizer_step_pre_hook(self._enter_optimizer))
             # Ahead of the probe's own hook, in which a loop with no loader takes its next order.
             handle = undo.enter_context(optim.register_optimizer_step_post_hook(lambda *_: self._pop()))
             optim._global_optimizer_post_hooks.move_to_end(handle.id, last=False)
@@ -108,6 +109,23 @@ class ModuleClock:
             if self._marks is None and self.owner and not self.owner.is_layer:
                 self.owner.totals["bytes"] += sum(map(batches.bytes_of, batches.arrays_in(output)))
             self._pop()
+
+    def _enter_optimizer(self, optimizer: Any, arguments: Any, keywords: Any) -> tuple[Any, Any]:
+        """Lightning and LBFGS run the rest of the step in a closure, which is not the optimizer's time."""
+
+        def outside(closure: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+            self._push(None)
+            try:
+                return closure(*arguments, **keywords)
+            finally:
+                self._pop()
+
+        self._push(self.optimizer)
+        if callable(closure := keywords.get("closure")):
+            return arguments, {**keywords, "closure": functools.partial(outside, closure)}
+        if len(arguments) == 2 and inspect.isroutine(arguments[1]):
+            return (arguments[0], functools.partial(outside, arguments[1])), keywords
+        return arguments, keywords
 
     def _new_owner(self, module: Any, caller: Owner | None) -> Owner:
         kind, caller = type(module), None if caller is self.optimizer else caller
