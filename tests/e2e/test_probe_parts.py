@@ -110,3 +110,29 @@ def test_the_scripts_switch_interval_comes_back_after_overlapping_samplers(bench
         assert round(sys.getswitchinterval(), 4) == 0.02
     """
     bench.with_probe(source, prelude="import sys\n")
+
+
+def test_a_forked_worker_inherits_no_collection_that_is_due_and_what_the_script_froze_stays_frozen(bench):
+    source = """
+        from stallcheck_probe import garbage
+        def in_child(holds):
+            if not (pid := os.fork()):
+                os._exit(0 if holds() else 1)
+            return os.waitpid(pid, 0)[1] == 0
+        def collects_everything():
+            before = gc.get_stats()[2]["collections"]
+            kept = [[] for _ in range(3 * gc.get_threshold()[0])]
+            return kept and gc.get_stats()[2]["collections"] > before
+        gc.collect()
+        gc.disable()
+        heap = [[] for _ in range(len(gc.get_objects()))]
+        for _ in range(gc.get_threshold()[2] + 1):
+            gc.collect(1)
+        gc.enable()
+        assert in_child(collects_everything)
+        garbage.install()
+        assert not in_child(collects_everything)
+        gc.freeze()
+        assert in_child(lambda: gc.get_freeze_count() > len(heap))
+    """
+    bench.with_probe(source, prelude="import gc, os, sys\n")

@@ -23,7 +23,7 @@ def start() -> None:
 
 
 def _install() -> None:
-    from . import conductor, guard, imports, spans
+    from . import conductor, garbage, guard, imports, spans
     from .loaders import discovery, named, torch_patches, work
 
     options = json.loads(os.environ["STALLCHECK_PROBE"])
@@ -35,6 +35,7 @@ def _install() -> None:
         report=lambda action, path: link.send("guard", action=action, path=path),
         stop=lambda message: link.fail("usage", message),
     )
+    garbage.install()
     work.install()
     if options["patched"]:
         importlib.import_module(".spelling.patched", __package__).install(options["patched"])
