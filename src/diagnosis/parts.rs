@@ -9,6 +9,7 @@ use super::evidence::Evidence;
 use super::stacks::{self, own_place};
 use super::thresholds::SMALLEST_PART;
 use crate::recording::facts::Place;
+use crate::recording::timing::Stack;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Part<Kind> {
@@ -68,6 +69,12 @@ pub enum FullStepPart {
     BetweenEpochs,
     /// In place of that, where some of it comes every so many steps.
     Periodic,
+}
+
+impl Overhead {
+    pub fn of(stack: &Stack) -> Overhead {
+        stacks::callee(stack).map_or(Overhead::Rest, Overhead::Function)
+    }
 }
 
 impl LoaderPart {
@@ -168,8 +175,7 @@ fn of_step(evidence: &Evidence) -> (Vec<Part<StepPart>>, Vec<Part<Overhead>>) {
         let kind = stacks::step_part(stack, evidence.facts.model.is_on_gpu());
         step.add(kind, stack.seconds, own_place(stack));
         if kind == StepPart::Rest {
-            let function = stacks::callee(stack).map_or(Overhead::Rest, Overhead::Function);
-            overheads.add(function, stack.seconds, own_place(stack));
+            overheads.add(Overhead::of(stack), stack.seconds, own_place(stack));
         }
     }
     // Timed parts are right about a GPU where samples are not, but only samples know the lines.

@@ -157,7 +157,7 @@ pub fn steps_environment(stack: &Stack) -> bool {
 }
 
 /// Going by the names of the user's innermost function and of what it calls, and by the libraries.
-fn logs(stack: &Stack) -> bool {
+pub fn logs(stack: &Stack) -> bool {
     // A progress bar that wraps a generator is on the stack while that makes a batch.
     let own = stack.frames.iter().rposition(|frame| frame.own_code && is_named(frame)).unwrap_or(0);
     let callee = stack.own_source.split('(').next().unwrap_or_default();

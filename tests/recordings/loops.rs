@@ -95,6 +95,16 @@ fn loading_in_step_is_told_from_logging_by_where_it_is_and_what_it_calls() {
 }
 
 #[test]
+fn the_gain_of_logging_less_often_counts_all_logging_and_no_other_small_work() {
+    for (other, gain) in [("write_metrics", 4.0), ("update_average", 2.0)] {
+        let step_stacks = vec![forward(1.0), within(&[own("draw_bar")], "", 2.0), within(&[own(other)], "", 1.0)];
+        let found = ON_CPU.with(|recording| recording.ranks[0].profile = Profile { step_stacks, ..Profile::default() });
+        assert_eq!(ids(&found), ["host_overhead"]);
+        assert_near(found.verdict.causes[0].speedup, gain);
+    }
+}
+
+#[test]
 fn a_cached_stage_that_ran_at_a_slow_moment_does_not_add_to_the_gain_of_moving_work_into_the_loader() {
     let found = ON_CPU.with(|recording| {
         let step_stacks = vec![forward(1.0), before_model("tokenise", "ids = text.split()", 2.0)];

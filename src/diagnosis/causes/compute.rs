@@ -3,7 +3,9 @@
 use super::remedy::Retuning;
 use super::{Cause, Figures, Remedy};
 use crate::diagnosis::case::Case;
-use crate::diagnosis::parts::{Overhead, StepPart};
+use crate::diagnosis::estimate::ratio;
+use crate::diagnosis::parts::{Overhead, Part, StepPart};
+use crate::diagnosis::stacks;
 use crate::diagnosis::thresholds::{GPU_BUSY, HOST_OVERHEAD, SLOW_TRANSFER};
 use crate::diagnosis::verdict::Ruling;
 
@@ -13,9 +15,19 @@ pub fn host_overhead(case: &Case) -> Option<Cause> {
     let gpu_works = case.evidence.facts.model.is_on_gpu() && utilization >= Some(GPU_BUSY);
     let share = Some(case.parts.overhead()).filter(|&share| share >= HOST_OVERHEAD && !gpu_works)?;
     let largest = case.parts.overheads.first().filter(|part| part.share >= share / 3.0 && part.kind != Overhead::Rest);
-    let gain = case.pipeline.speedup(|pipeline| pipeline.scale_step(1.0 - largest.map_or(share, |part| part.share)));
+    let saved = largest.map_or(share, |part| part.share + share * logging_beside(part, case));
+    let gain = case.pipeline.speedup(|pipeline| pipeline.scale_step(1.0 - saved));
     let cause = Cause::new(Figures::HostOverhead { share, largest: largest.cloned() }, Remedy::LogLessOften);
     Some(cause.at(largest.and_then(|part| part.place.as_ref())).predicted(case, gain))
+}
+
+/// Of the time outside the model, the share that logs in other functions. The advice covers those too.
+fn logging_beside(largest: &Part<Overhead>, case: &Case) -> f64 {
+    let on_gpu = case.evidence.facts.model.is_on_gpu();
+    let step = || stacks::of_step(&case.evidence.record.profile);
+    let outside = || step().filter(|stack| stacks::step_part(stack, on_gpu) == StepPart::Rest);
+    let others = outside().filter(|stack| Overhead::of(stack) != largest.kind && stacks::logs(stack));
+    ratio(stacks::seconds(others), stacks::seconds(outside())).unwrap_or(0.0)
 }
 
 pub fn varying_shapes(case: &Case) -> Option<Cause> {
