@@ -10,6 +10,7 @@ import pytest
 PACKAGE = """
 import sys, time, types, rig
 from torch.utils.data import DataLoader
+from . import scoring
 
 class Scans(rig.Timed):
     def __getitem__(self, index):
@@ -30,6 +31,8 @@ class Trainer:
 
     def score(self):
         time.sleep(0.5 * ("fast" in sys.argv))
+        if "watchful" in sys.argv:
+            scoring.make_loader(Scans(8), self.cfg)
 
     def train(self):
         loader, learner = self.make_loader(), rig.Learner(rig.Sleeper(10))
@@ -43,6 +46,17 @@ def main():
     Trainer().train()
 """
 
+SCORING = """
+import sys, threading
+from torch.utils.data import DataLoader
+
+def make_loader(scans, cfg):
+    parsed, here = [], threading.get_ident()
+    sys.addaudithook(lambda event, _: event == "compile" and threading.get_ident() == here and parsed.append(event))
+    DataLoader(scans, num_workers=cfg.loader_workers)
+    assert not parsed, "source was parsed on the evaluation's time"
+"""
+
 
 @pytest.fixture
 def command(bench, tmp_path):
@@ -52,6 +66,7 @@ def command(bench, tmp_path):
     packages = tmp_path / subprocess.check_output(asked, env=environment, text=True).strip()
     (packages / "scanner").mkdir(parents=True)
     (packages / "scanner/__init__.py").write_text(textwrap.dedent(PACKAGE))
+    (packages / "scanner/scoring.py").write_text(SCORING)
     (packages / "scanner/__main__.py").write_text("from . import main\nmain()")
     shim = tmp_path / "user/bin/scan"
     shim.parent.mkdir()
@@ -80,3 +95,8 @@ def test_a_setting_that_the_package_overrides_is_not_advised(bench, command):
 def test_periodic_work_comes_with_its_switch(bench, command):
     cause = bench.run(command, "fast").expect("compute").causes["epoch_end_work"]
     assert "Trainer.score" in cause["evidence"] and "validate=False" in cause["fix"], cause
+
+
+def test_reading_a_packages_source_is_not_billed_to_its_evaluation(bench, command):
+    run = bench.run(command, "fast", "watchful").expect("compute")
+    assert "Trainer.score" in run.causes["epoch_end_work"]["evidence"], run

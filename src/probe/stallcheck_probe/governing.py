@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import weakref
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import frames, origins
 from .step import syntax
@@ -63,27 +64,40 @@ def _counts_workers(name: str | None) -> bool:
     return bool(name and name.lower().endswith(("workers", "workers_per_gpu")) and "persistent" not in name.lower())
 
 
-def workers_setting(stack: list[FrameType]) -> dict[str, Any] | None:
-    """`Setting` of `src/recording/facts.rs`, for a loader that a package makes. `stack` leads outwards from there."""
-    inside = []
+class Call(NamedTuple):
+    """What is kept of a package's frame. A strong hold on its `self` could keep a whole model alive."""
+
+    place: dict[str, Any]
+    owner: weakref.ref[Any] | None
+
+
+def package_calls(stack: list[FrameType]) -> list[Call]:
+    """From where a loader is made outwards, up to the user's code. It reads no source, since the loop may be timed."""
+    calls = []
     for frame in stack:
-        file = frame.f_code.co_filename
+        file, owner = frame.f_code.co_filename, None
         if origins.is_own(file):
             break
         if origins.package_of(file) not in (None, "torch"):
-            inside.append(frame)
-    for frame in inside:
-        file = frame.f_code.co_filename
-        names = map(_setting, _nodes_of_function_at(file, frame.f_lineno))
+            with contextlib.suppress(TypeError):
+                owner = weakref.ref(frames.self_of(frame))
+            calls.append(Call(frames.place(frame), owner))
+    return calls
+
+
+def workers_setting(calls: list[Call]) -> dict[str, Any] | None:
+    """`Setting` of `src/recording/facts.rs`, for a loader that a package makes."""
+    for place, _ in calls:
+        names = map(_setting, _nodes_of_function_at(place["file"], place["line"]))
         if name := next(filter(_counts_workers, names), None):
-            overrides = (place for each in inside if (place := _override(each, name)))
-            return {"package": origins.package_of(file), "name": name, "overridden_at": next(overrides, None)}
+            overrides = (found for call in calls if (found := _override(call, name)))
+            return {"package": origins.package_of(place["file"]), "name": name, "overridden_at": next(overrides, None)}
     return None
 
 
-def _override(frame: FrameType, name: str) -> dict[str, Any] | None:
-    """Where this frame's class gives the setting a fixed value, under a condition that holds now."""
-    file, owner = frame.f_code.co_filename, frame.f_locals.get("self")
+def _override(call: Call, name: str) -> dict[str, Any] | None:
+    """Where this call's class gives the setting a fixed value, under a condition that holds now."""
+    file, owner = call.place["file"], call.owner() if call.owner else None
     methods = {method for kind in type(owner).__mro__ for method in vars(kind)}
     for function in (function for function in _functions_in(file) if function.name in methods):
         for branch in (node for node in ast.walk(function) if isinstance(node, ast.If)):
@@ -91,7 +105,7 @@ def _override(frame: FrameType, name: str) -> dict[str, Any] | None:
             fixed = (node for node in fixed if isinstance(node.value, ast.Constant))
             line = next((node.lineno for node in fixed if _setting(node.targets[0]) == name), None)
             if line and _is_true(branch.test, owner):
-                return {**frames.place(frame), "line": line, "function": f"{type(owner).__name__}.{function.name}"}
+                return {"file": file, "line": line, "function": f"{type(owner).__name__}.{function.name}"}
     return None
 
 

@@ -21,8 +21,8 @@ from .torch_source import TorchEpoch, TorchSource
 
 # Loaders by where they were made, to recognise one that the script makes anew for each epoch.
 _made_at: dict[object, TorchSource] = {}
-# By the same key: the setting that gives the number of workers, where a package makes the loader.
-_workers_settings: dict[object, dict[str, Any] | None] = {}
+# By the same key: the calls that led there, where a package makes the loader.
+_package_calls: dict[object, list[governing.Call]] = {}
 
 
 def install(torch: ModuleType, conduct: bool) -> None:
@@ -118,8 +118,8 @@ def _watch_loaders(dataloader: Any) -> None:
         real_loader_init(self, *arguments, **keywords)
         conductor.current.selection.loader_exists = True
         origin = (frames.way_here(), type(self.dataset), type(self.sampler))
-        if origin not in _workers_settings:
-            _workers_settings[origin] = governing.workers_setting(frames.outwards(sys._getframe(1)))
+        if origin not in _package_calls:
+            _package_calls[origin] = governing.package_calls(frames.outwards(sys._getframe(1)))
         earlier = _made_at.get(origin)
         _notes.remember(self, frames.own_caller(), origin, earlier if earlier and earlier.fetches else None)
 
@@ -188,7 +188,7 @@ def _source_of(loader: Any) -> TorchSource:
     place, origin, source = _notes.by_id.get(id(loader), (None, None, None))
     if source is None:
         source = TorchSource(loader, place or frames.own_caller())
-        source.workers_setting = _workers_settings.get(origin)
+        source.package_calls = _package_calls.get(origin, [])
         _notes.remember(loader, place, origin, source)
         if origin:
             _made_at[origin] = source

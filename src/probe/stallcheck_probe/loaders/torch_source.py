@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import multiprocessing
 import sys
 from typing import Any, Callable
 
+from .. import governing
 from . import hazards
 from .source import Epoch, Source
 
@@ -42,7 +44,11 @@ class TorchSource(Source):
         self.hazards = [name for name, found in checks.items() if found]
         if self._start_method() != "fork":
             self.hazards += hazards.of_starting_afresh(shown.dataset)
-        self.workers_setting: dict[str, Any] | None = None
+        self.package_calls: list[governing.Call] = []
+
+    @functools.cached_property
+    def _workers_setting(self) -> dict[str, Any] | None:
+        return governing.workers_setting(self.package_calls)
 
     def _start_method(self) -> str:
         context = self.loader.multiprocessing_context
@@ -79,7 +85,7 @@ class TorchSource(Source):
             "persistent_workers": bool(loader.persistent_workers),
             "pin_memory": bool(loader.pin_memory),
             "start_method": self._start_method(),
-            "workers_setting": self.workers_setting,
+            "workers_setting": self._workers_setting,
             "tunable": self.stock_iterator,
             "hazards": self.hazards + ["unsharded_stream"] * unsharded + ["gpu_in_fetch"] * self.ring.is_on_gpu,
         }

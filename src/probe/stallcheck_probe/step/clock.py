@@ -36,10 +36,12 @@ class StepClock:
 
     def end_stretch(self, window: Window, before: str, at: float) -> bool:
         """Takes a pause out of the window. Returns whether there was one."""
+        began = perf_counter()
         pause = self.pauses.reach(before, at)
         if pause:
             window.pauses.append({**pause, "step": self.counter.steps_so_far()})
-            window.excluded += pause["seconds"]
+            # Describing a pause can take the reading of a package's source.
+            window.excluded += pause["seconds"] + perf_counter() - began
         return bool(pause)
 
     def note_loader_stopped(self, window: Window, epoch: Epoch, seconds: float) -> None:
