@@ -8,7 +8,7 @@ use super::thresholds::{LARGE_PART, MOSTLY};
 use crate::recording::facts::Place;
 use crate::recording::periodic::{Appointment, EarlyEnd, Pause};
 use crate::recording::timing::Stack;
-use crate::recording::{RankRecord, Role};
+use crate::recording::{RankRecord, Role, Window};
 
 /// Steps. Loops count from zero or from one, and some fetch a batch ahead.
 pub const SLACK: u64 = 2;
@@ -101,10 +101,14 @@ pub fn steps_taken(record: &RankRecord) -> u64 {
     record.windows.iter().map(|window| window.times.step).max().unwrap_or(0)
 }
 
+/// The windows in which neither a trial nor a profiler changes how long the script's work takes.
+fn undisturbed(record: &RankRecord) -> impl Iterator<Item = &Window> {
+    record.windows.iter().filter(|window| window.trial.is_none() && window.role != Role::Profiled)
+}
+
 /// What the script does between two epochs of a loader that starts again.
 pub fn between_epochs(record: &RankRecord) -> Option<Chore<'_>> {
-    let own = record.windows.iter().filter(|window| window.trial.is_none() && window.role != Role::Profiled);
-    let crossed = mean(own.flat_map(|window| window.times.epoch_end.iter().copied()));
+    let crossed = mean(undisturbed(record).flat_map(|window| window.times.epoch_end.iter().copied()));
     let (seconds, finished, stacks) = match (crossed, &record.early_end) {
         (Some(seconds), _) => (seconds, true, &record.profile.epoch_end_stacks),
         (None, Some(EarlyEnd::Timed(gap))) => (gap.seconds, gap.finished, &gap.stacks),
@@ -159,7 +163,9 @@ fn chore_of<'a>(pauses: &[&'a Pause], record: &RankRecord) -> Chore<'a> {
         _ if since > first + SLACK => (taken as f64, Beat::Once),
         _ => (first.max(since) as f64, Beat::Guessed),
     };
-    let seconds = pauses.iter().map(|pause| pause.seconds).sum::<f64>() / times;
+    let plain = undisturbed(record).flat_map(|window| &window.times.pauses);
+    let seconds = mean(plain.filter(|pause| first_line(pause) == first_line(pauses[0])).map(|pause| pause.seconds))
+        .unwrap_or_else(|| pauses.iter().map(|pause| pause.seconds).sum::<f64>() / times);
     Chore { seconds, every: every.max(1.0), beat, finished: true, stacks }
 }
 

@@ -174,6 +174,23 @@ fn pauses_that_show_only_in_trials_are_not_the_scripts_periodic_work() {
 }
 
 #[test]
+fn pauses_under_a_profiler_or_a_trial_do_not_lengthen_the_periodic_work() {
+    let chore_with = |role, trial, seconds| {
+        let mut recording = ON_CPU.record();
+        ON_CPU.extend(&mut recording, CachedBatch, role, 2);
+        pausing(&mut recording, 2.0, &[within(&[own("evaluate")], "", 2.0)]);
+        for window in recording.ranks[0].windows.iter_mut().rev().take(2) {
+            (window.trial, window.times.pauses[0].seconds) = (trial, seconds);
+        }
+        let chores = stallcheck::diagnosis::periodic::between_steps(&recording.ranks[0]);
+        (chores[0].seconds, chores[0].every)
+    };
+    assert_eq!(chore_with(Role::Profiled, None, 9.0), (2.0, 20.0));
+    assert_eq!(chore_with(Role::Measured, Some(0), 9.0), (2.0, 20.0));
+    assert!(chore_with(Role::Measured, None, 9.0).0 > 2.0);
+}
+
+#[test]
 fn a_rollout_is_data_and_gets_no_advice_on_workers_but_an_evaluation_in_the_environment_is_periodic_work() {
     let between_updates = |function: &str| {
         let playing = within(&[own(function), own("GridEnv.step")], "", 6.0);
