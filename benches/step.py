@@ -25,7 +25,8 @@ TOLERANCE = 0.1
 SMALLEST_SHARE = 0.1
 BUDGET = "60s"
 STEPS = 12
-# Of the shares. A busy neighbour slows arithmetic more than memory, so they move from one launch to the next.
+# Shares and gains move from one launch to the next: a busy neighbour slows arithmetic more than memory, and glibc
+# returns memory to the system more often in some processes.
 ROUNDS = 5
 
 # For one sample, forward. A training step is three times that.
@@ -62,12 +63,23 @@ def comparisons(binary: str, name: str) -> Iterator[tuple[str, float, float]]:
         if statistics.median(theirs) >= SMALLEST_SHARE:
             print(f"{name}, {layer}:", *(f"{a:.1%} and {b:.1%}," for a, b in zip(ours, theirs)), file=sys.stderr)
             yield f"{layer}, % of the step", 100 * statistics.median(ours), 100 * statistics.median(theirs)
-    report = run(binary, name, "--tune", "--budget", BUDGET)
+    won: dict[str, list[tuple[float, float]]] = {}
+    for _ in range(ROUNDS):
+        report = run(binary, name, "--tune", "--budget", BUDGET)
+        for change, claimed, true in gains(name, report["step_trials"]):
+            won.setdefault(change, []).append((claimed, true))
     yield "GFLOP a step", report["model"]["arithmetic"]["flops_per_step"] / 1e9, 3 * BATCH * FORWARD_FLOPS[name] / 1e9
-    base: list[str] = []
-    trials = report["step_trials"]
-    if not any(trial["wins"] for trial in trials["trials"]):
+    if not won:
         yield "Gain: no trial won", math.nan, math.nan
+    for change, pairs in won.items():
+        print(f"{name}, {change}:", *(f"{a:.2f}x and {b:.2f}x," for a, b in pairs), file=sys.stderr)
+        figure = f"Gain of `{change}`, which won {len(pairs)} of {ROUNDS}"
+        yield figure, statistics.median(a for a, _ in pairs), statistics.median(b for _, b in pairs)
+
+
+def gains(name: str, trials: Any) -> Iterator[tuple[str, float, float]]:
+    """Each change that won, its gain in the trial, and its gain in the edited script."""
+    base: list[str] = []
     order = ["fused_optimizer", "channels_last", "autocast", "compile"]
     for trial in sorted(trials["trials"] + trials["lower_precision"], key=lambda trial: order.index(trial["id"])):
         # A trial that clearly loses is cut short, so its figure is rough.
@@ -75,7 +87,7 @@ def comparisons(binary: str, name: str) -> Iterator[tuple[str, float, float]]:
             print(f"{name}, {trial['id']}: {trial['failure'] or 'did not win'}", file=sys.stderr)
         else:
             true = script(name, "--steps", STEPS, "--base", *base, "--edits", trial["id"])
-            yield f"Gain of `{trial['id']}`", trial["step_speedup"], true
+            yield trial["id"], trial["step_speedup"], true
             base += [trial["id"]] * (trial in trials["trials"])
 
 
