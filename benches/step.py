@@ -56,19 +56,20 @@ def run(binary: str, name: str, *flags: str) -> Any:
 
 def comparisons(binary: str, name: str) -> Iterator[tuple[str, float, float]]:
     """What is compared, stallcheck's figure, and the other."""
-    rounds = [(run(binary, name)["model"]["modules"], script(name, "--profile", STEPS)) for _ in range(ROUNDS)]
+    rounds = [(run(binary, name)["model"], script(name, "--profile", STEPS)) for _ in range(ROUNDS)]
     for layer in rounds[0][1]:
-        ours = [sum(row["share"] for row in modules if row["name"] == layer) for modules, _ in rounds]
+        ours = [sum(row["share"] for row in model["modules"] if row["name"] == layer) for model, _ in rounds]
         theirs = [shares[layer] for _, shares in rounds]
         if statistics.median(theirs) >= SMALLEST_SHARE:
             print(f"{name}, {layer}:", *(f"{a:.1%} and {b:.1%}," for a, b in zip(ours, theirs)), file=sys.stderr)
             yield f"{layer}, % of the step", 100 * statistics.median(ours), 100 * statistics.median(theirs)
+    flops = rounds[0][0]["arithmetic"]["flops_per_step"]
+    yield "GFLOP a step", flops / 1e9, 3 * BATCH * FORWARD_FLOPS[name] / 1e9
     won: dict[str, list[tuple[float, float]]] = {}
     for _ in range(ROUNDS):
         report = run(binary, name, "--tune", "--budget", BUDGET)
         for change, claimed, true in gains(name, report["step_trials"]):
             won.setdefault(change, []).append((claimed, true))
-    yield "GFLOP a step", report["model"]["arithmetic"]["flops_per_step"] / 1e9, 3 * BATCH * FORWARD_FLOPS[name] / 1e9
     if not won:
         yield "Gain: no trial won", math.nan, math.nan
     for change, pairs in won.items():
