@@ -79,6 +79,10 @@ impl Probe {
             ("UV_NO_SYNC".into(), "1".into()),
             ("GIT_OPTIONAL_LOCKS".into(), "0".into()),
         ];
+        // uv does not start unless it can write to its cache.
+        if guard.guarded_caches.iter().any(|variable| variable == "UV_CACHE_DIR") {
+            environment.push(("UV_CACHE_DIR".into(), private_folder.join("tmp/uv").into()));
+        }
         environment.extend(options.variables.iter().map(|(name, value)| (name.into(), value.into())));
         Ok(Probe { code, environment })
     }

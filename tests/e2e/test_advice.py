@@ -107,7 +107,7 @@ def test_converting_an_opened_photo_counts_as_decoding_also_in_data_that_the_scr
 
 
 def test_a_compilers_cache_is_not_taken_for_the_data(bench, tmp_path):
-    cache = tmp_path / "kernels"
+    cache = tmp_path / "inductor"
     cache.mkdir()
     (cache / "kernel.bin").write_bytes(bytes(100_000))
     (bench.folder / "rows.bin").write_bytes(bytes(1000))

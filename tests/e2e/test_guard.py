@@ -226,6 +226,58 @@ def test_download_caches_are_real_unless_they_hold_the_project(project, lock):
     assert not project.differences()
 
 
+@with_and_without_lock
+@pytest.mark.parametrize("name", ["scratch", "cache", "pipelines", "link-cache"])
+def test_a_disk_that_cache_variables_point_at_is_guarded(project, lock, name):
+    disk = project.folder.parent / "disks" / name.removesuffix("-cache")
+    (disk / "checkpoint-5").mkdir(parents=True)
+    for file in "checkpoint-5/pytorch_model.bin", "metrics.csv":
+        (disk / file).write_text("old")
+    if disk.name != name:
+        disk.with_name(name).symlink_to(disk)
+    before = snapshot(disk)
+    variables = ["HF_DATASETS_CACHE", "TRITON_CACHE_DIR", "NUMBA_CACHE_DIR", "PIP_CACHE_DIR", "UV_CACHE_DIR"]
+    run = project.script(
+        """
+        disk = Path(os.environ["NUMBA_CACHE_DIR"])
+        shutil.rmtree(disk / "checkpoint-5")
+        (disk / "metrics.csv").write_text("new")
+        (disk / "checkpoint-9").mkdir()
+        import ctypes
+        for variable in "TRITON_CACHE_DIR", "UV_CACHE_DIR":  # Their tools write past Python.
+            assert ctypes.CDLL(None).mkdir(os.fsencode(os.environ[variable]), 0o700) == 0
+    """,
+        **dict.fromkeys(variables, str(disk.with_name(name))),
+        lock=lock,
+    )
+    assert snapshot(disk) == before and f"{', '.join(variables)} is guarded too" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("variable", "subfolder", "dedicated"),
+    [
+        ("HF_HOME", "datasets", "huggingface"),
+        ("KERAS_HOME", "datasets", ".keras"),
+        ("XDG_CACHE_HOME", "clip", ".cache"),
+    ],
+)
+def test_an_everyday_folder_is_a_cache_only_in_a_home_that_is_one(project, variable, subfolder, dedicated):
+    for name, expected in ("workspace", "old"), (dedicated, "new"):
+        file = project.folder.parent / name / subfolder / "split.csv"
+        file.parent.mkdir(parents=True)
+        file.write_text("old")
+        project.script(f"Path({str(file)!r}).write_text('new')", **{variable: str(file.parents[1])})
+        assert file.read_text() == expected
+
+
+@pytest.mark.parametrize("name", ["numba", ".numba", "NumbaCache", "jit-cache"])
+def test_a_folder_that_is_named_as_a_cache_is_filled(project, name):
+    cache = project.folder.parent / name
+    cache.mkdir()
+    run = project.script("Path(os.environ['NUMBA_CACHE_DIR'], 'f.nbi').write_text('new')", NUMBA_CACHE_DIR=str(cache))
+    assert (cache / "f.nbi").read_text() == "new" and "NUMBA_CACHE_DIR" not in run.stderr
+
+
 def test_old_checkpoints_make_room_and_a_large_file_is_not_copied(project):
     (project.folder / "large").write_bytes(b"x" * 9_000_000)
     run = project.script(

@@ -3,28 +3,36 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use super::PlaceKind::{CompileCache, DownloadCache};
 use super::{Place, PlaceKind};
 
-/// Each names a cache itself, and has no default that is not listed below.
-const DOWNLOAD_VARIABLES: [&str; 10] = [
-    "HF_HUB_CACHE",
-    "HUGGINGFACE_HUB_CACHE",
-    "HF_DATASETS_CACHE",
-    "HF_MODULES_CACHE",
-    "HF_ASSETS_CACHE",
-    "HF_XET_CACHE",
-    "TRANSFORMERS_CACHE",
-    "SENTENCE_TRANSFORMERS_HOME",
-    "TIKTOKEN_CACHE_DIR",
-    "KAGGLEHUB_CACHE",
+/// Each names a cache itself. With the words for its tool that the name of a folder may have.
+const VARIABLES: [(&str, PlaceKind, &[&str]); 23] = [
+    ("HF_HUB_CACHE", DownloadCache, HUGGING_FACE),
+    ("HUGGINGFACE_HUB_CACHE", DownloadCache, HUGGING_FACE),
+    ("HF_DATASETS_CACHE", DownloadCache, HUGGING_FACE),
+    ("HF_MODULES_CACHE", DownloadCache, HUGGING_FACE),
+    ("HF_ASSETS_CACHE", DownloadCache, HUGGING_FACE),
+    ("HF_XET_CACHE", DownloadCache, HUGGING_FACE),
+    ("TRANSFORMERS_CACHE", DownloadCache, HUGGING_FACE),
+    ("SENTENCE_TRANSFORMERS_HOME", DownloadCache, HUGGING_FACE),
+    ("TIKTOKEN_CACHE_DIR", DownloadCache, &["tiktoken"]),
+    ("KAGGLEHUB_CACHE", DownloadCache, &["kagglehub"]),
+    ("TORCHINDUCTOR_CACHE_DIR", CompileCache, &["inductor", "torchinductor"]),
+    ("TRITON_CACHE_DIR", CompileCache, &["triton"]),
+    ("NUMBA_CACHE_DIR", CompileCache, &["numba"]),
+    ("JAX_COMPILATION_CACHE_DIR", CompileCache, &["xla"]),
+    ("PYTHONPYCACHEPREFIX", CompileCache, &["pyc"]),
+    ("TORCH_EXTENSIONS_DIR", CompileCache, &["extensions"]),
+    ("PYTORCH_KERNEL_CACHE_PATH", CompileCache, &["kernels"]),
+    ("CUDA_CACHE_PATH", CompileCache, &["nv"]),
+    ("CUPY_CACHE_DIR", CompileCache, &["cupy"]),
+    ("MIOPEN_CUSTOM_CACHE_DIR", CompileCache, &["miopen"]),
+    ("MPLCONFIGDIR", CompileCache, &["matplotlib", "mpl", "mplconfig"]),
+    ("PIP_CACHE_DIR", CompileCache, &["pip"]),
+    ("UV_CACHE_DIR", CompileCache, &["uv"]),
 ];
-const COMPILE_VARIABLES: [&str; 5] = [
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TRITON_CACHE_DIR",
-    "NUMBA_CACHE_DIR",
-    "JAX_COMPILATION_CACHE_DIR",
-    "PYTHONPYCACHEPREFIX",
-];
+const HUGGING_FACE: &[&str] = &["hf", "huggingface", "hub", "xet"];
 
 fn setting(variable: &str) -> Option<PathBuf> {
     let path = PathBuf::from(env::var_os(variable).filter(|value| !value.is_empty())?);
@@ -41,18 +49,35 @@ fn setting_or(variable: &str, default: PathBuf) -> PathBuf {
 pub fn find() -> Vec<Place> {
     let home = env::home_dir().unwrap_or_else(env::temp_dir);
     let cache = setting_or("XDG_CACHE_HOME", home.join(".cache"));
-    let downloads = downloads(&home, &cache).into_iter().map(|path| (path, PlaceKind::DownloadCache));
-    let compiled = compiled(&home, &cache).into_iter().map(|path| (path, PlaceKind::CompileCache));
+    let downloads = downloads(&home, &cache).into_iter().map(|path| (path, DownloadCache));
+    let compiled = compiled(&home, &cache).into_iter().map(|path| (path, CompileCache));
+    let named = VARIABLES.into_iter().filter_map(|(variable, kind, tool)| {
+        setting(variable).filter(|path| is_named_as_cache(&resolved(path), tool)).map(|path| (path, kind))
+    });
     // A cache at one of these or above would leave the user's own files unguarded.
     let precious = [env::current_dir().unwrap_or_default(), home, env::temp_dir()].map(|path| resolved(&path));
     let holds_nothing_precious = |path: &Path| !precious.iter().any(|folder| folder.starts_with(resolved(path)));
-    let caches = downloads.chain(compiled).filter(|(path, _)| holds_nothing_precious(path));
+    let caches = downloads.chain(compiled).chain(named).filter(|(path, _)| holds_nothing_precious(path));
     caches.map(|(path, kind)| Place { path: path.into(), kind }).collect()
+}
+
+/// People point these variables at a scratch disk that holds their checkpoints too, and which may be called `cache`.
+fn is_named_as_cache(folder: &Path, tool: &[&str]) -> bool {
+    let name = folder.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let mut words = name.split(|letter: char| !letter.is_alphanumeric());
+    name != "cache" && words.any(|word| word.ends_with("cache") || tool.contains(&word))
+}
+
+/// The variables that are set, and whose folders lie in none of these places.
+pub fn guarded_variables(places: &[Place]) -> Vec<String> {
+    let is_open = |path: &Path| places.iter().any(|place| resolved(path).starts_with(resolved(place.path.as_ref())));
+    let variables = VARIABLES.into_iter().map(|(variable, ..)| variable);
+    variables.filter(|variable| setting(variable).is_some_and(|path| !is_open(&path))).map(String::from).collect()
 }
 
 /// Under each name by which a file in them may be seen.
 pub fn of_compilers() -> Vec<PathBuf> {
-    let places = find().into_iter().filter(|place| place.kind == PlaceKind::CompileCache);
+    let places = find().into_iter().filter(|place| place.kind == CompileCache);
     places.flat_map(|place| [resolved(place.path.as_ref()), place.path.into()]).collect()
 }
 
@@ -60,16 +85,23 @@ fn resolved(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
-/// Only the libraries' own subfolders: people point their variables at disks that hold their checkpoints too.
+/// Only the libraries' own subfolders. Under a home that is no cache, those with an everyday name may be the user's.
 fn downloads(home: &Path, cache: &Path) -> Vec<PathBuf> {
     let hugging_face = setting_or("HF_HOME", cache.join("huggingface"));
-    let mut found = vec![
-        setting_or("TORCH_HOME", cache.join("torch")).join("hub"),
-        setting_or("KERAS_HOME", home.join(".keras")).join("datasets"),
+    let keras = setting_or("KERAS_HOME", home.join(".keras"));
+    let torch = setting_or("TORCH_HOME", cache.join("torch"));
+    let mut found =
+        vec![torch.join("hub"), hugging_face.join("hub"), hugging_face.join("xet"), cache.join("kagglehub")];
+    let everyday: [(&Path, &[&str], &[&str]); 3] = [
+        (&hugging_face, HUGGING_FACE, &["datasets", "modules", "assets", "evaluate"]),
+        (&keras, &["keras"], &["datasets"]),
+        (cache, &[], &["clip", "whisper"]),
     ];
-    found.extend(["hub", "datasets", "modules", "assets", "xet", "evaluate"].map(|name| hugging_face.join(name)));
-    found.extend(["clip", "whisper", "kagglehub"].map(|name| cache.join(name)));
-    found.extend(DOWNLOAD_VARIABLES.into_iter().filter_map(setting));
+    for (parent, _, names) in
+        everyday.into_iter().filter(|(parent, tool, _)| is_named_as_cache(&resolved(parent), tool))
+    {
+        found.extend(names.iter().map(|name| parent.join(name)));
+    }
     found
 }
 
@@ -77,17 +109,13 @@ fn compiled(home: &Path, cache: &Path) -> Vec<PathBuf> {
     let mut found = vec![
         // Precompiled headers go here whatever TORCHINDUCTOR_CACHE_DIR says.
         env::temp_dir().join(format!("torchinductor_{}", user_name())),
-        setting_or("TORCH_EXTENSIONS_DIR", cache.join("torch_extensions")),
-        setting_or("PYTORCH_KERNEL_CACHE_PATH", cache.join("torch/kernels")),
         setting_or("TRITON_HOME", home.into()).join(".triton"),
-        setting_or("CUDA_CACHE_PATH", home.join(".nv/ComputeCache")),
-        setting_or("CUPY_CACHE_DIR", home.join(".cupy/kernel_cache")),
-        setting_or("MIOPEN_CUSTOM_CACHE_DIR", cache.join("miopen")),
-        setting_or("MPLCONFIGDIR", cache.join("matplotlib")),
-        setting_or("PIP_CACHE_DIR", cache.join("pip")),
-        setting_or("UV_CACHE_DIR", cache.join("uv")),
+        home.join(".nv/ComputeCache"),
+        home.join(".cupy/kernel_cache"),
     ];
-    found.extend(COMPILE_VARIABLES.into_iter().filter_map(setting));
+    found.extend(
+        ["torch_extensions", "torch/kernels", "miopen", "matplotlib", "pip", "uv"].map(|name| cache.join(name)),
+    );
     found
 }
 

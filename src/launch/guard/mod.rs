@@ -30,6 +30,8 @@ pub struct Allowed {
 pub struct Guard {
     pub locked: bool,
     pub places: Vec<Place>,
+    /// The variables whose caches are not among the places.
+    pub guarded_caches: Vec<String>,
 }
 
 /// A file or folder in which changes may be real.
@@ -58,7 +60,8 @@ impl Guard {
         }
         places.extend(caches::find());
         let is_wanted = std::env::var_os(NO_LOCK_VARIABLE).is_none_or(|value| value != "1");
-        Ok(Guard { locked: is_wanted && lock::is_available(), places })
+        let guarded_caches = caches::guarded_variables(&places);
+        Ok(Guard { locked: is_wanted && lock::is_available(), places, guarded_caches })
     }
 
     /// The line that a run starts with.
@@ -72,6 +75,10 @@ impl Guard {
         });
         if self.places.iter().any(|place| place.kind == PlaceKind::Allowed) {
             line += ". Writes to the --allow-writes paths are real";
+        }
+        if !self.guarded_caches.is_empty() {
+            let variables = self.guarded_caches.join(", ");
+            line += &format!(". The folder in {variables} is guarded too, since it may hold more than a cache");
         }
         line + "."
     }
