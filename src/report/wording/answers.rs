@@ -44,7 +44,7 @@ fn cpu_or_code(found: &CpuOrCode) -> String {
             match sample.code {
                 Code::Ordinary => ": the code is ordinary",
                 Code::Slow => ": the code is slow",
-                Code::NoKnownGain => ", which may do less. No change to the code is known that would gain",
+                Code::NoKnownGain => ". That loader may do less, so the gap alone says nothing against your code",
             }
         );
     } else if found.code_would_gain {
