@@ -75,6 +75,8 @@ pub enum Event {
     /// No loader has shown up; these functions look like one.
     Candidates {
         candidates: Vec<Candidate>,
+        /// The script's own line that is running.
+        at: Option<Place>,
     },
     /// An answer to `EndEpoch`, after which the workload takes no more orders.
     EpochEnded(Gap),

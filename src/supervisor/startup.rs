@@ -9,6 +9,7 @@ use super::stop::{NoLoader, Stop};
 use super::trainers::{TICK, Trainers};
 use crate::launch::probe::ProbeOptions;
 use crate::recording::Engine;
+use crate::recording::facts::Place;
 
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 const HINT_AFTER: Duration = Duration::from_secs(20);
@@ -48,6 +49,7 @@ pub fn with_generator_named(trainers: &Trainers, job: &Job, started_in: f64) -> 
 pub fn await_ready(trainers: &mut Trainers, job: &Job, progress: &Progress) -> Result<(), Stop> {
     let (began, keeper) = (trainers.now(), trainers.workload.keeper());
     let (mut probed, mut looked_at, mut hinted) = (HashSet::new(), began, false);
+    let mut has_said_where = false;
     let mut suspect = (String::new(), began);
     let mut reading = Reading { bytes: 0.0, checked_at: began, goes_on: true };
     while !trainers.members.are_complete() {
@@ -59,7 +61,7 @@ pub fn await_ready(trainers: &mut Trainers, job: &Job, progress: &Progress) -> R
             return if trainers.steps_at_exit > 0 { Err(Stop::Finished) } else { no_loader(NoLoader::Ended) };
         }
         if waited > job.time_to_start(reading.goes_on(trainers)) {
-            return no_loader(NoLoader::TimedOut);
+            return no_loader(NoLoader::TimedOut(trainers.starting_at.as_ref().map(Place::to_string)));
         }
         if job.engine() == Engine::Script && trainers.now() - looked_at > LOOK_EVERY {
             looked_at = trainers.now();
@@ -78,6 +80,11 @@ pub fn await_ready(trainers: &mut Trainers, job: &Job, progress: &Progress) -> R
         if let Some(likely) = likely.filter(|_| !hinted && trainers.now() - suspect.1 > HINT_AFTER) {
             progress.say(&format!("No loader yet. If {0} makes the batches, stop and add: --loader {0}", likely.name));
             hinted = true;
+        }
+        let is_silent = likely.is_none() && !reading.goes_on && waited > HINT_AFTER;
+        if let Some(place) = trainers.starting_at.as_ref().filter(|_| is_silent && !has_said_where) {
+            progress.say(&format!("No training yet. The script is at {place}. If it stays there, check its data."));
+            has_said_where = true;
         }
     }
     trainers.workload.begin_training(&trainers.members.pids());

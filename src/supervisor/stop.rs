@@ -39,10 +39,11 @@ pub enum Stop {
     Reselected,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum NoLoader {
     Ended,
-    TimedOut,
+    /// With the line that the script was on.
+    TimedOut(Option<String>),
 }
 
 impl Stop {
@@ -109,7 +110,7 @@ impl Stop {
                 format!("{who}, on another node, stopped answering during {stage}. See that node's output."),
                 false,
             ),
-            Stop::NoLoader { why, candidates } => (Status::BrokeOff, no_loader(*why, candidates) + &hint(""), true),
+            Stop::NoLoader { why, candidates } => (Status::BrokeOff, no_loader(why, candidates) + &hint(""), true),
             Stop::Unprobed(command) => {
                 let message = format!(
                     "{command} was stopped during {stage}, because it did not load stallcheck's probe and so had no write \
@@ -169,15 +170,17 @@ const SCRATCH_FULL: &str =
 
 pub const START_UP: &str = "start-up";
 
-fn no_loader(why: NoLoader, candidates: &[Candidate]) -> String {
+fn no_loader(why: &NoLoader, candidates: &[Candidate]) -> String {
     let what = match why {
         NoLoader::Ended => {
             "the script ended during start-up, and never trained: it made no backward pass and no optimizer step. \
              Check that these arguments start the training."
         }
-        NoLoader::TimedOut => {
-            "no training loader showed up during start-up. If the script is only slow to start, give a longer --budget."
-        }
+        NoLoader::TimedOut(place) => &format!(
+            "no training loader showed up during start-up{}. Check that its data is there and not empty. If the script \
+             is only slow to start, give a longer --budget.",
+            place.as_ref().map(|place| format!(", which was last at {place}")).unwrap_or_default()
+        ),
     };
     let lines: String =
         candidates.iter().map(|one| format!("\n    --loader {}    ({})", one.name, one.place)).collect();

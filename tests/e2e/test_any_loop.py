@@ -28,6 +28,7 @@ def test_a_function_is_found_under_any_name_and_its_evaluation_is_periodic_work(
     assert run.report["run"]["loader"]["name"].endswith("get_batch") and run.verdict["grade"] == "staged"
     assert run.causes["epoch_end_work"]["evidence"].startswith("Every 20 batches, estimate_loss (train, train.py:17)")
     assert [caveat[:14] for caveat in run.verdict["caveats"]] == ["Not seen: save"]
+    assert run.report["run"]["loader"]["passed_over"] == []
 
 
 @pytest.mark.slow
@@ -195,6 +196,13 @@ def test_an_epoch_is_ended_early_only_if_another_follows(bench, epochs):
 def test_a_script_that_hardly_trains_is_told_which(bench, source, expected):
     run = bench.script(source)
     assert run.status == 2 and expected in run.stderr, run
+
+
+@pytest.mark.slow
+def test_a_loop_over_no_data_is_named_by_its_line(bench):
+    run = bench.script("while True: list(map(open, []))", "--budget", "5s")
+    line = len((bench.folder / "train.py").read_text().splitlines())
+    assert run.status == 2 and f"last at train.py:{line}. Check that its data" in run.stderr, run
 
 
 @pytest.mark.slow

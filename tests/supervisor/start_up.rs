@@ -35,6 +35,13 @@ fn a_long_wait_hints_at_a_loader_but_not_at_a_function_that_never_returns() {
 }
 
 #[test]
+fn a_script_that_spins_without_training_is_shown_its_line_once_and_again_at_the_end() {
+    let run = play(Start::WithoutLoader { share: 1.0 }, None);
+    assert_eq!(run.log.matches("No training yet. The script is at train.py:7.").count(), 1, "{}", run.log);
+    assert_says(run.message(), "last at train.py:7. Check that its data is there");
+}
+
+#[test]
 fn a_command_that_never_loads_the_probe_is_stopped() {
     let run = play(Start::Unprobed, None);
     assert_says(run.message(), "did not load stallcheck's probe");
@@ -56,5 +63,5 @@ fn a_script_that_ends_after_a_few_steps_says_how_few() {
 #[test]
 fn a_slow_start_draws_no_hint() {
     let run = play(Start::Preparing(15), None).expect("data_loading");
-    assert!(!run.log.contains("--loader"), "{}", run.log);
+    assert!(!run.log.contains("--loader") && !run.log.contains("No training"), "{}", run.log);
 }

@@ -52,7 +52,7 @@ def facts(selection: Selection, epoch: Epoch, fetches_per_step: float) -> dict[s
     loader = {
         **source.facts(),
         "companions": [_label(other) for other in selection.companions],
-        "passed_over": [_label(other) for other in selection.passed_over()],
+        "passed_over": [label for label in map(_label, selection.passed_over()) if label != _label(source)],
         "batch_size": rows and max(round(rows * fetches_per_step), 1),
         "batches_per_epoch": fetches and max(round(fetches / fetches_per_step), 1),
         "fetches_per_step": None if fetches_per_step == 1 else fetches_per_step,

@@ -81,6 +81,11 @@ def outwards(frame: FrameType | None) -> list[FrameType]:
     return found
 
 
+def own_place(stack: list[FrameType]) -> dict[str, Any] | None:
+    """The first line in it that is the user's."""
+    return next((place(frame) for frame in stack if is_own_file(frame.f_code.co_filename)), None)
+
+
 def own_caller() -> dict[str, Any] | None:
     """The user's line that led here. Where they have no script, that of the package which they started."""
     stack = outwards(sys._getframe().f_back)

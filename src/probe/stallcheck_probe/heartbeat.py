@@ -54,13 +54,12 @@ def _heartbeats(thread_id: int) -> Iterator[dict[str, Any]]:
 @frames.OfAnotherThread()
 def _whereabouts(thread_id: int) -> dict[str, Any]:
     stack = frames.outwards(sys._current_frames().get(thread_id))
-    own = (frames.place(frame) for frame in stack if frames.is_own_file(frame.f_code.co_filename))
     waits = bool(stack) and (
         stack[0].f_code.co_filename == ranks.__file__
         or any(frame.f_code.co_filename == link.__file__ for frame in stack[:3])
         or any(part in stack[0].f_code.co_filename for part in _COLLECTIVE_FILES)
     )
-    return {"place": next(own, None), "waits_for_others": waits}
+    return {"place": frames.own_place(stack), "waits_for_others": waits}
 
 
 def _of_others() -> Iterator[dict[str, Any]]:

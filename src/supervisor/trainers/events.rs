@@ -54,9 +54,13 @@ impl Trainers<'_> {
             Event::Profile(profile) => self.collector.add_profile(pid, *profile),
             Event::SkippedImage(image) => self.collector.add_skipped(image),
             Event::Guard { action, path } => self.collector.add_guarded(action, path),
-            Event::Candidates { candidates } if !candidates.is_empty() => self.candidates = candidates,
+            Event::Candidates { candidates, at } => {
+                self.starting_at = at.or(self.starting_at.take());
+                if !candidates.is_empty() {
+                    self.candidates = candidates;
+                }
+            }
             Event::Stepped { steps } => self.steps_at_exit = steps,
-            Event::Candidates { .. } => {}
             Event::Failed { fault, message } => return Err(self.why_it_failed(pid, fault, message)),
             Event::Finished => return Err(Stop::Finished),
             Event::NotStarted { reason } => return Err(Stop::usage(format!("cannot start the command: {reason}"))),

@@ -15,6 +15,7 @@ use super::job::Job;
 use super::stop::Stop;
 use super::workload::{Host, Workload};
 use crate::protocol::{Candidate, Event, Order};
+use crate::recording::facts::Place;
 use crate::recording::usage::Usage;
 use collector::Collector;
 use heartbeats::Heartbeats;
@@ -38,6 +39,8 @@ pub struct Trainers<'a> {
     pub connected: HashSet<u32>,
     /// The last that the probe reported.
     pub candidates: Vec<Candidate>,
+    /// The last line on which the script was seen before it had a loader.
+    pub starting_at: Option<Place>,
     /// Of the last process that trained and then exited.
     pub steps_at_exit: u64,
     /// The command itself has ended well, though what it started may run on.
@@ -60,6 +63,7 @@ impl<'a> Trainers<'a> {
             members: Members::default(),
             connected: HashSet::new(),
             candidates: Vec::new(),
+            starting_at: None,
             steps_at_exit: 0,
             command_ended: false,
             deadline: host.now(),

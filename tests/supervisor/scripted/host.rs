@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use stallcheck::protocol::{Candidate, Event, Fault, Order, Rank};
+use stallcheck::recording::facts::Place;
 use stallcheck::recording::machine::{DataSet, Machine};
 use stallcheck::recording::usage::{Calibration, FixedWork, Moment, Usage};
 use stallcheck::supervisor::job::{Job, Training};
@@ -88,7 +89,8 @@ async fn start_up(process: Process, script: Script, rank: Rank) {
         Start::WithoutLoader { share } => loop {
             process.sleep(1.0).await;
             let candidates = vec![Candidate { name: "make_batch".into(), place: Default::default(), share }];
-            process.send(Event::Candidates { candidates });
+            let at = Place { file: "train.py".into(), line: 7, ..Place::default() };
+            process.send(Event::Candidates { candidates, at: Some(at) });
         },
         Start::Preparing(seconds) => {
             for second in 0..3 * seconds {
@@ -96,6 +98,7 @@ async fn start_up(process: Process, script: Script, rank: Rank) {
                 let name = format!("prepare_{}", second / seconds);
                 process.send(Event::Candidates {
                     candidates: vec![Candidate { name, place: Default::default(), share: 0.8 }],
+                    at: Some(Place::default()),
                 });
             }
             Trainer::run(process, script, rank).await;

@@ -53,13 +53,18 @@ def _run() -> None:
             _sleep(_SAMPLE_EVERY)
             _look(main_id, suspects)
             if _selected_at is None and time.perf_counter() > reported_at + _REPORT_EVERY:
-                link.send("candidates", candidates=suspects.ranked())
+                link.send("candidates", candidates=suspects.ranked(), at=_own_line(main_id))
                 suspects.fade()
                 if on_idle_model and model is not None and not trains and model_seen_at > reported_at:
                     on_idle_model(model)
                 reported_at = time.perf_counter()
     except Exception as error:
         link.fail_in_probe(error)
+
+
+@frames.OfAnotherThread()
+def _own_line(thread_id: int) -> dict[str, Any] | None:
+    return frames.own_place(frames.outwards(sys._current_frames().get(thread_id)))
 
 
 @frames.OfAnotherThread()
