@@ -114,6 +114,48 @@ def test_replaced_functions_behave_like_the_originals(project):
 
 
 @with_and_without_lock
+def test_modules_that_a_pth_file_imported_before_the_guard_are_guarded_too(project, tmp_path, lock):
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    (site,) = tmp_path.glob("venv/lib/*/site-packages")
+    (site / "early.pth").write_text("import bz2, glob, importlib.resources, pathlib, tarfile, tempfile, tidy\n")
+    project.write(
+        """
+        import contextlib, importlib.util, os, sys
+        from os import remove
+        class Rotation:
+            def drop(self, path, unlink=os.unlink):
+                unlink(path)
+        @contextlib.contextmanager
+        def dropping(path, *, unlink=os.unlink):
+            yield
+            unlink(path)
+        spec = importlib.util.find_spec("unwanted")
+        sys.modules["unwanted"] = unwanted = importlib.util.module_from_spec(spec)
+        importlib.util.LazyLoader(spec.loader).exec_module(unwanted)
+        """,
+        name=site / "tidy.py",
+        prelude="",
+    )
+    (site / "unwanted.py").write_text("import sys; sys.loaded_unwanted = True")
+    script = project.write("""
+        import bz2, glob, tarfile, tidy
+        assert not hasattr(sys, "loaded_unwanted")
+        tidy.remove("ckpt/model.pt")
+        tidy.Rotation().drop("ckpt/old/model.pt")
+        with tidy.dropping("ckpt/old/log.txt"), tempfile.NamedTemporaryFile(dir="ckpt") as near:
+            assert os.path.exists(near.name)
+        with bz2.open("ckpt/a.bz2", "w"), tarfile.open("ckpt/b.tar", "w"):
+            Path("ckpt/c.txt").write_text("new")
+        left = sorted(glob.glob("ckpt/**/*.*", recursive=True))
+        assert left == ["ckpt/a.bz2", "ckpt/b.tar", "ckpt/c.txt"], left
+        print("all done")
+    """)
+    run = project.run("--show-output", "--", tmp_path / "venv/bin/python", script, lock=lock)
+    assert not project.differences()
+    assert "all done\n" in run.stderr, run
+
+
+@with_and_without_lock
 def test_a_script_imports_and_runs_what_it_wrote_from_a_folder_that_it_made(project, lock):
     (project.folder / "earlier.py").write_text("value = 1")
     project.script(

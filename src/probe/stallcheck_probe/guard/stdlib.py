@@ -11,7 +11,7 @@ import sys
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 from types import SimpleNamespace
 
-from . import changes, listing, opening, overlay, policy, real, state
+from . import changes, early_imports, listing, opening, overlay, policy, real, state
 from .wrapping import Builtin, wrap
 
 TYPE_CHECKING = False
@@ -42,8 +42,6 @@ _METADATA_CHANGES = {
     "setxattr": True,
     "removexattr": True,
 }
-# Modules that keep their own reference to a file function, and that a .pth file may have imported already.
-_EARLY_BINDERS = ("bz2", "glob", "pathlib", "tarfile", "tempfile", "tokenize")
 
 
 def install() -> None:
@@ -73,9 +71,7 @@ def install() -> None:
     replaced.update([_replace(io, "open", opening.open_file), _replace(io, "open_code", _query(io.open_code, True))])
     builtins.open = io.open
     io.FileIO = opening.FileIO  # type: ignore[misc]
-    for name in _EARLY_BINDERS:
-        if name in sys.modules:
-            _rebind(sys.modules[name], replaced)
+    early_imports.rebind(replaced)
     _patch_importer(sys.modules["_frozen_importlib_external"])
     if os.name == "nt":
         _avoid_windows_shortcuts()
@@ -93,15 +89,6 @@ def _replace(module: Any, name: str, function: Callable[..., Any]) -> tuple[int,
         if original in supported:
             supported.add(replacement)
     return id(original), replacement
-
-
-def _rebind(module: Any, replaced: dict[int, Builtin]) -> None:
-    classes = [item for item in vars(module).values() if isinstance(item, type) and item.__module__ == module.__name__]
-    for owner in (module, *classes):
-        for name, value in list(vars(owner).items()):
-            function = value.__func__ if isinstance(value, staticmethod) else value
-            if id(function) in replaced:
-                setattr(owner, name, replaced[id(function)])
 
 
 def _patch_importer(importer: Any) -> None:

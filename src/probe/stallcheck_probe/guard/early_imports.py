@@ -1,0 +1,45 @@
+"""Reaches the modules that a .pth file imported before the guard, and that kept a reference to a file function."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FunctionType, ModuleType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+# The guard itself stands on the originals in these.
+_KEEP_ORIGINALS = ("posix", "nt", "_io", os.path.__name__, __name__.partition(".")[0])
+
+
+def rebind(replaced: Mapping[int, object]) -> None:
+    """`replaced` has each replacement under the id of its original."""
+    for name, module in list(sys.modules.items()):
+        # Exact types, here and below: a lazy module or proxy would load if asked for its attributes.
+        if type(module) is ModuleType and name.partition(".")[0] not in _KEEP_ORIGINALS:
+            classes = [item for item in vars(module).values() if issubclass(type(item), type)]
+            for owner in (module, *(item for item in classes if vars(item).get("__module__") == name)):
+                _rebind_members(owner, replaced)
+
+
+def _rebind_members(owner: Any, replaced: Mapping[int, object]) -> None:
+    for name, value in list(vars(owner).items()):
+        function = value.__func__ if type(value) in (staticmethod, classmethod) else value
+        if id(function) in replaced:
+            setattr(owner, name, replaced[id(function)])
+        elif type(function) is FunctionType:
+            _rebind_defaults(function, replaced)
+            # Under a decorator such as `contextmanager`.
+            if type(inner := getattr(function, "__wrapped__", None)) is FunctionType:
+                _rebind_defaults(inner, replaced)
+
+
+def _rebind_defaults(function: FunctionType, replaced: Mapping[int, object]) -> None:
+    """Clean-up code writes `unlink=os.unlink`, so as to still have it while Python shuts down."""
+    if defaults := function.__defaults__:
+        function.__defaults__ = tuple(replaced.get(id(value), value) for value in defaults)
+    if by_name := function.__kwdefaults__:
+        function.__kwdefaults__ = {name: replaced.get(id(value), value) for name, value in by_name.items()}
