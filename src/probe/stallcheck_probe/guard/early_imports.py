@@ -39,7 +39,8 @@ def _rebind_members(owner: Any, replaced: Mapping[int, object]) -> None:
 
 def _rebind_defaults(function: FunctionType, replaced: Mapping[int, object]) -> None:
     """Clean-up code writes `unlink=os.unlink`, so as to still have it while Python shuts down."""
-    if defaults := function.__defaults__:
+    defaults, by_name = function.__defaults__ or (), function.__kwdefaults__ or {}
+    if any(id(value) in replaced for value in defaults):
         function.__defaults__ = tuple(replaced.get(id(value), value) for value in defaults)
-    if by_name := function.__kwdefaults__:
+    if any(id(value) in replaced for value in by_name.values()):
         function.__kwdefaults__ = {name: replaced.get(id(value), value) for name, value in by_name.items()}
