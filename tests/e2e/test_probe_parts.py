@@ -1,6 +1,7 @@
 """Parts of the probe, called directly, in states that no script on this machine can bring about."""
 
 import os
+import platform
 
 import pytest
 
@@ -136,3 +137,61 @@ def test_a_forked_worker_inherits_no_collection_that_is_due_and_what_the_script_
         assert in_child(lambda: gc.get_freeze_count() > len(heap))
     """
     bench.with_probe(source, prelude="import gc, os, sys\n")
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="asks glibc about its heap")
+def test_the_checks_copies_of_the_weights_stay_off_the_scripts_heap(bench):
+    bench.with_probe("""
+        import ctypes
+        from stallcheck_probe.changes import numerics
+        from stallcheck_probe.step import training
+        class Heap(ctypes.Structure):
+            _fields_ = [("before", ctypes.c_int * 7), ("in_use", ctypes.c_int), ("after", ctypes.c_int * 2)]
+        heap = ctypes.CDLL(None).mallinfo
+        heap.restype = Heap
+        # glibc would map larger layers by itself.
+        model = torch.nn.Sequential(*(torch.nn.Linear(128, 128, bias=False) for _ in range(64)))
+        optimizer = torch.optim.Adam(model.parameters())
+        training.note_root(model)
+        training.optimizers[optimizer] = None
+        model(torch.rand(128)).sum().backward()
+        optimizer.step()
+        before = heap().in_use
+        start = numerics.Start()
+        step = start.step()
+        next(step)
+        try:
+            next(step)
+        except StopIteration as end:
+            result = end.value
+        assert all(map(torch.equal, result.weights, model.parameters())) and len(result.weights) == 64
+        assert heap().in_use - before < sum(each.nbytes for each in model.parameters()) / 2
+    """)
+
+
+def test_a_copy_of_any_kind_of_tensor_is_equal_and_its_own(bench):
+    bench.with_probe("""
+        from stallcheck_probe.changes import copies
+        class Special(torch.Tensor):
+            pass
+        values = [
+            torch.tensor([True, False, True]),
+            torch.tensor(7),
+            torch.rand(3).bfloat16(),
+            torch.rand(2, 3, dtype=torch.complex128).conj(),
+            torch.rand(2, 3, 4, 5).to(memory_format=torch.channels_last),
+            torch.rand(9, 4)[::2].T,
+            torch.empty(0, 3),
+            torch.nn.Parameter(torch.rand(5)),
+            torch.eye(3).to_sparse(),
+            torch.rand(2).as_subclass(Special),
+        ]
+        expected = [each.detach().to_dense().clone() for each in values]
+        *made, nothing, number = copies.of([*values, None, 0.5])
+        for each in values:
+            each.detach().zero_()
+        assert (nothing, number) == (None, 0.5) and made[-2].is_sparse and type(made[-1]) is Special
+        for copy, value in zip(made, expected, strict=True):
+            assert copy.dtype == value.dtype and torch.equal(copy.to_dense(), value) and not copy.requires_grad
+        assert copies.of([]) == []
+    """)

@@ -12,6 +12,7 @@ from typing import Any, Callable, NamedTuple
 from ..loaders import batches
 from ..step import devices, training
 from ..step.errand import around
+from . import copies
 
 # The weights themselves are rounded to about this share, which a tiny update would otherwise magnify.
 _WEIGHT_ROUNDING = 1e-7
@@ -27,11 +28,6 @@ class Result(NamedTuple):
     weights: list[Any]
     #: Whether each had a gradient that vanishes.
     is_adrift: list[bool]
-
-
-def _copy(value: Any) -> Any:
-    """To the CPU, since a GPU may have no room for it."""
-    return value.detach().to("cpu", copy=True) if batches.is_tensor(value) else value
 
 
 def _weights() -> list[Any]:
@@ -64,11 +60,12 @@ class Start:
 
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
-        self.weights = list(map(_copy, _weights()))
-        self._gradients = [_copy(each.grad) for each in _weights()]
-        self._buffers = [(module, name, _copy(getattr(module, name))) for module, name in _buffers()]
+        self.weights = copies.of(_weights())
+        self._gradients = copies.of(each.grad for each in _weights())
+        self._buffers = list(zip(_buffers(), copies.of(getattr(*each) for each in _buffers())))
         states = [state for optimizer in list(training.optimizers) for state in optimizer.state.values()]
-        self._states = [(state, {name: _copy(value) for name, value in state.items()}) for state in states]
+        slots = [(state, name) for state in states for name in state]
+        self._states = list(zip(slots, copies.of(state[name] for state, name in slots)))
         self._draws = [(set_state, get_state()) for get_state, set_state in _generators()]
         # Each group's learning rate and momentum in the first step, since a schedule moves on.
         self._rates: dict[int, dict[str, Any]] = {}
@@ -81,11 +78,11 @@ class Start:
                     weight.grad = None
                 elif not gradient.is_sparse:
                     weight.grad = self._torch.empty_like(weight).copy_(gradient)
-            for module, name, value in self._buffers:
+            for (module, name), value in self._buffers:
                 if getattr(module, name).shape == value.shape:
                     getattr(module, name).copy_(value)
-            for state, values in self._states:
-                state.update({n: state[n].copy_(v) if batches.is_tensor(v) else v for n, v in values.items()})
+            for (state, name), value in self._states:
+                state[name] = state[name].copy_(value) if batches.is_tensor(value) else value
         for set_state, state in self._draws:
             set_state(state)
 
@@ -110,7 +107,7 @@ class Start:
         hook = sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(before_update)
         with hook, around(self._torch.autograd, "backward", noting):
             yield 1
-        return Result(sum(map(float, losses)), list(map(_copy, _weights())), [id(w) in adrift for w in _weights()])
+        return Result(sum(map(float, losses)), copies.of(_weights()), [id(w) in adrift for w in _weights()])
 
     def distance(self, one: Result, other: Result) -> dict[str, float]:
         """As shares of the loss, and of the update."""
