@@ -113,6 +113,34 @@ def test_a_change_that_alters_the_result_is_rejected_and_one_that_does_not_is_me
     assert "256 long, and its longest sequence 20" in run.causes["padding_waste"]["evidence"]
 
 
+def test_an_optimizer_is_fused_beside_others_that_cannot_be(bench):
+    source = """
+        class Net(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.users, self.items = torch.nn.Embedding(8, 4, sparse=True), torch.nn.Embedding(1_000_000, 4)
+                self.phase, self.head = torch.nn.Parameter(torch.ones(4, dtype=torch.cfloat)), torch.nn.Linear(4, 1)
+            def forward(self, ids):
+                return self.head(((self.users(ids) + self.items(ids)) * self.phase).real)
+        torch.set_num_threads(1)
+        net = Net()
+        optimizers = [
+            torch.optim.SGD(net.users.parameters(), 1e-3),
+            torch.optim.Adam([net.phase]),
+            torch.optim.Adam(net.head.parameters()),
+            torch.optim.AdamW(net.items.parameters()),
+        ]
+        for ids in DataLoader(torch.randint(8, (1_000_000,)), 4):
+            net.zero_grad()
+            net(ids).square().mean().backward()
+            for optimizer in optimizers:
+                optimizer.step()
+    """
+    run = bench.script(source, *BUDGET).expect("compute")
+    assert trial(run, "fused_optimizer")["failure"] is None, run
+    assert f"train.py:{line_of(bench, 'AdamW')})" in run.causes["slow_optimizer"]["fix"]
+
+
 def test_each_wait_for_the_device_is_counted_at_its_line(bench, gpu):
     source = """
         import fake_device

@@ -77,8 +77,6 @@ def fuse_optimizer(*_: object) -> Undo:
                 type(rehearsal).step.__wrapped__(rehearsal)  # Past the hooks, which would count it.
                 undo.callback(group.update, fused=group["fused"])
                 group["fused"] = True
-            if any(getattr(module, "sparse", False) is True for module in training.modules()):
-                raise RuntimeError("a fused optimizer takes no sparse gradients")
             for parameter, state in optimizer.state.items():
                 if batches.is_tensor(state.get("step")):
                     undo.callback(_move_counter, state, state["step"].device)

@@ -97,14 +97,20 @@ def unheld() -> list[Any]:
 
 
 def fusable() -> list[Any]:
-    """Where the script has chosen no implementation, and PyTorch has a fused one."""
+    """Where the script has chosen no implementation, and PyTorch has a fused one. The largest comes first."""
+    tables = (module for module in modules() if vars(module).get("sparse") is True)
+    sparse = {id(each) for module in tables for each in module.parameters()}
+
+    def suits(parameter: Any) -> bool:
+        return type(parameter).__name__ == "Parameter" and parameter.is_floating_point() and id(parameter) not in sparse
 
     def is_open(group: dict[str, Any]) -> bool:
         is_chosen = group.get("fused", True) or group.get("foreach") is not None or group.get("differentiable")
-        return not is_chosen and all(type(each).__name__ == "Parameter" for each in group["params"])
+        return not is_chosen and all(map(suits, group["params"]))
 
     stock = (each for each in list(optimizers) if type(each).__module__.startswith("torch.optim."))
-    return [each for each in stock if type(each).__name__ in _FUSABLE and all(map(is_open, each.param_groups))]
+    found = (each for each in stock if type(each).__name__ in _FUSABLE and all(map(is_open, each.param_groups)))
+    return sorted(found, key=lambda each: -sum(one.numel() for group in each.param_groups for one in group["params"]))
 
 
 def facts(torch: Any, trains: bool) -> dict[str, Any]:
