@@ -132,6 +132,7 @@ def test_modules_that_a_pth_file_imported_before_the_guard_are_guarded_too(proje
         spec = importlib.util.find_spec("unwanted")
         sys.modules["unwanted"] = unwanted = importlib.util.module_from_spec(spec)
         importlib.util.LazyLoader(spec.loader).exec_module(unwanted)
+        sys.modules[__name__].__class__ = type("Special", (type(sys),), {})
         """,
         name=site / "tidy.py",
         prelude="",

@@ -18,23 +18,29 @@ _KEEP_ORIGINALS = ("posix", "nt", "_io", os.path.__name__, __name__.partition(".
 def rebind(replaced: Mapping[int, object]) -> None:
     """`replaced` has each replacement under the id of its original."""
     for name, module in list(sys.modules.items()):
-        # Exact types, here and below: a lazy module or proxy would load if asked for its attributes.
-        if type(module) is ModuleType and name.partition(".")[0] not in _KEEP_ORIGINALS:
-            classes = [item for item in vars(module).values() if issubclass(type(item), type)]
-            for owner in (module, *(item for item in classes if vars(item).get("__module__") == name)):
-                _rebind_members(owner, replaced)
+        # No `isinstance` or `vars`: a lazy module or proxy would load if asked for its attributes.
+        if issubclass(type(module), ModuleType) and name.partition(".")[0] not in _KEEP_ORIGINALS:
+            namespace = object.__getattribute__(module, "__dict__")
+            namespace.update(_rebound(namespace, replaced))
+            classes = [item for item in namespace.values() if issubclass(type(item), type)]
+            for owner in (item for item in classes if vars(item).get("__module__") == name):
+                for member, replacement in _rebound(vars(owner), replaced).items():
+                    setattr(owner, member, replacement)
 
 
-def _rebind_members(owner: Any, replaced: Mapping[int, object]) -> None:
-    for name, value in list(vars(owner).items()):
+def _rebound(members: Mapping[str, Any], replaced: Mapping[int, object]) -> dict[str, object]:
+    """The members to replace. Default arguments are replaced on the way."""
+    found = {}
+    for name, value in list(members.items()):
         function = value.__func__ if type(value) in (staticmethod, classmethod) else value
         if id(function) in replaced:
-            setattr(owner, name, replaced[id(function)])
+            found[name] = replaced[id(function)]
         elif type(function) is FunctionType:
             _rebind_defaults(function, replaced)
             # Under a decorator such as `contextmanager`.
             if type(inner := getattr(function, "__wrapped__", None)) is FunctionType:
                 _rebind_defaults(inner, replaced)
+    return found
 
 
 def _rebind_defaults(function: FunctionType, replaced: Mapping[int, object]) -> None:
