@@ -28,6 +28,8 @@ STEPS = 12
 # Shares and gains move from one launch to the next: a busy neighbour slows arithmetic more than memory, and glibc
 # returns memory to the system more often in some processes.
 ROUNDS = 5
+# A gain varies by about 8% between launches, and so does the edited script's.
+GAIN_ROUNDS = 9
 
 # For one sample, forward. A training step is three times that.
 FORWARD_FLOPS = {
@@ -66,7 +68,7 @@ def comparisons(binary: str, name: str) -> Iterator[tuple[str, float, float]]:
     flops = rounds[0][0]["arithmetic"]["flops_per_step"]
     yield "GFLOP a step", flops / 1e9, 3 * BATCH * FORWARD_FLOPS[name] / 1e9
     won: dict[str, list[tuple[float, float]]] = {}
-    for _ in range(ROUNDS):
+    for _ in range(GAIN_ROUNDS):
         report = run(binary, name, "--tune", "--budget", BUDGET)
         for change, claimed, true in gains(name, report["step_trials"]):
             won.setdefault(change, []).append((claimed, true))
@@ -74,7 +76,7 @@ def comparisons(binary: str, name: str) -> Iterator[tuple[str, float, float]]:
         yield "Gain: no trial won", math.nan, math.nan
     for change, pairs in won.items():
         print(f"{name}, {change}:", *(f"{a:.2f}x and {b:.2f}x," for a, b in pairs), file=sys.stderr)
-        figure = f"Gain of `{change}`, which won {len(pairs)} of {ROUNDS}"
+        figure = f"Gain of `{change}`, which won {len(pairs)} of {GAIN_ROUNDS}"
         yield figure, statistics.median(a for a, _ in pairs), statistics.median(b for _, b in pairs)
 
 
@@ -87,8 +89,9 @@ def gains(name: str, trials: Any) -> Iterator[tuple[str, float, float]]:
         if not trial["wins"]:
             print(f"{name}, {trial['id']}: {trial['failure'] or 'did not win'}", file=sys.stderr)
         else:
-            true = script(name, "--steps", STEPS, "--base", *base, "--edits", trial["id"])
-            yield trial["id"], trial["step_speedup"], true
+            # Each in a process of its own, as a user runs them: two models on one heap change each other's page faults.
+            before, after = (script(name, "--steps", STEPS, "--edits", *each) for each in (base, [*base, trial["id"]]))
+            yield trial["id"], trial["step_speedup"], before / after
             base += [trial["id"]] * (trial in trials["trials"])
 
 

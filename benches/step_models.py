@@ -1,7 +1,7 @@
-"""Usage: step_models.py resnet18|transformer [--base ID...] [--edits ID...] [--steps N | --profile N]
+"""Usage: step_models.py resnet18|transformer [--edits ID...] [--steps N | --profile N]
 
-The training scripts of step.py. `--edits` makes by hand the changes that stallcheck tries, `--steps` prints their gain
-over `--base`, and `--profile` prints the share of each class of layer by torch.profiler.
+The training scripts of step.py. `--edits` makes by hand the changes that stallcheck tries, `--steps` prints the seconds
+for a step, and `--profile` prints the share of each class of layer by torch.profiler.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import argparse
 import collections
 import json
-import statistics
 import time
 from typing import Any, Callable
 
@@ -19,6 +18,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 BATCH = 2
 SIDE = 224
+WARM_UP = 5
 WIDTH, LAYERS, TOKENS, WORDS = 384, 4, 64, 1000
 
 
@@ -65,17 +65,12 @@ def learner(name: str, edits: list[str]) -> tuple[nn.Module, Callable[[Any], Non
     return model, step
 
 
-def gain(name: str, base: list[str], edits: list[str], steps: int) -> float:
-    """Both take their steps in turn, so that they meet the machine at the same speed."""
-    sides, ratios = [learner(name, each)[1] for each in (base, base + edits)], []
-    for _, batch in zip(range(steps + 2), data(name)):
-        seconds = []
-        for step in sides:
-            began = time.perf_counter()
-            step(batch)
-            seconds.append(time.perf_counter() - began)
-        ratios.append(seconds[0] / seconds[1])
-    return statistics.median(ratios[2:])
+def seconds_per_step(name: str, edits: list[str], steps: int) -> float:
+    step, ends = learner(name, edits)[1], []
+    for _, batch in zip(range(WARM_UP + steps), data(name)):
+        step(batch)
+        ends.append(time.perf_counter())
+    return (ends[-1] - ends[WARM_UP - 1]) / steps
 
 
 def profile(name: str, steps: int) -> dict[str, float]:
@@ -116,7 +111,6 @@ def enclosing(event: Any, prefix: str) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("model", choices=["resnet18", "transformer"])
-    parser.add_argument("--base", nargs="*", default=[])
     parser.add_argument("--edits", nargs="*", default=[])
     parser.add_argument("--steps", type=int)
     parser.add_argument("--profile", type=int)
@@ -125,7 +119,7 @@ if __name__ == "__main__":
     if args.profile:
         print(json.dumps(profile(args.model, args.profile)))
     elif args.steps:
-        print(gain(args.model, args.base, args.edits, args.steps))
+        print(seconds_per_step(args.model, args.edits, args.steps))
     else:
         train = learner(args.model, args.edits)[1]
         while True:
