@@ -4,6 +4,7 @@ use stallcheck::recording::change::{Change, DebugMode, Effect};
 use stallcheck::recording::step::*;
 use stallcheck::recording::{Recording, TrialFailure};
 use stallcheck::report::findings::Findings;
+use stallcheck::report::wording;
 
 use crate::causes::{on, separates};
 use crate::simulation::*;
@@ -193,6 +194,15 @@ fn slow_optimizer_memory_layout_and_not_compiled_only_where_their_trial_won() {
     // 10 s, at 20 ms saved on each.
     let compiled = ON_CPU.with(|recording| tried(recording, trial(Change::Compile, 1.25)));
     assert!(compiled.step_trials.unwrap().trials[0].steps_to_repay.unwrap().abs_diff(500) <= 1);
+}
+
+#[test]
+fn a_change_that_clearly_slows_the_step_is_called_slower() {
+    for (gain, words) in [(0.1, ": slower."), (0.95, ": no gain.")] {
+        let found = ON_CPU.with(|recording| recording.step_trials.push(trial(Change::ChannelsLast, gain)));
+        let said = wording::step::trial(&found.step_trials.unwrap().trials[0]);
+        assert!(said.ends_with(words), "{said}");
+    }
 }
 
 #[test]

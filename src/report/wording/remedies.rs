@@ -135,11 +135,13 @@ impl Wording<'_> {
             // The step.
             Remedy::TurnAutogradOff => "Run the loop under torch.inference_mode().",
             Remedy::UseFloat32 => {
-                "Unless it needs that precision, use model.float() and make the batches float32: NumPy's default is float64."
+                "Unless it needs that precision, use model.float() and make the batches float32. Look for \
+                 .double(), torch.set_default_dtype and NumPy arrays, which are float64 by default."
             }
             Remedy::Vectorise => "Replace its Python loop with operations on whole tensors.",
             Remedy::PadToLongest { needs_mask: false } => {
-                "In collate_fn, pad each batch only to its longest sequence (with a tokenizer, padding=\"longest\")."
+                "In collate_fn, pad each batch only to its longest sequence (with a tokenizer, padding=\"longest\"). \
+                 If the data is stored padded, cut each batch to that length, and any masks and labels that are as long."
             }
             Remedy::PadToLongest { needs_mask: true } => {
                 "The model's result depends on the padding, so first mask it out. Then pad each batch only to its longest \

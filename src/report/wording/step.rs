@@ -4,7 +4,7 @@ use super::Wording;
 use crate::diagnosis::anatomy::Anatomy;
 use crate::diagnosis::estimate::ratio;
 use crate::diagnosis::step_trials::{Outcome, StepTuning};
-use crate::diagnosis::thresholds::AS_GOOD;
+use crate::diagnosis::thresholds::{AS_GOOD, NEARLY_AS_GOOD};
 use crate::recording::TrialFailure;
 use crate::recording::change::{Change, DebugMode, Effect};
 use crate::recording::step::{Module, Unheld};
@@ -118,6 +118,7 @@ pub fn trial(row: &StepTrialRow) -> String {
     let outcome = match row.step_speedup {
         _ if row.wins => effect(row.effect),
         Some(gain) if gain > AS_GOOD => "too noisy to count as a gain",
+        Some(gain) if NEARLY_AS_GOOD * gain < 1.0 => "slower",
         _ => "no gain",
     };
     format!("{}: {outcome}{}.", row.change, compiling.unwrap_or_default())
