@@ -25,6 +25,20 @@ def test_the_verdict_with_spawned_workers(windows, sleep, step, bottleneck, caus
     assert [cause["id"] for cause in report["verdict"]["causes"]][:1] == causes, output
 
 
+def test_a_change_to_the_step_is_checked_and_timed(windows):
+    source = """
+        import rig, torch
+        from torch.utils.data import DataLoader
+        torch.autograd.set_detect_anomaly(True)
+        rig.Learner(rig.Sleeper(200)).fit(DataLoader(torch.rand(100_000, 4), batch_size=4))
+    """
+    windows.write("train.py", source)
+    status, output = windows.stallcheck("--budget", "60s", "train.py")
+    assert status == 0, output
+    (trial,) = windows.report()["step_trials"]["trials"]
+    assert trial["id"] == "debug_off" and trial["failure"] is None and trial["step_speedup"] > 0, output
+
+
 def test_a_batch_file_in_the_working_folder_runs_but_not_its_line_after_a_crash(windows):
     windows.write("train.bat", "@echo off\npython crash.py\necho the next line ran\n")
     source = """
