@@ -15,4 +15,5 @@ pub mod supervisor;
 pub mod survey;
 pub mod trainer;
 pub mod units;
+pub mod verify;
 mod wrapping;

@@ -11,6 +11,7 @@ use super::values;
 const EXAMPLES: &str = "\
 Examples:
   stallcheck fix -- python train.py --epochs 10   make your script faster, and prove it
+  stallcheck verify -- python train.py            is your own edit faster, and safe?
   stallcheck run -- python train.py --epochs 10   your own script, unedited
   stallcheck run --tune train.py                  and try other settings
   stallcheck run --data ./imgs --model resnet50   a folder of images
@@ -21,6 +22,16 @@ Examples:
 
 Exit status: 0 a report, 1 a gate failed or was undecided, 2 bad usage or a run
 that broke off, 130 interrupted.";
+
+const VERIFY_EXAMPLES: &str = "\
+Examples:
+  stallcheck verify -- python train.py                    your edits against HEAD
+  stallcheck verify --base main -- python train.py        against another commit
+  stallcheck verify --patch fast.diff -- python train.py  a patch, not applied
+  stallcheck verify --before 'python old.py' -- python new.py
+
+Exit status: 0 a report, 1 the results differ or the change is slower, 2 bad
+usage or an original that does not run, 130 interrupted.";
 
 /// Tells you why your GPU training is slow, and what to do: data loading, disk I/O or compute
 #[derive(Debug, Parser)]
@@ -35,6 +46,9 @@ pub enum Command {
     /// Find the settings that make a script faster, and prove them by fresh launches
     #[command(after_help = EXAMPLES)]
     Fix(Box<Fix>),
+    /// Show whether an edit made a script faster, and whether it still learns the same
+    #[command(after_help = VERIFY_EXAMPLES)]
+    Verify(Box<Verify>),
     /// Run a training loop in stages, and name its bottleneck
     #[command(after_help = EXAMPLES)]
     Run(Box<Run>),
@@ -91,6 +105,24 @@ pub struct Fix {
     /// Also allow TF32 and bfloat16, which change results a little
     #[arg(long)]
     pub lower_precision: bool,
+    #[command(flatten)]
+    pub run: Run,
+}
+
+#[derive(Debug, Args)]
+pub struct Verify {
+    /// The commit that holds the earlier version [default: HEAD]
+    #[arg(long, value_name = "REV", conflicts_with_all = ["patch", "before"])]
+    pub base: Option<String>,
+    /// Compare the files with this patch against the files as they are
+    #[arg(long, value_name = "FILE", conflicts_with = "before")]
+    pub patch: Option<PathBuf>,
+    /// Compare against this command, given in quotes
+    #[arg(long, value_name = "COMMAND")]
+    pub before: Option<String>,
+    /// Only compare the results, in two or three short launches
+    #[arg(long, conflicts_with_all = ["tune", "soak", "trace", "fail_on", "max_stall", "min_samples_per_second", "baseline"])]
+    pub results_only: bool,
     #[command(flatten)]
     pub run: Run,
 }

@@ -7,18 +7,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, ensure};
 
 use super::arguments::Fix;
+use super::launcher::RealLauncher;
 use super::output::replace;
+use super::present::Additions;
 use super::{Exit, run};
-use crate::fix::plan::Plan;
 use crate::fix::shell::Shell;
 use crate::fix::{self, patch};
 use crate::launch::command;
 use crate::recording::ending::Status;
 use crate::report::fix::ToRun;
 use crate::report::wording::Wording;
-use crate::supervisor;
-use crate::supervisor::job::{Fixing, Job, Purpose, Training};
-use crate::supervisor::progress::Progress;
 
 pub fn run(arguments: Fix, interrupted: &AtomicBool) -> Result<Exit> {
     let Fix { patch: patch_file, apply, lower_precision, run: arguments } = arguments;
@@ -32,20 +30,14 @@ pub fn run(arguments: Fix, interrupted: &AtomicBool) -> Result<Exit> {
     let gates = arguments.gates.load()?;
     let (job, _) = run::job(&arguments, &gates)?;
 
-    let (progress, mut launches) = (Progress::new(!job.show_output), 0);
-    let mut launch = |plan: &Plan, fixing: Fixing| {
-        launches += 1;
-        let subject = if plan.made.is_empty() { "as written" } else { "with changes" };
-        progress.say(&format!("Launch {launches}, {subject}"));
-        supervisor::run(&job_for(&job, plan, fixing, launches == 1), &progress, interrupted)?.context("nothing ran")
-    };
-    let mut outcome = fix::run(arguments.command.clone(), lower_precision, &mut launch)?;
-    drop(progress);
+    let mut launcher = RealLauncher::new(&job, interrupted);
+    let mut outcome = fix::run(arguments.command.clone(), lower_precision, &mut launcher)?;
+    drop(launcher);
     if interrupted.load(Ordering::Relaxed) {
         outcome.first.ending.status = Status::Interrupted;
     }
     if matches!(outcome.first.ending.status, Status::Interrupted | Status::BrokeOff) {
-        return run::conclude(outcome.first, None, &arguments, &gates);
+        return run::conclude(outcome.first, Additions::default(), &arguments, &gates);
     }
 
     let files = &outcome.plan.files;
@@ -60,9 +52,11 @@ pub fn run(arguments: Fix, interrupted: &AtomicBool) -> Result<Exit> {
         shell: Shell::of_user(),
     };
     let redactor = arguments.output.redactor(&run::typed_command());
-    let mut result = Wording::of(&outcome.first).quoting(&|text| redactor.quote(text)).fix(&outcome, to_run);
+    let quote = |text: &str| redactor.quote(text);
+    let wording = Wording::of(&outcome.first).quoting(&quote);
+    let (mut result, verify) = (wording.fix(&outcome, to_run), Some(wording.proof(&outcome)));
     result.applied = matches!(applied, Some(Ok(())));
-    let exit = run::conclude(outcome.first, Some(result), &arguments, &gates)?;
+    let exit = run::conclude(outcome.first, Additions { fix: Some(result), verify }, &arguments, &gates)?;
     applied.transpose().context("the patch was not applied")?;
     saved.transpose().map(|_| exit)
 }
@@ -73,20 +67,6 @@ fn check_holds_no_other_file(path: &Path) -> Result<()> {
     let is_free = content.is_empty() || content.starts_with(b"--- ");
     ensure!(is_free, "--patch {} would replace a file that is not a patch; give another name", path.display());
     Ok(())
-}
-
-/// The report is of the first launch, so only that one soaks, traces or measures for a gate.
-fn job_for(job: &Job, plan: &Plan, fixing: Fixing, is_first: bool) -> Job {
-    let mut job = Job { tune: fixing.purpose == Purpose::Search, fixing: Some(fixing), ..job.clone() };
-    if !is_first {
-        job = Job { soak: None, trace: false, precise: false, makes_baseline: false, ..job };
-    }
-    if let Training::Script { command, options } = &mut job.training {
-        command.clone_from(&plan.command);
-        options.variables.clone_from(&plan.variables);
-        options.patched = plan.files.iter().map(|(path, file)| (path.clone(), file.content.clone())).collect();
-    }
-    job
 }
 
 /// stallcheck takes a bare `train.py`, and a shell does not.

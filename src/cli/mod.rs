@@ -2,11 +2,13 @@
 
 mod arguments;
 mod fix;
+mod launcher;
 mod output;
 mod present;
 mod resize;
 mod run;
 mod values;
+mod verify;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -87,13 +89,14 @@ fn catch_interrupts() -> Result<&'static AtomicBool> {
 fn carry_out(command: Command) -> Result<Exit> {
     match command {
         Command::Fix(arguments) => return fix::run(*arguments, catch_interrupts()?),
+        Command::Verify(arguments) => return verify::run(*arguments, catch_interrupts()?),
         Command::Run(arguments) => return run::run(*arguments, catch_interrupts()?),
         Command::Data(arguments) => return data(arguments, catch_interrupts()?),
         Command::Resize(arguments) => return resize::run(arguments, catch_interrupts()?),
         Command::Watch { pid, budget, output } => {
             output.check(&[])?;
             let recording = watch::watch(pid, budget, &Progress::new(true), catch_interrupts()?)?;
-            return present::recording(recording, None, &Gates::default(), &output);
+            return present::recording(recording, Default::default(), &Gates::default(), &output);
         }
         Command::Report { file, output, gates } => {
             output.check(&[file.as_path()].into_iter().chain(gates.baseline.as_deref()).collect::<Vec<_>>())?;

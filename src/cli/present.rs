@@ -11,6 +11,7 @@ use crate::report::fix::Fix;
 use crate::report::gates::{Gates, Outcome};
 use crate::report::html::charts;
 use crate::report::survey::{self, SurveyReport};
+use crate::report::verify::Verify;
 use crate::report::{Report, layout, read};
 
 impl arguments::Gates {
@@ -30,9 +31,21 @@ impl arguments::Gates {
     }
 }
 
-pub fn recording(recording: Recording, fix: Option<Fix>, gates: &Gates, output: &Output) -> Result<Exit> {
+/// What `fix` and `verify` add to the report of a run.
+#[derive(Default)]
+pub struct Additions {
+    pub fix: Option<Fix>,
+    pub verify: Option<Verify>,
+}
+
+pub fn recording(
+    recording: Recording,
+    Additions { fix, verify }: Additions,
+    gates: &Gates,
+    output: &Output,
+) -> Result<Exit> {
     let redactor = output.redactor(&recording.command);
-    let made = Report { fix, ..Report::quoting(&recording, &|text| redactor.quote(text)) };
+    let made = Report { fix, verify, ..Report::quoting(&recording, &|text| redactor.quote(text)) };
     let gated = report(&made, gates, output)?;
     let ending = &recording.ending;
     Ok(match ending.status {

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::arguments::{EngineName, Images, Output, Run};
 use super::output::replace;
+use super::present::Additions;
 use super::{Exit, complain, present};
 use crate::images::synthetic;
 use crate::launch::Keeper;
@@ -15,7 +16,6 @@ use crate::launch::guard::Allowed;
 use crate::launch::probe::ProbeOptions;
 use crate::recording::ending::Status;
 use crate::recording::{Engine, Recording};
-use crate::report::fix::Fix;
 use crate::report::gates::Gates;
 use crate::report::trace;
 use crate::samplers::machine;
@@ -38,7 +38,7 @@ pub fn run(arguments: Run, interrupted: &AtomicBool) -> Result<Exit> {
         let _ = writeln!(std::io::stderr(), "This node is done. The one with rank 0 prints the report.");
         return Ok(Exit::Report);
     };
-    conclude(recording, None, &arguments, &gates)
+    conclude(recording, Additions::default(), &arguments, &gates)
 }
 
 /// With the keeper of any sample images.
@@ -76,17 +76,17 @@ pub fn typed_command() -> Vec<String> {
 }
 
 /// Writes all that was asked for.
-pub fn conclude(mut recording: Recording, fix: Option<Fix>, arguments: &Run, gates: &Gates) -> Result<Exit> {
+pub fn conclude(mut recording: Recording, additions: Additions, arguments: &Run, gates: &Gates) -> Result<Exit> {
     recording.command = typed_command();
     save_raw(&recording);
-    if recording.ranks.is_empty() {
+    if recording.ranks.is_empty() && additions.verify.is_none() {
         // With nothing measured there is no report, and an older one stays as it is.
         let ending = recording.ending;
         present::explain(&ending, &arguments.output)?;
         return Ok(if ending.status == Status::Interrupted { Exit::Interrupted } else { Exit::BrokeOff });
     }
     let traced = arguments.trace.as_deref().map(|path| save_trace(&recording, path, &arguments.output));
-    let exit = present::recording(recording, fix, gates, &arguments.output)?;
+    let exit = present::recording(recording, additions, gates, &arguments.output)?;
     if exit == Exit::Interrupted { Ok(exit) } else { traced.transpose().map(|_| exit) }
 }
 

@@ -55,7 +55,7 @@ impl Estimate {
 
 /// Beyond the table, the Cornish-Fisher expansion of t around the normal quantile, to its second term.
 /// From 11 degrees of freedom on, that is within 0.1%.
-fn student_t(freedom: usize) -> f64 {
+pub fn student_t(freedom: usize) -> f64 {
     let n = freedom as f64;
     let (first, second) = ((Z.powi(3) + Z) / 4.0, (5.0 * Z.powi(5) + 16.0 * Z.powi(3) + 3.0 * Z) / 96.0);
     T.get(freedom - 1).copied().unwrap_or(Z + first / n + second / (n * n))

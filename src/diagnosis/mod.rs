@@ -25,6 +25,7 @@ mod sampled;
 pub mod settings;
 pub mod shift;
 pub mod soak;
+pub mod speed;
 mod stacks;
 mod stages;
 pub mod step_ideas;

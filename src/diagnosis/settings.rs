@@ -15,21 +15,35 @@ const BARE_WORKER: f64 = 100e6;
 /// Weights, gradients, two moments, and two results.
 const COPIES_FOR_CHECK: f64 = 6.0;
 
-/// Why these changes must not be tried.
-pub fn objection(evidence: &Evidence, changes: &[Change]) -> Option<TrialFailure> {
-    let hazard = prerequisite(evidence.facts, changes).map(TrialFailure::Needs);
+/// Why these changes must not be tried. `cures` is for `fix`, whose patch gives each worker its generators and files.
+pub fn objection(evidence: &Evidence, changes: &[Change], cures: bool) -> Option<TrialFailure> {
+    let is_cured = |hazard: Hazard| {
+        let is_named = evidence.facts.loader.shared_state.iter().any(|state| state.hazard == hazard);
+        cures && is_named && matches!(hazard, Hazard::OwnGenerator | Hazard::OpenFile | Hazard::OpenHdf5Handle)
+    };
+    let hazard = hazards(evidence.facts, changes).find(|&hazard| !is_cured(hazard)).map(TrialFailure::Needs);
     hazard.or_else(|| shortage(evidence, changes).map(TrialFailure::Shortage))
 }
 
 /// What the script must be rid of before these changes give the same training.
 pub fn prerequisite(facts: &Facts, changes: &[Change]) -> Option<Hazard> {
+    hazards(facts, changes)
+        .max_by_key(|hazard| matches!(hazard, Hazard::FetchCache | Hazard::FetchState | Hazard::StepState))
+}
+
+fn hazards<'a>(facts: &'a Facts, changes: &[Change]) -> impl Iterator<Item = Hazard> + use<'a> {
     let own = facts.loader.settings();
     let wanted = own.with(changes);
-    facts.loader.hazards.iter().copied().find(|hazard| match hazard {
+    facts.loader.hazards.iter().copied().rev().filter(move |hazard| match hazard {
         Hazard::UnshardedStream => wanted.workers.max(1) != own.workers.max(1),
         Hazard::OpenHdf5Handle | Hazard::NoMainGuard | Hazard::InNotebook => wanted.workers > own.workers,
         Hazard::DataOnGpu | Hazard::GpuInFetch => wanted.workers > own.workers || wanted.pin_memory && !own.pin_memory,
-        Hazard::SetEpoch => wanted.persistent_workers && !own.persistent_workers,
+        Hazard::OwnGenerator | Hazard::OpenFile => wanted.workers > own.workers,
+        Hazard::FetchCache | Hazard::FetchState => own.workers == 0 && wanted.workers > 0,
+        Hazard::StepState if own.workers == 0 => wanted.workers > 0,
+        Hazard::SetEpoch | Hazard::EpochState | Hazard::StepState => {
+            wanted.persistent_workers && !own.persistent_workers
+        }
     })
 }
 

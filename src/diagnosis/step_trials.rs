@@ -2,6 +2,7 @@
 
 use super::case::Case;
 use super::estimate::{Estimate, mean, ratio};
+use super::speed;
 use super::thresholds::{AS_GOOD, TRIAL_MARGIN};
 use crate::recording::change::{Change, Effect};
 use crate::recording::step::StepTrial;
@@ -31,7 +32,7 @@ fn speedup(trial: &StepTrial) -> Option<Estimate> {
 }
 
 pub fn wins(trial: &StepTrial) -> bool {
-    speedup(trial).is_some_and(|gain| gain.mean > AS_GOOD && gain.low().is_some_and(|low| low > 1.0))
+    speedup(trial).is_some_and(|gain| speed::is_worthwhile(&gain))
 }
 
 /// Whether more pairs would tell nothing new: the change clearly loses, or its gain is known well.
@@ -43,7 +44,7 @@ pub fn is_settled(trial: &StepTrial) -> bool {
 
 /// Whether it is only listed, since it costs precision or takes more than a setting.
 pub fn stands_apart(change: Change) -> bool {
-    change.effect() == Effect::LowerPrecision || change == Change::TrimPadding
+    change.allowed_effect() == Effect::LowerPrecision || change == Change::TrimPadding
 }
 
 /// The second measurement, of all that won.

@@ -3,6 +3,7 @@
 use super::estimate::Estimate;
 use super::evidence::Evidence;
 use super::pace::{Boundary, Pace, mean_of};
+use super::speed::{self, Speed};
 use super::thresholds::AS_GOOD;
 use crate::recording::change::Change;
 use crate::recording::facts::Settings;
@@ -66,7 +67,7 @@ fn speedup(evidence: &Evidence, index: usize) -> Option<Estimate> {
     Estimate::mean_of(around.into_iter().flatten())?.over(&pace(evidence, index)?)
 }
 
-/// Trials run from cheap to dear, and each must beat all before it by more than noise.
+/// The one to measure again. Trials run from cheap to dear, and each must beat all before it.
 pub fn winner(evidence: &Evidence) -> Option<Measured> {
     let mut best = Measured { changes: Vec::new(), speedup: NO_GAIN };
     for (index, trial) in evidence.recording.trials.iter().enumerate() {
@@ -83,7 +84,7 @@ fn beats(best: &Measured, changes: &[Change], speedup: &Estimate) -> bool {
     let is_extra = |change: &Change| matches!(change, Change::PersistentWorkers(_) | Change::PrefetchFactor(_));
     let adds_only_extras =
         !best.changes.is_empty() && changes.iter().filter(|change| !best.changes.contains(change)).all(is_extra);
-    let is_noise = |gain: Estimate| gain.low().is_some_and(|low| low <= 1.0);
+    let is_noise = |gain: Estimate| gain.margin.is_some() && speed::decide(&gain) != Speed::Faster;
     speedup.mean > AS_GOOD * best.speedup.mean
         && !(adds_only_extras && speedup.over(&best.speedup).is_some_and(is_noise))
 }
@@ -108,7 +109,7 @@ pub fn summarise(evidence: &Evidence) -> Option<Tuning> {
     let best = winner(evidence).map(|first| Measured { speedup: confirmed.unwrap_or(first.speedup), ..first });
     Some(Tuning {
         settings: evidence.facts.loader.settings(),
-        best: best.filter(|best| best.speedup.mean > AS_GOOD),
+        best: best.filter(|best| speed::is_worthwhile(&best.speedup)),
         with_step,
         trials,
         sweep: recording.sweep.clone(),

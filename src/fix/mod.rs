@@ -2,7 +2,6 @@
 
 pub mod patch;
 pub mod plan;
-pub mod proof;
 pub mod shell;
 mod tried;
 
@@ -12,21 +11,24 @@ use std::ffi::OsString;
 use anyhow::Result;
 
 use crate::diagnosis::diagnose;
+use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::findings::Diagnosis;
-use crate::diagnosis::thresholds::AS_GOOD;
+use crate::diagnosis::speed::{self, PAIRS};
+use crate::diagnosis::thresholds::NEARLY_AS_GOOD;
 use crate::recording::Recording;
-use crate::recording::change::Change;
+use crate::recording::change::{Change, Effect};
 use crate::recording::ending::Status;
 use crate::recording::spelling::{Spelling, Spellings, Way};
 use crate::supervisor::job::{Fixing, Purpose};
+use crate::verify::findings::{Difference, Doubt, Results};
+use crate::verify::timing::{Failure, Terms, Timing};
+use crate::verify::{Judge, Launcher};
 use plan::Plan;
-use proof::{Proof, Side};
 
 /// Each looks at the script as the one before has left it.
 const MOST_ROUNDS: usize = 3;
-
-/// Runs the script under a plan.
-pub type Launch<'a> = &'a mut dyn FnMut(&Plan, Fixing) -> Result<Recording>;
+/// Of the training's time.
+const SLIGHT: f64 = 0.05;
 
 #[derive(Debug, Default)]
 pub struct Outcome {
@@ -35,8 +37,12 @@ pub struct Outcome {
     /// Of the script under `plan`, where that differs.
     pub last: Option<Recording>,
     pub plan: Plan,
+    /// Of `plan`, where it changes anything.
+    pub results: Option<Results>,
     /// Also of changes that were then given up for gaining too little.
-    pub proof: Option<Proof>,
+    pub timing: Option<Timing>,
+    /// Changes to lower precision that won a trial, and were not allowed. With their gain for the step.
+    pub offers: Vec<(Change, f64)>,
     pub dropped: Vec<Dropped>,
     /// In trials, with the step as `plan` leaves it.
     pub lost: Vec<Change>,
@@ -47,7 +53,10 @@ impl Outcome {
     /// What slows the script under `plan`.
     pub fn remaining(&self) -> Diagnosis {
         let mut diagnosis = diagnose(self.last.as_ref().unwrap_or(&self.first));
-        diagnosis.causes.retain(|cause| !tried::is_disproved(cause, &self.lost));
+        let is_unmade = |change: &Change| !self.plan.changes().iter().any(|made| made.is_same_kind(*change));
+        let launched = self.dropped.iter().filter(|dropped| dropped.why != Why::NoWay).map(|dropped| dropped.change);
+        let dropped = Vec::from_iter(launched.filter(is_unmade).chain(self.offers.iter().map(|offer| offer.0)));
+        diagnosis.causes.retain(|cause| !tried::is_disproved(cause, &self.lost) && !tried::is_dropped(cause, &dropped));
         diagnosis
     }
 }
@@ -66,19 +75,22 @@ pub enum Why {
     Ignored,
     /// With the launch's message.
     Failed(String),
-    /// The batch or the model came out different too.
-    AltersTraining,
+    AltersTraining(Box<Difference>),
+    Unchecked(Doubt),
+    /// Beside what it was meant to do.
+    LowersPrecision,
+    NotTimed,
     GainsTooLittle,
     /// The launches show no gain, and disagree by so much that they could hide one.
     TooNoisy,
 }
 
-pub fn run(command: Vec<OsString>, lower_precision: bool, launch: Launch) -> Result<Outcome> {
+pub fn run(command: Vec<OsString>, lower_precision: bool, launcher: &mut dyn Launcher) -> Result<Outcome> {
     let (original, fixing) = (Plan { command, ..Plan::default() }, Fixing { lower_precision, ..Fixing::default() });
-    let first = launch(&original, fixing.clone())?;
+    let first = launcher.run(&original.version(), fixing.clone())?;
     let is_interrupted = first.ending.status == Status::Interrupted;
     let outcome = Outcome { first, plan: original.clone(), is_interrupted, ..Outcome::default() };
-    let mut search = Search { launch, fixing, outcome };
+    let mut search = Search { launcher, judge: Judge::of(original.version()), caches: (false, false), fixing, outcome };
     for round in 1..=MOST_ROUNDS {
         if !search.go_round(round == MOST_ROUNDS) {
             break;
@@ -89,7 +101,10 @@ pub fn run(command: Vec<OsString>, lower_precision: bool, launch: Launch) -> Res
 }
 
 struct Search<'a> {
-    launch: Launch<'a>,
+    launcher: &'a mut dyn Launcher,
+    judge: Judge,
+    /// As `Judge::caches` had it for the plan.
+    caches: (bool, bool),
     fixing: Fixing,
     outcome: Outcome,
 }
@@ -108,30 +123,40 @@ impl Search<'_> {
         let mut open = Vec::from_iter(wanted.map(|change| (change, VecDeque::from(spellings.of(change).to_vec()))));
         let tried = Vec::from_iter(latest.step_trials.iter().flat_map(|trial| trial.changes.clone()));
         let lost = tried::losers(latest);
+        let offers = tried::of_lower_precision(latest).into_iter().filter(|(change, _)| !self.fixing.allows(*change));
+        self.outcome.offers.extend(Vec::from_iter(offers));
         self.outcome.lost.extend(lost);
         self.fixing.tried.extend(tried.into_iter().chain(open.iter().map(|(change, _)| *change)));
         let mut is_sifted = false;
         loop {
             for (change, _) in open.extract_if(.., |(_, ways)| ways.is_empty()) {
-                self.outcome.dropped.push(Dropped { change, way: None, why: Why::NoWay });
+                let has_failed = |each: &Dropped| each.change == change && each.why != Why::Ignored;
+                if !self.outcome.dropped.iter().any(has_failed) {
+                    self.outcome.dropped.push(Dropped { change, way: None, why: Why::NoWay });
+                }
             }
+            // These two do nothing without the workers that they were tried with.
+            let has_workers = self.latest().ranks[0].facts.loader.workers > Some(0)
+                || open.iter().any(|each| matches!(each.0, Change::Workers(_)));
+            open.retain(|(change, _)| {
+                has_workers || !matches!(change, Change::PersistentWorkers(_) | Change::PrefetchFactor(_))
+            });
             let chosen = Vec::from_iter(open.iter().map(|(change, ways)| (*change, ways[0].clone())));
             if chosen.is_empty() || self.outcome.is_interrupted {
                 return false;
             }
             self.fixing.loader_is_tuned = is_last || !chosen.iter().any(|(change, _)| change.is_of_step());
             match self.attempt(&chosen, &spellings, Purpose::Search) {
-                Ok((plan, recording)) => return self.adopt(plan, recording, chosen),
+                Ok(passed) => return self.adopt(passed, chosen),
                 Err(Miss::Ignored(ignored)) if ignored.iter().any(|one| open.iter().any(|each| each.0 == *one)) => {
                     for (change, ways) in open.iter_mut().filter(|(change, _)| ignored.contains(change)) {
                         self.drop(*change, ways.pop_front(), Why::Ignored);
                     }
                 }
                 // Each of them has passed a check, so the fault shows only later, and is not known to be whose.
-                Err(miss) if is_sifted || open.len() == 1 => open
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|(change, ways)| self.drop(*change, ways.pop_front(), miss.why())),
+                Err(miss) if is_sifted || open.len() == 1 => {
+                    open.last_mut().into_iter().for_each(|(change, ways)| self.drop_first(*change, ways, miss.why()));
+                }
                 Err(_) => {
                     self.sift(&mut open, &spellings);
                     is_sifted = true;
@@ -148,9 +173,18 @@ impl Search<'_> {
                 passed.push((*change, way.clone()));
                 let Err(miss) = self.attempt(&passed, spellings, Purpose::Check) else { break };
                 passed.pop();
-                self.drop(*change, ways.pop_front(), miss.why());
+                self.drop_first(*change, ways, miss.why());
             }
         }
+    }
+
+    /// With the other ways that would give the same results. A flag and its default reach the same loaders.
+    fn drop_first(&mut self, change: Change, ways: &mut VecDeque<Way>, why: Why) {
+        let first = ways.pop_front();
+        if let (Some(first), Why::AltersTraining(_) | Why::Unchecked(_)) = (&first, &why) {
+            ways.retain(|way| way.at_call || first.at_call || way.cures != first.cures || change.is_of_step());
+        }
+        self.drop(change, first, why);
     }
 
     fn drop(&mut self, change: Change, way: Option<Way>, why: Why) {
@@ -159,49 +193,56 @@ impl Search<'_> {
         }
     }
 
-    fn attempt(
-        &mut self,
-        ways: &[(Change, Way)],
-        spellings: &Spellings,
-        purpose: Purpose,
-    ) -> Result<(Plan, Recording), Miss> {
+    fn attempt(&mut self, ways: &[(Change, Way)], spellings: &Spellings, purpose: Purpose) -> Result<Passed, Miss> {
         let plan = self.outcome.plan.with(ways, spellings).ok_or(Miss::Other(Why::Ignored))?;
         if plan.runs_as(&self.outcome.plan) {
             return Err(Miss::Other(Why::Ignored));
         }
+        self.launcher.expect(3 + 2 * PAIRS.0);
+        let results = self.results(&plan).map_err(Miss::Other)?;
+        self.launcher.expect(1 + 2 * PAIRS.0);
         let recording = self.launch(&plan, purpose).map_err(Miss::Other)?;
-        let (now, before) = (&recording.ranks[0].facts, &self.outcome.first.ranks[0].facts);
         let has_taken = |change: &Change| recording.ranks.iter().all(|record| change.has_taken(&record.facts));
         let ignored = Vec::from_iter(plan.changes().into_iter().filter(|change| !has_taken(change)));
-        let is_same_training = recording.ranks.len() == self.outcome.first.ranks.len()
-            && (now.loader.batch_size == before.loader.batch_size || now.loader.fetches_per_step.is_some())
-            && now.model.step.parameter_bytes == before.model.step.parameter_bytes
-            && now.model.trains == before.model.trains
-            && (self.fixing.lower_precision || now.model.step.autocast == before.model.step.autocast);
-        match (ignored.is_empty(), is_same_training) {
-            (false, _) => Err(Miss::Ignored(ignored)),
-            (_, false) => Err(Miss::Other(Why::AltersTraining)),
-            _ => Ok((plan, recording)),
+        if ignored.is_empty() { Ok(Passed { plan, recording, results }) } else { Err(Miss::Ignored(ignored)) }
+    }
+
+    /// Only those that `fix` may leave the script with.
+    fn results(&mut self, plan: &Plan) -> Result<Results, Why> {
+        let Some(results) = self.judge.results(self.launcher, &plan.version()) else {
+            self.outcome.is_interrupted = true;
+            return Err(Why::NotTimed);
+        };
+        let is_shared = |(change, way): &(Change, Way)| matches!(change, Change::Workers(_)) && !way.at_call;
+        if let Some(place) = self.judge.unreached_loader().filter(|_| plan.made.iter().any(is_shared)) {
+            return Err(Why::Unchecked(Doubt::UnreachedLoader(place.clone())));
+        }
+        match results {
+            Results::Same(Effect::LowerPrecision, _) if !self.fixing.lower_precision => Err(Why::LowersPrecision),
+            Results::Same(..) => Ok(results),
+            Results::Differs(difference) => Err(Why::AltersTraining(Box::new(difference))),
+            Results::Unchecked(doubt) => Err(Why::Unchecked(doubt)),
         }
     }
 
     /// The recording has a rank.
     fn launch(&mut self, plan: &Plan, purpose: Purpose) -> Result<Recording, Why> {
         let fixing = Fixing { purpose, expected: plan.changes(), ..self.fixing.clone() };
-        let recording = (self.launch)(plan, fixing).map_err(|error| Why::Failed(format!("{error:#}")))?;
+        let recording =
+            self.launcher.run(&plan.version(), fixing).map_err(|error| Why::Failed(format!("{error:#}")))?;
         let ending = &recording.ending;
         self.outcome.is_interrupted |= ending.status == Status::Interrupted;
         if recording.ranks.is_empty() || matches!(ending.status, Status::BrokeOff | Status::Interrupted) {
-            let last_words = ending.output.iter().rfind(|line| !line.trim().is_empty()).or(ending.message.as_ref());
-            return Err(Why::Failed(last_words.cloned().unwrap_or_default()));
+            return Err(Why::Failed(ending.last_words()));
         }
         Ok(recording)
     }
 
-    fn adopt(&mut self, plan: Plan, recording: Recording, added: Vec<(Change, Way)>) -> bool {
+    fn adopt(&mut self, Passed { plan, recording, results }: Passed, added: Vec<(Change, Way)>) -> bool {
         // The first round's changes are left to the proof, which has more launches to go by.
-        let gain = self.outcome.last.as_ref().map(|last| Proof { before: Side::of(last), after: Side::of(&recording) });
-        if gain.is_some_and(|gain| gain.speedup() <= 1.0) {
+        let step =
+            |recording| Evidence::of_job(recording).map(|evidence| evidence.full.total.mean - evidence.full.epoch_end);
+        if self.outcome.last.as_ref().is_some_and(|last| step(&recording) >= step(last)) {
             added.into_iter().for_each(|(change, way)| self.drop(change, Some(way), Why::GainsTooLittle));
             return false;
         }
@@ -209,36 +250,48 @@ impl Search<'_> {
             // A faster step asks more of the loader.
             self.outcome.lost.retain(|change| change.is_of_step());
         }
-        (self.outcome.plan, self.outcome.last) = (plan, Some(recording));
+        (self.outcome.plan, self.outcome.last, self.outcome.results) = (plan, Some(recording), Some(results));
+        self.caches = self.judge.caches();
         true
     }
 
     /// Goes back to the original unless the plan gains enough.
     fn prove(&mut self, original: &Plan) {
-        let (Some(last), plan) = (&self.outcome.last, self.outcome.plan.clone()) else { return };
-        let mut proof = Proof { before: Side::of(&self.outcome.first), after: Side::of(last) };
-        let mut failure = None;
-        while failure.is_none() && !self.outcome.is_interrupted {
-            let (side, plan) = match (proof.needs_more(&proof.before), proof.needs_more(&proof.after)) {
-                (false, false) => break,
-                (true, wanted) if !wanted || proof.before.launches() <= proof.after.launches() => {
-                    (&mut proof.before, original)
-                }
-                _ => (&mut proof.after, &plan),
-            };
-            failure = match self.launch(plan, Purpose::Time) {
-                Ok(recording) => (!side.add(&recording)).then_some(Why::Ignored),
-                Err(why) => Some(why),
-            };
+        if self.outcome.last.is_none() || self.outcome.is_interrupted {
+            return;
         }
-        let no_gain = if proof.could_hide_a_gain() { Why::TooNoisy } else { Why::GainsTooLittle };
-        if let Some(why) = failure.or((proof.speedup() < AS_GOOD).then_some(no_gain)) {
-            self.outcome.lost.extend(plan.changes().into_iter().filter(|_| why == Why::GainsTooLittle));
+        let (first, plan) = (&self.outcome.first, self.outcome.plan.clone());
+        // Work between epochs takes long to reach, so where it is slight, each launch is not asked to.
+        let periodic = Evidence::of_job(first).map(|evidence| (evidence.full.epoch_end, evidence.full.total.mean));
+        let terms = Terms {
+            expected: plan.changes(),
+            periodic: periodic.filter(|(work, total)| *work < SLIGHT * total).map(|(work, _)| work),
+            ceiling: tried::ceiling(first, &plan.changes()),
+            caches: self.caches,
+        };
+        let timing = Timing::measure(self.launcher, &original.version(), &plan.version(), &terms);
+        let could_gain = |speedup| speed::interval(&speedup).is_some_and(|(_, high)| high > NEARLY_AS_GOOD);
+        self.outcome.is_interrupted |= timing.failure == Some(Failure::Interrupted);
+        let why = match (&timing.failure, timing.speedup()) {
+            (Some(Failure::Failed(error)), _) => Some(Why::Failed(error.clone())),
+            (Some(_), _) | (_, None) => Some(Why::NotTimed),
+            (_, Some(speedup)) if speed::is_worthwhile(&speedup) => None,
+            (_, Some(speedup)) if could_gain(speedup) => Some(Why::TooNoisy),
+            _ => Some(Why::GainsTooLittle),
+        };
+        if let Some(why) = why {
             plan.made.into_iter().for_each(|(change, way)| self.drop(change, Some(way), why.clone()));
-            (self.outcome.plan, self.outcome.last) = (original.clone(), None);
+            (self.outcome.plan, self.outcome.last, self.outcome.results) = (original.clone(), None, None);
         }
-        self.outcome.proof = Some(proof);
+        self.outcome.timing = Some(timing);
     }
+}
+
+/// A plan that runs, and learns the same.
+struct Passed {
+    plan: Plan,
+    recording: Recording,
+    results: Results,
 }
 
 enum Miss {

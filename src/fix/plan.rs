@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use crate::recording::change::Change;
 use crate::recording::spelling::{Edit, Spellings, Way};
+use crate::verify::Version;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Plan {
@@ -56,6 +57,15 @@ impl Plan {
             None => self.command.len()..self.command.len(),
         };
         self.command.splice(range, new.iter().map(OsString::from));
+    }
+
+    pub fn version(&self) -> Version {
+        Version {
+            command: self.command.clone(),
+            variables: self.variables.clone(),
+            files: self.files.iter().map(|(path, file)| (path.clone(), file.content.clone())).collect(),
+            is_changed: !self.made.is_empty(),
+        }
     }
 
     pub fn changes(&self) -> Vec<Change> {

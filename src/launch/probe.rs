@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::guard::{Allowed, Guard, Place};
 use super::system;
+use crate::recording::audit::AuditOptions;
 use crate::samplers::mount;
 
 /// Every Python file under `src/probe`, as `build.rs` lists them.
@@ -29,6 +30,10 @@ pub struct ProbeOptions {
     pub trace: bool,
     /// Whether to note where settings come from.
     pub spells: bool,
+    /// Whether every batch is to have the samples of the first.
+    pub revisits: bool,
+    /// Set for a launch that checks results, and times nothing.
+    pub audit: Option<AuditOptions>,
     /// What the script is to find in these files.
     pub patched: BTreeMap<PathBuf, Vec<u8>>,
     pub variables: BTreeMap<String, String>,
@@ -56,6 +61,8 @@ impl Probe {
             "allowed_programs": options.allowed.programs,
             "trace": options.trace,
             "spells": options.spells,
+            "revisits": options.revisits,
+            "audit": options.audit,
             "patched": copies,
             "loader": options.loader,
             "loader_was_found": options.loader_was_found,

@@ -85,6 +85,15 @@ pub enum Event {
         /// Whether that is because nothing comes between two epochs, and not because it might be unsafe.
         is_bare: bool,
     },
+    /// A launch that checks results is under way in this process.
+    Auditing {
+        has_trained: bool,
+    },
+    /// Its `Transcript` is in this file. A process that has trained then waits to be killed.
+    Audited {
+        path: String,
+        has_trained: bool,
+    },
     /// A process that is about to exit has taken this many steps.
     Stepped {
         steps: u64,

@@ -45,17 +45,23 @@ pub enum DebugMode {
 }
 
 /// What a change does to the results of training, from the least to the most.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
     Identical,
     /// Other rounding, or another, equally random draw of samples and augmentations.
     Rounding,
     LowerPrecision,
+    /// Nothing has compared them.
+    #[default]
+    Unchecked,
+    /// The model learns something else.
+    Differs,
 }
 
 impl Change {
-    pub fn effect(self) -> Effect {
+    /// The most that a check allows it. Only a check shows what it has.
+    pub fn allowed_effect(self) -> Effect {
         match self {
             // Each worker has a random generator of its own, which is seeded when it starts.
             Change::Workers(_) | Change::PersistentWorkers(_) => Effect::Rounding,

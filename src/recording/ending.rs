@@ -15,6 +15,14 @@ pub struct Ending {
     pub seconds: Option<f64>,
 }
 
+impl Ending {
+    /// The one line that says most about a failure.
+    pub fn last_words(&self) -> String {
+        let printed = self.output.iter().rfind(|line| !line.trim().is_empty());
+        printed.or(self.message.as_ref()).cloned().unwrap_or_default()
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {

@@ -79,6 +79,8 @@ pub struct LoaderFacts {
     /// Whether `--tune` can rebuild this loader with other settings.
     pub tunable: bool,
     pub hazards: Vec<Hazard>,
+    /// What is behind those of them that have a name in the source.
+    pub shared_state: Vec<SharedState>,
     /// Where that is not one. Sizes, lengths and times are those of the batches that the model takes.
     pub fetches_per_step: Option<f64>,
     /// Where the loop takes its batches from a queue.
@@ -156,6 +158,28 @@ pub enum Hazard {
     DataOnGpu,
     /// A fetch puts its batch on the GPU, which a forked worker cannot.
     GpuInFetch,
+    /// Each worker would draw the same numbers from its copy of a generator.
+    OwnGenerator,
+    /// Forked workers would share one position in a file.
+    OpenFile,
+    /// A fetch fills a cache, which each worker would fill anew.
+    FetchCache,
+    /// A fetch changes a cursor, a count or a list, and a worker would change only its own copy.
+    FetchState,
+    /// The loop changes the dataset between epochs, which persistent workers would miss.
+    EpochState,
+    /// The loop changes the dataset within an epoch, which any worker would miss.
+    StepState,
+}
+
+/// Something that a fetch shares with other fetches, or with the loop.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SharedState {
+    pub hazard: Hazard,
+    /// Such as `dataset.rng`.
+    pub name: String,
+    /// The line that changes it.
+    pub place: Option<Place>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,5 +1,6 @@
 //! Everything that a run measured, with no judgement in it. The diagnosis reads nothing else.
 
+pub mod audit;
 pub mod change;
 pub mod ending;
 pub mod facts;

@@ -24,6 +24,10 @@ pub struct Way {
     pub arguments: Vec<String>,
     pub variables: BTreeMap<String, String>,
     pub edits: Vec<Edit>,
+    /// Whether it is written at the call itself, and so reaches no other.
+    pub at_call: bool,
+    /// The generators and files that its edits give each worker anew.
+    pub cures: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -17,6 +17,8 @@ pub struct StepFacts {
     pub debug_switches: Vec<DebugSwitch>,
     pub unheld: Option<Unheld>,
     pub optimizer: Option<Optimizer>,
+    /// Where the script makes a `ReduceLROnPlateau`, which the validation score drives.
+    pub plateau_scheduler: Option<Place>,
     /// Whether an optimizer has a fused form, and the script has chosen none.
     pub can_fuse: bool,
     /// Null with no 2D convolution.

@@ -8,6 +8,7 @@ pub use super::wording::comparison::layout;
 use super::wording::setup;
 use crate::diagnosis::estimate::{Estimate, ratio};
 use crate::diagnosis::findings::{Bottleneck, StageFigures};
+use crate::diagnosis::speed::{self, Speed};
 use crate::recording::timing::Stage;
 
 /// An interval covers the noise within a run. Two runs differ by about this much more.
@@ -63,8 +64,10 @@ pub fn of(before: &Report, after: &Report) -> Comparison {
             stage,
             figures: Pair { before: before.clone(), after: after.clone() },
             speedup: change.and_then(|change| ratio(1.0, change.mean)),
-            beyond_noise: change
-                .and_then(|change| Some((change.mean - 1.0).abs() > change.margin?.hypot(BETWEEN_RUNS))),
+            beyond_noise: change.and_then(|change| {
+                let margin = Some(change.margin?.hypot(BETWEEN_RUNS * change.mean));
+                Some(speed::decide(&Estimate { margin, ..change }) != Speed::Undecided)
+            }),
         }
     });
     // Free memory and the estimate of the data's size differ between any two runs.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::document::{Block, section};
 use super::findings::Cause;
+use super::verify::Verify;
 use super::wording::{fix as words, gains};
 use crate::fix::shell::Shell;
 use crate::recording::change::{Change, Effect};
@@ -25,6 +26,10 @@ pub struct Fix {
     pub launches: usize,
     /// False where the script ended, or the budget did, before any change could be tried.
     pub searched: bool,
+    /// False where it was searched, and every trial was skipped or failed, or none applied.
+    pub tried_any: Option<bool>,
+    /// What a further option would gain.
+    pub offers: Vec<String>,
     pub changes: Vec<Made>,
     pub dropped: Vec<Dropped>,
     /// What slows the script even so, with gains on top of `measured_speedup`.
@@ -62,24 +67,37 @@ pub struct Dropped {
     pub setting: Change,
     /// Null where no way to make it was found.
     pub spelling: Option<Spelling>,
+    /// `differs` or `unchecked`, where that is why.
+    #[serde(default)]
+    pub results: Option<Effect>,
     pub summary: String,
 }
 
 impl Fix {
     /// What comes before the report on the script as written.
-    pub fn blocks(&self) -> Vec<Block> {
+    pub fn blocks(&self, verify: Option<&Verify>) -> Vec<Block> {
         let ToRun { command, environment, patch, shell, .. } = &self.to_run;
-        let mut blocks = vec![words::lead(self), Block::Numbered(self.changes.iter().map(words::made).collect())];
+        let mut blocks =
+            vec![words::lead(self, verify), Block::Numbered(self.changes.iter().map(words::made).collect())];
+        blocks.extend(verify.filter(|_| !self.changes.is_empty()).map(super::wording::verify::results));
         if let Some(patch) = patch {
             blocks.extend([Block::Paragraph(words::about_patch(self)), Block::Verbatim(patch.clone())]);
         }
         if let Some(sentence) = words::about_command(self) {
             blocks.extend([Block::Paragraph(sentence), Block::Verbatim(shell.line(environment, command))]);
         }
-        let left = self.dropped.iter().filter(|dropped| dropped.spelling.is_none()).map(|each| each.summary.clone());
+        blocks.extend(self.offers.iter().cloned().map(Block::Paragraph));
+        let left = self.dropped.iter().filter(|dropped| self.is_left(dropped)).map(|each| each.summary.clone());
         let remaining = self.remaining.iter().filter(|_| !self.changes.is_empty()).map(gains::cause);
         blocks.extend(section("Left for you", [Block::Listed(left.chain(remaining).collect())]));
         blocks
+    }
+
+    /// As opposed to one way of several, or to a change that gained nothing.
+    fn is_left(&self, dropped: &Dropped) -> bool {
+        let is_made = self.changes.iter().any(|made| made.setting.is_same_kind(dropped.setting));
+        let last = self.dropped.iter().rfind(|other| other.setting == dropped.setting);
+        dropped.spelling.is_none() || (dropped.results.is_some() && !is_made && last == Some(dropped))
     }
 
     /// Of the causes found in the script as written.
@@ -88,7 +106,7 @@ impl Fix {
     }
 
     pub fn details(&self) -> Vec<Block> {
-        let tried = self.dropped.iter().filter(|dropped| dropped.spelling.is_some());
+        let tried = self.dropped.iter().filter(|dropped| !self.is_left(dropped));
         section("Tried and dropped", [Block::Listed(tried.map(|dropped| dropped.summary.clone()).collect())])
     }
 }

@@ -5,8 +5,8 @@ use super::document::{Bar, Block, Document, section};
 use super::findings::{Cause, Part, RankRow, Tuning};
 use super::fix::Fix;
 use super::step::{Model, StepTrials};
-use super::wording::{gains, setup};
-use crate::diagnosis::findings::{Load, StageFigures};
+use super::wording::{gains, setup, verify};
+use crate::diagnosis::findings::{Bottleneck, Load, StageFigures};
 use crate::units::{bytes, bytes_per_second, capitalised, count, duration, percent, speedup};
 
 /// More than these go into the details.
@@ -17,9 +17,7 @@ pub const ABSENT: &str = "-";
 
 pub fn of(report: &Report) -> Document {
     let (findings, verdict) = (&report.findings, &report.findings.verdict);
-    let name = verdict.bottleneck.label().to_uppercase();
-    let headline = Block::Lead(format!("Bottleneck: {name}."), verdict.summary.clone());
-    let mut top = vec![headline.clone()];
+    let mut top = vec![headline_of(report)];
     let ending = report.run.ending.message.as_deref().and_then(|message| message.lines().next());
     top.extend(verdict.caveats.iter().cloned().chain(ending.map(capitalised)).map(Block::Paragraph));
     top.extend([stage_table(report), bars(&findings.breakdown.full_step), Block::Paragraph(gains::epoch(verdict))]);
@@ -36,10 +34,11 @@ pub fn of(report: &Report) -> Document {
     let fixed = report.fix.as_ref().filter(|fix| !fix.changes.is_empty());
     // Where changes were made, the advice has been followed or is listed as left.
     top.retain(|_| fixed.is_none());
-    top.splice(..0, report.fix.iter().flat_map(Fix::blocks));
-    top.extend(
-        report.gates.iter().map(|gate| Block::Lead(format!("Gate {}:", gate.outcome.label()), gate.reason.clone())),
-    );
+    top.splice(..0, report.fix.iter().flat_map(|fix| fix.blocks(report.verify.as_ref())));
+    if let Some(verify) = report.verify.as_ref().filter(|_| report.is_of_verify()) {
+        top = [verify::results(verify)].into_iter().chain(verify::speed(verify)).collect();
+    }
+    top.extend(gates(report));
     top.retain(|block| !block.is_empty());
 
     let remedies = findings.what_would_help.iter().map(|remedy| vec![remedy.change.clone(), speedup(remedy.speedup)]);
@@ -60,14 +59,31 @@ pub fn of(report: &Report) -> Document {
     ];
     if fixed.is_some() {
         let tried = [section("Trials", findings.tuning.iter().flat_map(trials)), step_trials];
-        details.splice(1.., [section("As it was written", [headline, stage_table(report)])].into_iter().chain(tried));
+        details.splice(
+            1..,
+            [section("As it was written", [headline_of(report), stage_table(report)])].into_iter().chain(tried),
+        );
+    }
+    if let Some(verify) = report.verify.as_ref().filter(|_| report.is_of_verify()) {
+        let is_timed = verify.speedup.is_some() && verdict.bottleneck != Bottleneck::Inconclusive;
+        let now = [headline_of(report), stage_table(report), Block::Numbered(first.to_vec())];
+        details = vec![section("With the change", now.into_iter().filter(|_| is_timed))];
     }
     Document {
-        title: format!("stallcheck: {}", verdict.bottleneck.label()),
+        title: format!("stallcheck: {}", if report.is_of_verify() { "verify" } else { verdict.bottleneck.label() }),
         top,
         setup: section("Setup", [Block::Facts(setup::facts(report))]),
         details: details.concat(),
     }
+}
+
+fn gates(report: &Report) -> impl Iterator<Item = Block> {
+    report.gates.iter().map(|gate| Block::Lead(format!("Gate {}:", gate.outcome.label()), gate.reason.clone()))
+}
+
+fn headline_of(report: &Report) -> Block {
+    let verdict = &report.findings.verdict;
+    Block::Lead(format!("Bottleneck: {}.", verdict.bottleneck.label().to_uppercase()), verdict.summary.clone())
 }
 
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Block {

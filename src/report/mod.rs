@@ -15,6 +15,7 @@ pub mod step;
 pub mod survey;
 pub mod text;
 pub mod trace;
+pub mod verify;
 pub mod wording;
 
 use schemars::JsonSchema;
@@ -46,6 +47,9 @@ pub struct Report {
     /// From `stallcheck fix`. All else is about the script as it was written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fix: Option<fix::Fix>,
+    /// From `stallcheck verify` and `fix`. With `verify`, all else is about the changed version, if that runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verify: Option<verify::Verify>,
     #[serde(flatten)]
     pub findings: Findings,
     #[serde(default)]
@@ -97,11 +101,17 @@ impl Report {
     pub fn is_partial(&self) -> bool {
         match self.run.ending.status {
             Status::Complete => false,
+            // A short script leaves the bottleneck open, and its results can still be compared.
+            Status::OutOfTime | Status::ScriptEnded if self.is_of_verify() => false,
             Status::Interrupted | Status::BrokeOff => true,
             Status::OutOfTime | Status::ScriptEnded => {
                 self.findings.verdict.bottleneck == Bottleneck::Inconclusive && self.run.engine != Engine::Observed
             }
         }
+    }
+
+    pub fn is_of_verify(&self) -> bool {
+        self.verify.is_some() && self.fix.is_none()
     }
 
     pub fn of(recording: &Recording) -> Report {
@@ -123,6 +133,7 @@ impl Report {
             schema_version: SCHEMA_VERSION,
             stallcheck_version: env!("CARGO_PKG_VERSION").into(),
             fix: None,
+            verify: None,
             findings: Wording::of(recording).quoting(quote).findings(&diagnose(recording)),
             gates: Vec::new(),
             run: RunDetails {

@@ -2,8 +2,9 @@
 
 use super::gates::{Check, Grounds};
 use super::{Report, compare};
-use crate::diagnosis::estimate::ratio;
+use crate::diagnosis::estimate::{Estimate, ratio};
 use crate::diagnosis::findings::{Bottleneck, StageFigures};
+use crate::diagnosis::speed::{self, Speed};
 use crate::recording::timing::Stage;
 
 /// Of the baseline's full step. A stage that is far shorter can double and cost nothing, and is timed less precisely.
@@ -32,7 +33,8 @@ pub fn check(baseline: &Report, report: &Report, most: f64) -> Check {
         let excused = share_on_cpu(baseline, stage, before) * (machine.unwrap_or(1.0) - 1.0);
         let (excess, margin) = (slowdown.mean / (1.0 + excused) - 1.0, slowdown.relative_margin().unwrap_or(0.0));
         let limit = if stage == Stage::FullStep { most } else { most + LESSER_STAGE_DOUBT * margin };
-        let fails = excess > limit.max(margin);
+        let speedup = Estimate { mean: 1.0 / (1.0 + excess), margin: Some(margin / (1.0 + excess)) };
+        let fails = excess > limit && speed::decide(&speedup) == Speed::Slower;
         (before.seconds_per_batch? >= STAGE_MATTERS * whole).then_some(Slowdown { stage, machine, excess, fails })
     };
     let pairs = baseline.findings.stages.each().into_iter().zip(report.findings.stages.each());

@@ -12,6 +12,7 @@ use crate::launch::guard::Guard;
 use crate::launch::probe::{Probe, ProbeOptions};
 use crate::launch::{Launch, command};
 use crate::recording::Engine;
+use crate::recording::audit::AuditOptions;
 use crate::recording::change::{Change, Effect};
 use crate::trainer;
 
@@ -44,7 +45,7 @@ pub struct Job {
     pub fixing: Option<Fixing>,
 }
 
-/// What one of the launches of `stallcheck fix` is for.
+/// What one of the launches of `stallcheck fix` or `verify` is for.
 #[derive(Debug, Clone, Default)]
 pub struct Fixing {
     pub purpose: Purpose,
@@ -64,13 +65,13 @@ pub enum Purpose {
     Search,
     /// Only see which changes are in force.
     Check,
-    /// Only time the full step.
-    Time,
+    /// Only time the full step. With `revisits`, on samples that a cache holds, as in the epochs after the first.
+    Time { revisits: bool, meets_periodic_work: bool },
 }
 
 impl Fixing {
     pub fn allows(&self, change: Change) -> bool {
-        !self.tried.contains(&change) && (self.lower_precision || change.effect() != Effect::LowerPrecision)
+        !self.tried.contains(&change) && (self.lower_precision || change.allowed_effect() != Effect::LowerPrecision)
     }
 }
 
@@ -101,7 +102,12 @@ impl Job {
         let (command, environment) = match &self.training {
             Training::Script { command, options } => {
                 let spells = self.fixing.as_ref().is_some_and(|fixing| fixing.purpose == Purpose::Search);
-                let options = ProbeOptions { trace: self.trace, spells, ..options.clone() };
+                let revisits =
+                    matches!(self.fixing, Some(Fixing { purpose: Purpose::Time { revisits: true, .. }, .. }));
+                // The code after the training saves and cleans up, so it runs only where nothing can get past the guard.
+                let runs_ending = guard.locked && allowed.is_empty() && options.allowed.programs.is_empty();
+                let audit = options.audit.clone().map(|audit| AuditOptions { runs_ending, ..audit });
+                let options = ProbeOptions { trace: self.trace, spells, revisits, audit, ..options.clone() };
                 let probe = Probe::unpack(private_folder, &options, &guard)?;
                 (command::resolve(command, &probe, &guard)?, probe.environment)
             }

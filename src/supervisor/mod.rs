@@ -1,5 +1,6 @@
 //! Runs a workload through the stages and records it. The workload only carries out and times.
 
+mod audit;
 mod busy_gpu;
 mod cold;
 mod data_set;
@@ -34,6 +35,7 @@ use workload::{Host, Workload};
 
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::verdict::judge;
+use crate::recording::audit::Audit;
 use crate::recording::ending::Status;
 use crate::recording::machine::DataSet;
 use crate::recording::{Engine, Recording};
@@ -44,7 +46,7 @@ const MAX_RESELECTIONS: u32 = 3;
 /// A node that follows must not give up before its leader.
 const FOLLOWERS_GRACE: Duration = Duration::from_secs(20);
 
-const FIX_NEEDS_ONE_NODE: &str = "fix launches the job several times, so it needs all ranks under one stallcheck; \
+const FIX_NEEDS_ONE_NODE: &str = "fix and verify launch the job several times, so they need all ranks under one stallcheck; \
      run it on one machine with torchrun, or use: stallcheck run --tune";
 
 /// `None` on a node that has done its part, since the leading one reports.
@@ -55,6 +57,12 @@ pub fn run(job: &Job, progress: &Progress, interrupted: &AtomicBool) -> Result<O
         bail!(objection);
     }
     supervise(&RealHost::new(gpus, progress, interrupted), job, progress)
+}
+
+/// For a job whose probe options ask for an audit.
+pub fn audit(job: &Job, progress: &Progress, interrupted: &AtomicBool) -> Audit {
+    progress.begin("checking the results");
+    audit::run(&RealHost::new(Gpus::open(), progress, interrupted), job)
 }
 
 /// As [`run`], on any host.

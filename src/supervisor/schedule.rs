@@ -58,7 +58,9 @@ pub fn measure(session: &mut Session, job: &Job) -> Result<(), Stop> {
         let has_taken = fixing.expected.iter().all(|change| change.has_taken(&schedule.session.record().facts));
         match fixing.purpose {
             Purpose::Search if has_taken => {}
-            Purpose::Time if has_taken => return schedule.time_the_full_step(),
+            Purpose::Time { meets_periodic_work, .. } if has_taken => {
+                return schedule.time_the_full_step(meets_periodic_work);
+            }
             _ => return Ok(()),
         }
     }
@@ -177,16 +179,22 @@ impl Schedule<'_, '_> {
         Ok(())
     }
 
-    fn time_the_full_step(&mut self) -> Result<(), Stop> {
+    fn time_the_full_step(&mut self, meets_periodic_work: bool) -> Result<(), Stop> {
         let full = Block::of(FullStep, Role::Measured, self.window_seconds());
         let evicted = self.cold.evict(self.session)?;
         self.session.lead_in(&full, evicted)?;
         self.session.block(&full, WINDOWS_IN_BLOCK)?;
         self.sharpen(&full)?;
-        // The launch that searched has looked for periodic work, so only a restart is worth going there for.
         let restarts =
             self.session.workers(None) > 0 && self.session.record().facts.loader.persistent_workers != Some(true);
-        if restarts && self.session.can_replay() { self.reach_epoch_end().map(drop) } else { Ok(()) }
+        if (restarts || meets_periodic_work) && self.session.can_replay() {
+            self.reach_epoch_end()?;
+        }
+        if meets_periodic_work {
+            self.session.reach_periodic_work()?;
+            self.session.end_epoch_early()?;
+        }
+        Ok(())
     }
 
     fn is_settled_but_for_precision(&self) -> bool {

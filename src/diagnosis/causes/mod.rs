@@ -34,6 +34,8 @@ pub struct Cause {
     /// `None` where nothing specific is known.
     pub remedy: Option<Remedy>,
     pub gain: Option<Gain>,
+    /// Of its remedy on the results of training, where anything is known of that.
+    pub effect: Option<Effect>,
 }
 
 /// For the whole training, from one remedy alone.
@@ -211,7 +213,7 @@ pub fn worth_fixing(case: &Case, mut causes: Vec<Cause>) -> Vec<Cause> {
         }
     };
     causes.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
-    causes
+    causes.into_iter().map(|cause| cause.with_effect(case)).collect()
 }
 
 pub fn includes(causes: &[Cause], any_of: &[CauseId]) -> bool {
@@ -234,20 +236,30 @@ impl Cause {
         self.gain.map(|gain| gain.speedup)
     }
 
-    /// On the results of training, where its remedy is a setting.
-    pub fn effect(&self) -> Option<Effect> {
-        match self.remedy.as_ref()? {
-            Remedy::Change { changes, .. } => changes.iter().map(|change| change.effect()).max(),
+    /// "The same results" is said only of what a trial on the step has compared.
+    fn with_effect(self, case: &Case) -> Cause {
+        let of_change = |change: Change| {
+            let trial = case.step_tuning.as_ref().and_then(|tuning| tuning.outcome(change));
+            let is_checked = trial.is_some_and(|trial| trial.failure.is_none());
+            let allowed = change.allowed_effect();
+            if is_checked || allowed == Effect::LowerPrecision { allowed } else { Effect::Unchecked }
+        };
+        let follows_score = case.evidence.facts.model.step.plateau_scheduler.is_some();
+        let effect = self.remedy.as_ref().and_then(|remedy| match remedy {
+            Remedy::Change { changes, .. } => changes.iter().map(|&change| of_change(change)).max(),
             Remedy::MixedPrecision { .. } | Remedy::UseFloat32 => Some(Effect::LowerPrecision),
-            // Only a trial shows that the result does not depend on the padding.
-            Remedy::PadToLongest { .. } => self.gain.map(|_| Change::TrimPadding.effect()),
-            Remedy::TurnAutogradOff => Some(Effect::Identical),
-            _ => None,
-        }
+            Remedy::PadToLongest { needs_mask: false } => Some(of_change(Change::TrimPadding)),
+            Remedy::TurnAutogradOff => Some(of_change(Change::FreezeUnheld)),
+            Remedy::ValidateLessOften | Remedy::DoLessOften | Remedy::TurnValidationOff { .. } => {
+                follows_score.then_some(Effect::Differs)
+            }
+            _ => remedy.alters_training().then_some(Effect::Differs),
+        });
+        Cause { effect, ..self }
     }
 
     fn new(figures: Figures, remedy: impl Into<Option<Remedy>>) -> Cause {
-        Cause { figures, place: None, remedy: remedy.into(), gain: None }
+        Cause { figures, place: None, remedy: remedy.into(), gain: None, effect: None }
     }
 
     fn at(self, place: Option<&Place>) -> Cause {

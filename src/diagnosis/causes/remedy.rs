@@ -149,6 +149,19 @@ impl Remedy {
         matches!(self, Remedy::KeepRandom { on_gpu: false } | Remedy::KeepAfterRandom)
     }
 
+    /// Whether the model learns from other batches with it.
+    pub fn alters_training(&self) -> bool {
+        use Remedy::*;
+        matches!(
+            self,
+            ParallelEnvironments
+                | GroupByLength
+                | LargerBatch { .. }
+                | AccumulateGradients
+                | PadToLongest { needs_mask: true }
+        )
+    }
+
     /// Whether it changes the loader's code, as opposed to its settings, its data or the machine.
     pub fn rewrites_loader(&self) -> bool {
         use Remedy::*;

@@ -35,10 +35,15 @@ def _install() -> None:
         report=lambda action, path: link.send("guard", action=action, path=path),
         stop=lambda message: link.fail("usage", message),
     )
-    garbage.install()
-    work.install()
     if options["patched"]:
         importlib.import_module(".spelling.patched", __package__).install(options["patched"])
+    if options["audit"]:
+        importlib.import_module(".audit.session", __package__).install(options["audit"])
+        return
+    garbage.install()
+    work.install()
+    if options["revisits"]:
+        imports.after_import("torch", torch_patches.revisit_first_batch)
     if options["spells"]:
         importlib.import_module(".spelling.sites", __package__).install()
     imports.after_import("torch", lambda torch: torch_patches.install(torch, conduct=not options["loader"]))

@@ -29,11 +29,23 @@ def watch() -> None:
     global _watched_pid
     if not _watched_pid:
         atexit.register(_report_end)
-        sys.exit = _noting_status(sys.exit)
+        note_exit_status()
     _watched_pid = os.getpid()
 
 
 _exit_status: object = None
+
+
+def note_exit_status() -> None:
+    sys.exit = _noting_status(sys.exit)
+
+
+def failure() -> str | None:
+    """At exit: how the script failed, if it did."""
+    error = getattr(sys, "last_value", None)
+    if error is not None:
+        return last_line(error)
+    return None if _exit_status in (None, 0) else f"sys.exit({_exit_status!r})"
 
 
 def _noting_status(real_exit: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
@@ -52,12 +64,10 @@ def _report_end() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
-    error = getattr(sys, "last_value", None)
-    if error is not None:
+    if message := failure():
+        error = getattr(sys, "last_value", None)
         out_of_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
-        link.fail("out_of_memory" if out_of_memory else "script", last_line(error))
-    if _exit_status not in (None, 0):
-        link.fail("script", f"sys.exit({_exit_status!r})")
+        link.fail("out_of_memory" if out_of_memory else "script", message)
     _tell_steps()
     link.send("finished")
     link.await_kill()

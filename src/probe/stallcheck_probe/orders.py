@@ -42,6 +42,7 @@ class Orders:
     def first_window(self, epoch: Epoch, iterator: Any) -> Window:
         """Says that the training loader is found."""
         devices.synchronize()
+        epoch.source.examine()
         first = epoch.source.first_batch_seconds
         has_loader = isinstance(epoch.source, TorchSource)
         rank, self._clock.shortest_epoch = ranks.meet(epoch.length, has_loader, patience=10 + 3 * first)
@@ -76,7 +77,7 @@ class Orders:
         trial = self._step_trial = self._step_trial or StepTrial(epoch.source)
         if check := order["check"]:
             return (yield from trial.check(order["changes"], check["allowed"], check["patience"]))
-        trial.change_to(order["changes"])
+        yield from trial.change_to(order["changes"])
         return {"failure": trial.take_failure(), "first_step": 0.0}
 
     def _errand_for(self, order: dict[str, Any], epoch: Epoch) -> tuple[Errand, str, str]:
@@ -141,9 +142,10 @@ class Orders:
     def _spell(self, changes: list[dict[str, Any]], epoch: Epoch) -> dict[str, Any]:
         from .spelling import catalogue
 
-        loader = epoch.source.loader if isinstance(epoch.source, TorchSource) else None
+        source = epoch.source
+        loader, shared = (source.loader, source.shared) if isinstance(source, TorchSource) else (None, [])
         followed = self._clock.pauses.route
-        return catalogue.spell(catalogue.Script(loader, followed.to_model if followed else [], changes))
+        return catalogue.spell(catalogue.Script(loader, followed.to_model if followed else [], changes, shared))
 
     def _end_epoch(self, epoch: Epoch, patience: float | None) -> dict[str, Any]:
         """Raises into the loop where that is safe and there is time to wait, and otherwise says why not."""

@@ -38,19 +38,19 @@ def install(torch: Any) -> None:
     kind.__init__ = init
 
 
-def _distributed() -> Any:
+def distributed() -> Any:
     module = sys.modules.get("torch.distributed")
     return module if module and module.is_available() and module.is_initialized() else None
 
 
 def are_several() -> bool:
-    distributed = _distributed()
-    return bool(distributed and distributed.get_world_size() > 1)
+    module = distributed()
+    return bool(module and module.get_world_size() > 1)
 
 
 def is_fed_by_another() -> bool:
     """Whether some rank trains from a DataLoader. One that has none then gets its batches from there."""
-    return are_several() and bool(_distributed().distributed_c10d._get_default_store().add(_HAS_LOADER, 0))
+    return are_several() and bool(distributed().distributed_c10d._get_default_store().add(_HAS_LOADER, 0))
 
 
 def meet(epoch_length: int | None, has_loader: bool, patience: float) -> tuple[dict[str, Any] | None, int | None]:
@@ -59,16 +59,16 @@ def meet(epoch_length: int | None, has_loader: bool, patience: float) -> tuple[d
     Ranks that have no loader, because rank 0 sends them their batches, never come.
     """
     global store, rank, world_size, supervisors, _meetings
-    distributed = _distributed()
-    if not distributed:
+    module = distributed()
+    if not module:
         return None, None
     import socket
 
-    distributed.distributed_c10d._get_default_store().add(_HAS_LOADER, int(has_loader))
+    module.distributed_c10d._get_default_store().add(_HAS_LOADER, int(has_loader))
 
     _meetings += 1
-    store = distributed.PrefixStore(f"stallcheck/{_meetings}", distributed.distributed_c10d._get_default_store())
-    rank, world_size = distributed.get_rank(), distributed.get_world_size()
+    store = module.PrefixStore(f"stallcheck/{_meetings}", module.distributed_c10d._get_default_store())
+    rank, world_size = module.get_rank(), module.get_world_size()
     node = f"node/{socket.gethostname()}"
     here = f"{node}/{link.folder}"
     ticket = store.add("supervisors", 1) if store.add(here, 1) == 1 else None

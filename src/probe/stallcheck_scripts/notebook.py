@@ -11,6 +11,8 @@ import sys
 import types
 from typing import Any
 
+from stallcheck_probe.spelling import patched
+
 from stallcheck_scripts.notebooks import cells, notes, shell_lines, stand_ins
 from stallcheck_scripts.notebooks.plain import PlainKernel
 
@@ -32,6 +34,8 @@ class Runner:
         source = self._kernel.to_python(cells.unwrapped(cell.source, self._namespace))
         tree = compile(source, name, "exec", self._flags | ast.PyCF_ONLY_AST, dont_inherit=True)
         stand_ins.replace_imports(tree, self._namespace)
+        if patched.prepare_tree:
+            patched.prepare_tree(tree, name)
         code = compile(tree, name, "exec", self._flags, dont_inherit=True)
         self._flags |= code.co_flags & annotations.compiler_flag
         with self._kernel.running_cell():

@@ -19,7 +19,7 @@ impl Wording<'_> {
             place: cause.place.clone(),
             speedup: cause.speedup(),
             speedup_margin: cause.gain.and_then(|gain| gain.margin),
-            effect: cause.effect(),
+            effect: cause.effect,
             measured: cause.gain.is_some_and(|gain| gain.measured),
         }
     }

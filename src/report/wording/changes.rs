@@ -119,23 +119,52 @@ impl Wording<'_> {
     }
 }
 
-/// Reads on from "first".
-pub fn prerequisite(hazard: Hazard) -> &'static str {
-    match hazard {
-        Hazard::UnshardedStream => {
-            "split the stream between workers with torch.utils.data.get_worker_info(), or each yields every sample"
-        }
-        Hazard::OpenHdf5Handle => "open the HDF5 file in __getitem__, not in __init__, or the workers share one handle",
-        Hazard::NoMainGuard => {
-            "put the training code under if __name__ == \"__main__\":, or each worker runs the script again"
-        }
-        Hazard::InNotebook => {
-            "move the data set's class and functions into a .py file and import them, or the workers cannot load them"
-        }
-        Hazard::DataOnGpu => "keep the data set on the CPU, since workers cannot use the GPU",
-        Hazard::GpuInFetch => {
-            "move .to(device) from the data set into the training loop, since workers cannot use the GPU"
-        }
-        Hazard::SetEpoch => "keep the data set's epoch in shared memory, or persistent workers miss set_epoch",
+impl Wording<'_> {
+    /// Reads on from "first".
+    pub(super) fn prerequisite(&self, hazard: Hazard) -> String {
+        let named =
+            self.shared_state.iter().filter(|state| state.hazard == hazard).take(2).map(|state| self.state(state));
+        let state = Vec::from_iter(named).join(" and ");
+        let sentence = match hazard {
+            Hazard::UnshardedStream => {
+                "split the stream between workers with torch.utils.data.get_worker_info(), or each yields every sample"
+            }
+            Hazard::OpenHdf5Handle => {
+                "open the HDF5 file in __getitem__, not in __init__, or the workers share one handle"
+            }
+            Hazard::NoMainGuard => {
+                "put the training code under if __name__ == \"__main__\":, or each worker runs the script again"
+            }
+            Hazard::InNotebook => {
+                "move the data set's class and functions into a .py file and import them, or the workers cannot load them"
+            }
+            Hazard::DataOnGpu => "keep the data set on the CPU, since workers cannot use the GPU",
+            Hazard::GpuInFetch => {
+                "move .to(device) from the data set into the training loop, since workers cannot use the GPU"
+            }
+            Hazard::SetEpoch => "keep the data set's epoch in shared memory, or persistent workers miss set_epoch",
+            Hazard::OwnGenerator => &format!(
+                "seed {state} anew in a worker_init_fn, from torch.utils.data.get_worker_info().seed, or all workers \
+                 draw the same random numbers"
+            ),
+            Hazard::OpenFile => &format!(
+                "open {state} anew in a worker_init_fn, or the workers share its position and read each other's data"
+            ),
+            Hazard::FetchCache => &format!(
+                "fill the cache in {state} before training, or each worker fills its own copy and later epochs are \
+                 slower than now"
+            ),
+            Hazard::FetchState => &format!(
+                "stop changing {state} in the data set, and derive it from the index or return it with the sample, or \
+                 each worker changes only its own copy"
+            ),
+            Hazard::EpochState => {
+                &format!("keep {state} in shared memory, or persistent workers miss the loop's changes to it")
+            }
+            Hazard::StepState => {
+                &format!("keep {state} in shared memory, or the workers miss the loop's changes to it")
+            }
+        };
+        sentence.into()
     }
 }

@@ -1,34 +1,54 @@
 //! The result of `stallcheck fix`.
 
-use super::{Wording, step};
+use super::{Wording, verify};
 use crate::diagnosis::causes::CauseId;
 use crate::diagnosis::thresholds::AS_GOOD;
 use crate::fix::{self, Outcome, Why, patch};
-use crate::recording::change::Change;
+use crate::recording::change::{Change, Effect};
 use crate::recording::spelling::{Spelling, Way};
 use crate::report::document::Block;
 use crate::report::fix::{Dropped, Fix, Made, ToRun};
-use crate::units::{duration, percent, speedup};
+use crate::report::verify::Verify;
+use crate::units::{percent, speedup};
+use crate::verify::findings::Results;
 
 impl Wording<'_> {
     pub fn fix(&self, outcome: &Outcome, to_run: ToRun) -> Fix {
         let workers = outcome.first.ranks.first().and_then(|record| record.facts.loader.workers).unwrap_or(0);
+        let effect = outcome.results.as_ref().map_or(Effect::Identical, Results::effect);
         let made = |(change, way): &(Change, Way)| Made {
             id: cause_of(*change, workers).map_or(<&str>::from(*change), <&str>::from).into(),
             setting: *change,
-            effect: change.effect(),
+            // The check was of all the changes together, and only these two kinds can have lowered the precision.
+            effect: if change.allowed_effect() == Effect::LowerPrecision {
+                effect
+            } else {
+                effect.min(Effect::Rounding)
+            },
             spelling: way.kind,
             summary: format!("{}, {}", self.changes(&[*change]), self.way(way)),
         };
         let left = outcome.remaining();
-        let proof = outcome.proof.as_ref().filter(|_| outcome.last.is_some());
+        let proof = self.proof(outcome);
+        let first = &outcome.first;
+        let failures = first.trials.iter().filter(|trial| !trial.changes.is_empty()).map(|trial| &trial.failure);
+        let mut failures = failures.chain(first.step_trials.iter().map(|trial| &trial.failure));
+        let offer = |(change, gain): &(Change, f64)| {
+            format!(
+                "With --lower-precision, fix also tries {}: in a trial the step ran {} as fast.",
+                self.changes(&[*change]),
+                speedup(*gain)
+            )
+        };
         Fix {
             to_run,
-            measured_speedup: proof.map_or(1.0, |proof| proof.speedup()),
-            seconds_per_batch_before: proof.map(|proof| proof.seconds_per_batch().0),
-            seconds_per_batch_after: proof.map(|proof| proof.seconds_per_batch().1),
-            launches: proof.map_or(0, |proof| proof.before.launches() + proof.after.launches()),
+            measured_speedup: proof.speedup.unwrap_or(1.0),
+            seconds_per_batch_before: proof.seconds_per_batch_before,
+            seconds_per_batch_after: proof.seconds_per_batch_after,
+            launches: proof.launches,
             searched: outcome.first.spellings.is_some(),
+            tried_any: Some(failures.any(Option::is_none)),
+            offers: outcome.offers.iter().map(offer).collect(),
             changes: outcome.plan.made.iter().map(made).collect(),
             dropped: outcome.dropped.iter().map(|dropped| self.dropped(dropped)).collect(),
             remaining: self.verdict(&left.headline, &left.causes).causes,
@@ -36,8 +56,22 @@ impl Wording<'_> {
         }
     }
 
+    /// Of the script as `fix` leaves it, against the script as written.
+    pub fn proof(&self, outcome: &Outcome) -> Verify {
+        match &outcome.results {
+            Some(results) => self.verify(results, outcome.timing.as_ref()),
+            None => Verify { speedup: Some(1.0), results: Effect::Identical, ..Verify::default() },
+        }
+    }
+
     fn way(&self, way: &Way) -> String {
-        let file = way.edits.last().map(|edit| self.quote(&patch::relative(&edit.file))).unwrap_or_default();
+        let cures = Vec::from_iter(way.cures.iter().map(|name| self.quote(name))).join(" and ");
+        let cure = format!(", with a worker_init_fn that gives each worker its own {cures}");
+        self.spelled(way) + if cures.is_empty() { "" } else { &cure }
+    }
+
+    fn spelled(&self, way: &Way) -> String {
+        let file = way.edits.first().map(|edit| self.quote(&patch::relative(&edit.file))).unwrap_or_default();
         match way.kind {
             Spelling::Implied => "which follows from the workers".into(),
             Spelling::Flag if way.arguments.is_empty() => {
@@ -60,8 +94,11 @@ impl Wording<'_> {
             Why::NoWay => "it was faster in a trial, but no flag or file of yours was found that makes it so".into(),
             Why::Ignored => "the script ran as before".into(),
             Why::Failed(error) => format!("the script failed: {}", self.quote(error)),
-            Why::AltersTraining => "the batch or the model changed with it".into(),
-            Why::GainsTooLittle => format!("a fresh launch did not gain {}", percent(AS_GOOD - 1.0)),
+            Why::AltersTraining(difference) => format!("it changes the results. {}", self.difference(difference).summary),
+            Why::Unchecked(doubt) => format!("its results could not be checked. {}", self.doubt(doubt)),
+            Why::LowersPrecision => "it also lowers the precision".into(),
+            Why::NotTimed => "a fresh launch ended before it could be timed".into(),
+            Why::GainsTooLittle => format!("fresh launches did not gain {}", percent(AS_GOOD - 1.0)),
             Why::TooNoisy => "fresh launches varied too much to show a gain. Try again on a quiet machine".into(),
         };
         let what = match &dropped.way {
@@ -69,7 +106,12 @@ impl Wording<'_> {
             None => self.line_to_paste(&[dropped.change]),
         };
         let summary = format!("{what}: {}.", why.trim_end_matches('.'));
-        Dropped { setting: dropped.change, spelling: dropped.way.as_ref().map(|way| way.kind), summary }
+        let results = match dropped.why {
+            Why::AltersTraining(_) => Some(Effect::Differs),
+            Why::Unchecked(_) => Some(Effect::Unchecked),
+            _ => None,
+        };
+        Dropped { setting: dropped.change, spelling: dropped.way.as_ref().map(|way| way.kind), results, summary }
     }
 }
 
@@ -92,31 +134,44 @@ fn cause_of(change: Change, workers_before: u32) -> Option<CauseId> {
     })
 }
 
-pub fn lead(fix: &Fix) -> Block {
+pub fn lead(fix: &Fix, verify: Option<&Verify>) -> Block {
     let Some((before, after)) = fix.seconds_per_batch_before.zip(fix.seconds_per_batch_after) else {
         let why = match (fix.searched, fix.dropped.iter().any(|dropped| dropped.spelling.is_none())) {
             (false, _) => {
                 "The run ended before a change could be tried. Give the script more steps, or more --budget.".into()
+            }
+            _ if fix.dropped.iter().any(|dropped| dropped.results.is_some()) => {
+                "What was faster could not be shown to give the same results.".into()
             }
             (_, true) => "What would gain has to be done by hand.".into(),
             _ if !fix.dropped.is_empty() => "What won its trial was not confirmed by fresh launches.".into(),
             _ => {
                 let is_advised = fix.remaining.iter().any(|cause| !cause.fix.is_empty());
                 let more = if is_advised { " The advice below has to be followed by hand." } else { "" };
-                format!("No setting that was tried gains {}.{more}", percent(AS_GOOD - 1.0))
+                match fix.tried_any {
+                    Some(false) => format!("No setting could be tried on this script.{more}"),
+                    _ => format!("No setting that was tried gains {}.{more}", percent(AS_GOOD - 1.0)),
+                }
             }
         };
         return Block::Lead("Nothing was changed.".into(), why);
     };
-    let (before, after) = (duration(before), duration(after));
+    // A report that was saved without an interval has only these.
+    let times = Verify {
+        seconds_per_batch_before: Some(before),
+        seconds_per_batch_after: Some(after),
+        launches: fix.launches,
+        ..Verify::default()
+    };
     Block::Lead(
         format!("Measured {} as fast.", speedup(fix.measured_speedup)),
-        format!("A batch takes {after}, not {before}, over {} fresh launches.", fix.launches),
+        verify::timing(verify.unwrap_or(&times)),
     )
 }
 
 pub fn made(made: &Made) -> String {
-    format!("{}. It gives {}.", made.summary, step::effect(made.effect))
+    let lowers = if made.effect == Effect::LowerPrecision { " It lowers the precision." } else { "" };
+    format!("{}.{lowers}", made.summary)
 }
 
 pub fn about_patch(fix: &Fix) -> String {

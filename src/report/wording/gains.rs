@@ -3,6 +3,7 @@
 use super::step;
 use crate::diagnosis::findings::Bottleneck;
 use crate::diagnosis::thresholds::WORTH_FIXING;
+use crate::recording::change::Effect;
 use crate::report::findings::{Cause, Tuning, Verdict};
 use crate::units::{duration, speedup};
 
@@ -20,14 +21,21 @@ pub fn epoch(verdict: &Verdict) -> String {
 }
 
 pub fn cause(cause: &Cause) -> String {
-    let effect = cause.effect.map(|effect| format!(", with {}", step::effect(effect))).unwrap_or_default();
+    let (effect, warning) = match cause.effect {
+        Some(Effect::Unchecked) => {
+            (None, " Its effect on the results was not checked: stallcheck fix or verify does that.")
+        }
+        Some(Effect::Differs) => (None, " It changes what the model learns."),
+        effect => (effect.map(step::effect), ""),
+    };
     let gain = match cause.speedup {
         Some(gain) => {
+            let effect = effect.map(|effect| format!(", with {effect}")).unwrap_or_default();
             format!(" {} gain: {}{effect}.", if cause.measured { "Measured" } else { "Predicted" }, speedup(gain))
         }
-        None => cause.effect.map(|effect| format!(" It gives {}.", step::effect(effect))).unwrap_or_default(),
+        None => effect.map(|effect| format!(" It gives {effect}.")).unwrap_or_default(),
     };
-    format!("{} {}", cause.evidence, cause.fix).trim_end().to_owned() + &gain
+    format!("{} {}", cause.evidence, cause.fix).trim_end().to_owned() + &gain + warning
 }
 
 pub fn tuning(tuning: &Tuning) -> String {

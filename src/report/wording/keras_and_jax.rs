@@ -1,6 +1,6 @@
 //! Advice in the terms of Keras and of JAX.
 
-use super::{Framework, Wording, changes};
+use super::{Framework, Wording};
 use crate::diagnosis::causes::remedy::Remedy;
 use crate::recording::facts::{Hazard, LoaderKind, Place};
 use crate::units::bytes;
@@ -68,7 +68,7 @@ impl Wording<'_> {
         let processes = if in_processes { ", use_multiprocessing=True" } else { "" };
         let line = format!("super().__init__(workers={workers}{processes}) in the PyDataset{}", self.located(place));
         match prerequisite {
-            Some(hazard) => format!("First {}. Then call {line}.", changes::prerequisite(hazard)),
+            Some(hazard) => format!("First {}. Then call {line}.", self.prerequisite(hazard)),
             None => format!("Call {line}."),
         }
     }

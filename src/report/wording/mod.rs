@@ -20,13 +20,14 @@ pub mod step;
 pub mod survey;
 pub mod survey_details;
 mod trials;
+pub mod verify;
 
 use strum::EnumString;
 
 use super::findings::{self, Findings};
 use crate::diagnosis::findings::{Bottleneck, Diagnosis, Process};
 use crate::diagnosis::ranks::{Device, RankRow};
-use crate::recording::facts::{Facts, LoaderKind, Place, Setting};
+use crate::recording::facts::{Facts, LoaderKind, Place, Setting, SharedState};
 use crate::recording::{Engine, Recording};
 
 /// What is done to the user's own text, such as the name of a function, on its way into a sentence.
@@ -40,6 +41,9 @@ pub struct Wording<'a> {
     workers_setting: Option<Setting>,
     /// The package whose command was run, where the user has no script.
     package: Option<String>,
+    shared_state: Vec<SharedState>,
+    /// Where the script makes a `ReduceLROnPlateau`.
+    plateau_scheduler: Option<Place>,
     quote: Quote<'a>,
 }
 
@@ -62,7 +66,7 @@ enum Framework {
 impl<'a> Wording<'a> {
     /// Quotes the user's text as it is.
     pub fn of(recording: &Recording) -> Wording<'a> {
-        let Facts { software, loader, .. } =
+        let Facts { software, loader, model } =
             recording.ranks.first().map(|record| record.facts.clone()).unwrap_or_default();
         Wording {
             engine: recording.engine,
@@ -70,6 +74,8 @@ impl<'a> Wording<'a> {
             loader: loader.kind,
             workers_setting: loader.workers_setting,
             package: software.package,
+            shared_state: loader.shared_state,
+            plateau_scheduler: model.step.plateau_scheduler,
             quote: &str::to_owned,
         }
     }

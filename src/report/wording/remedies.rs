@@ -1,6 +1,6 @@
 //! What to do about a cause.
 
-use super::{Framework, Wording, changes, keras_and_jax, loops, resizing};
+use super::{Framework, Wording, keras_and_jax, loops, resizing};
 use crate::diagnosis::causes::remedy::{Remedy, Retuning, Slicing};
 use crate::diagnosis::reading::Format;
 use crate::diagnosis::resizing::ResizedCopy;
@@ -37,7 +37,7 @@ impl Wording<'_> {
             Remedy::MoveIntoLoader { has_loader, workers } => &loops::move_into_loader(*has_loader, *workers),
             Remedy::ParallelEnvironments => {
                 "Step several environments side by side in other processes, as gymnasium.vector.AsyncVectorEnv does. \
-                 That changes the order of the experience, and so what is learnt."
+                 That changes the order of the experience."
             }
             Remedy::ShardStream { shards } => {
                 &format!("Split the stream into at least {shards} shards, so that each worker has one.")
@@ -206,7 +206,19 @@ impl Wording<'_> {
                 "Accumulate gradients over 4 steps under no_sync(), or use a faster link between the GPUs."
             }
         };
-        sentence.into()
+        let evaluates_less =
+            matches!(remedy, Remedy::ValidateLessOften | Remedy::DoLessOften | Remedy::TurnValidationOff { .. });
+        match self.plateau_scheduler.as_ref() {
+            Some(place) if evaluates_less => format!(
+                "{sentence} But the score drives ReduceLROnPlateau{}, so the learning rate would fall at other times. To \
+                 keep the training as it is, make the evaluation itself faster.",
+                self.located(Some(place))
+            ),
+            None if evaluates_less && !matches!(remedy, Remedy::TurnValidationOff { .. }) => {
+                format!("{sentence} Early stopping and the choice of the best checkpoint then see fewer scores.")
+            }
+            _ => sentence.into(),
+        }
     }
 
     fn resize_copy(&self, folder: &str, copy: &ResizedCopy, or_draft: bool) -> String {
@@ -226,7 +238,7 @@ impl Wording<'_> {
             if changes.contains(&Change::Workers(0)) { ", with no persistent_workers or prefetch_factor" } else { "" };
         let line = line + without;
         match prerequisite {
-            Some(hazard) => format!("First {}. Then use {line}.", changes::prerequisite(hazard)),
+            Some(hazard) => format!("First {}. Then use {line}.", self.prerequisite(hazard)),
             None if self.only_sets_variables(changes) => format!("Set {line}."),
             None => format!("Use {line}."),
         }

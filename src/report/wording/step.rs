@@ -82,7 +82,7 @@ impl Wording<'_> {
         let row = |outcome: &Outcome| StepTrialRow {
             id: <&str>::from(outcome.change).into(),
             change: self.changes(&[outcome.change]),
-            effect: outcome.change.effect(),
+            effect: outcome.change.allowed_effect(),
             step_speedup: outcome.speedup.map(|gain| gain.mean),
             step_speedup_margin: outcome.speedup.and_then(|gain| gain.margin),
             wins: outcome.wins,
@@ -107,6 +107,8 @@ pub fn effect(effect: Effect) -> &'static str {
         Effect::Identical => "identical results",
         Effect::Rounding => "the same results, up to rounding and random draws",
         Effect::LowerPrecision => "lower precision",
+        Effect::Unchecked => "results that were not checked",
+        Effect::Differs => "other results",
     }
 }
 

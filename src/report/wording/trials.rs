@@ -1,6 +1,6 @@
 //! The trials of `--tune`.
 
-use super::{Wording, changes};
+use super::Wording;
 use crate::diagnosis::step_trials::StepTuning;
 use crate::diagnosis::trials::{Outcome, Tuning};
 use crate::recording::{Shortage, TrialFailure};
@@ -39,7 +39,7 @@ impl Wording<'_> {
             TrialFailure::NotTunable => {
                 "this loader is not a stock DataLoader, so it cannot be rebuilt with other settings".into()
             }
-            TrialFailure::Needs(hazard) => format!("skipped: first {}", changes::prerequisite(hazard)),
+            TrialFailure::Needs(hazard) => format!("skipped: first {}", self.prerequisite(hazard)),
             TrialFailure::Shortage(Shortage::SharedMemory { needed, size }) => {
                 format!("skipped: its batches need {} of /dev/shm, which has {}", bytes(needed), bytes(size))
             }

@@ -60,6 +60,13 @@ impl Trainers<'_> {
                     self.candidates = candidates;
                 }
             }
+            Event::Auditing { has_trained } => {
+                self.audit.has_begun = true;
+                if has_trained && self.audit.training.insert(pid) {
+                    self.workload.begin_training(&[pid]);
+                }
+            }
+            Event::Audited { path, has_trained } => self.audit.transcripts.push((pid, path, has_trained)),
             Event::Stepped { steps } => self.steps_at_exit = steps,
             Event::Failed { fault, message } => return Err(self.why_it_failed(pid, fault, message)),
             Event::Finished => return Err(Stop::Finished),

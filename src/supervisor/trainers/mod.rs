@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::audit::AuditLog;
 use super::job::Job;
 use super::stop::Stop;
 use super::workload::{Host, Workload};
@@ -33,6 +34,7 @@ pub struct Trainers<'a> {
     pub host: &'a dyn Host,
     pub workload: Box<dyn Workload>,
     pub collector: Collector,
+    pub audit: AuditLog,
     pub heartbeats: Heartbeats,
     pub members: Members,
     /// The processes that have an open connection.
@@ -59,6 +61,7 @@ impl<'a> Trainers<'a> {
             host,
             workload: host.launch(job)?,
             collector: Collector::default(),
+            audit: AuditLog::default(),
             heartbeats: Heartbeats::default(),
             members: Members::default(),
             connected: HashSet::new(),

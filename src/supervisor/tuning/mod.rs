@@ -10,6 +10,7 @@ use super::session::Session;
 use super::stop::Stop;
 use crate::diagnosis::case::Case;
 use crate::diagnosis::evidence::Evidence;
+use crate::diagnosis::speed;
 use crate::diagnosis::thresholds::AS_GOOD;
 use crate::recording::{Trial, TrialFailure};
 use ideas::Ideas;
@@ -31,6 +32,7 @@ pub fn tune(session: &mut Session, job: &Job) -> Result<(), Stop> {
         return Ok(());
     }
     let mut runner = TrialRunner::start(session, job.budget())?;
+    runner.cures = job.fixing.is_some();
     for idea in &ideas.for_the_loader {
         // No loader can do better than free data.
         if runner.best().zip(ceiling).is_some_and(|(best, ceiling)| AS_GOOD * best.speedup.mean >= ceiling) {
@@ -39,6 +41,7 @@ pub fn tune(session: &mut Session, job: &Job) -> Result<(), Stop> {
         runner.try_with_best(idea)?;
     }
     ideas.others.iter().try_for_each(|idea| runner.try_with_best(idea))?;
-    // `fix` confirms by fresh launches.
-    (0..CONFIRMATIONS).filter(|_| job.fixing.is_none()).try_for_each(|_| runner.confirm_best())
+    // `fix` confirms by fresh launches, but those cost too much to spend on a winner that may be luck.
+    let is_clear = runner.best().is_some_and(|best| speed::is_worthwhile(&best.speedup));
+    (0..CONFIRMATIONS).filter(|_| job.fixing.is_none() || !is_clear).try_for_each(|_| runner.confirm_best())
 }

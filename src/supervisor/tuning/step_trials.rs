@@ -31,7 +31,7 @@ fn tolerance(effect: Effect) -> Tolerance {
     let (loss, weights) = match effect {
         Effect::Identical => (1e-6, 1e-3),
         Effect::Rounding => (1e-3, 0.1),
-        Effect::LowerPrecision => (0.05, 0.7),
+        Effect::LowerPrecision | Effect::Unchecked | Effect::Differs => (0.05, 0.7),
     };
     Tolerance { loss, weights, loss_noise: 1e-3, weights_noise: 0.1 }
 }
@@ -40,7 +40,7 @@ pub fn try_step_changes(session: &mut Session, job: &Job) -> Result<(), Stop> {
     let case = Evidence::of_job(&session.recording).filter(|_| job.engine() == Engine::Script).map(Case::new);
     let Some(case) = case else { return Ok(()) };
     let (mut ideas, shortage) = (step_ideas::of(&case, job.tune), settings::shortage_for_check(&case.evidence));
-    ideas.retain(|&change| job.fixing.as_ref().is_none_or(|fixing| fixing.allows(change)));
+    ideas.retain(|&change| job.fixing.as_ref().is_none_or(|fixing| !fixing.tried.contains(&change)));
     if ideas.is_empty() {
         return Ok(());
     }
@@ -116,7 +116,7 @@ impl Runner<'_, '_> {
                 Change::Compile => self.job.budget().as_secs_f64() / 2.0,
                 _ => PATIENCE.0 + PATIENCE.1 * self.update_seconds(),
             };
-            let check = Check { allowed: tolerance(change.effect()), patience: patience.min(self.time_left()) };
+            let check = Check { allowed: tolerance(change.allowed_effect()), patience: patience.min(self.time_left()) };
             let checked = put(self.session, &changed, Some(check))?;
             (trial.failure, trial.first_step) = (checked.failure, checked.first_step);
         }

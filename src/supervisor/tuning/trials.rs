@@ -27,6 +27,8 @@ pub struct TrialRunner<'a, 'b> {
     /// The seconds that the run had left before tuning, which its last stage needs.
     reserve: f64,
     longest_trial: f64,
+    /// Whether a patch will come with the changes, and can cure a hazard.
+    pub cures: bool,
 }
 
 impl<'a, 'b> TrialRunner<'a, 'b> {
@@ -34,7 +36,7 @@ impl<'a, 'b> TrialRunner<'a, 'b> {
     pub fn start(session: &'a mut Session<'b>, budget: Duration) -> Result<Self, Stop> {
         let reserve = session.time_left();
         session.trainers.deadline += budget;
-        let mut runner = TrialRunner { session, reserve, longest_trial: 0.0 };
+        let mut runner = TrialRunner { session, reserve, longest_trial: 0.0, cures: false };
         runner.run(&[], false)?;
         Ok(runner)
     }
@@ -51,7 +53,8 @@ impl<'a, 'b> TrialRunner<'a, 'b> {
         if recording.trials.iter().any(|trial| trial.changes == changes) {
             return Ok(());
         }
-        let objection = Evidence::of_job(recording).and_then(|evidence| settings::objection(&evidence, &changes));
+        let objection =
+            Evidence::of_job(recording).and_then(|evidence| settings::objection(&evidence, &changes, self.cures));
         let failure = objection.or((!self.has_time_beyond(self.reserve)).then_some(TrialFailure::OutOfTime));
         if failure.is_some() {
             self.session.recording.trials.push(Trial { changes, failure, ..Trial::default() });

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import os
 import sys
 from typing import Any, Callable
 
-from ..loaders import hazards
 from ..loaders.source import Epoch, Source
 from ..loaders.torch_source import TorchEpoch, TorchSource
+from ..state import graph
 
 # A worker that cannot get shared memory never answers, and a trial must not hang the run.
 _TRIAL_TIMEOUT = 30.0
@@ -37,9 +40,23 @@ def set_workers(source: Source, workers: int) -> Callable[[], None]:
         raise RuntimeError("with no workers, the script's worker_init_fn would never run")
     if not workers:
         return _set(source, num_workers=0, prefetch_factor=None, persistent_workers=False, timeout=0)
-    if not loader.num_workers and hazards.holds_hdf5_handle(loader.dataset):
-        raise RuntimeError("the data set has opened an HDF5 file by now, which workers would share")
-    return _set(source, num_workers=workers, prefetch_factor=loader.prefetch_factor or 2)
+    settings = {"num_workers": workers, "prefetch_factor": loader.prefetch_factor or 2}
+    if isinstance(source, TorchSource) and source.watch and not loader.num_workers:
+        source.watch.close_lazily_opened()
+        if any(each.hazard == "open_file" for each in source.shared):
+            settings["worker_init_fn"] = functools.partial(_reopen_files, loader.worker_init_fn)
+    return _set(source, **settings)
+
+
+def _reopen_files(then: Callable[[int], None] | None, worker_id: int) -> None:
+    """As the patch will. Workers that shared a position would read broken samples, and the trial would fail."""
+    dataset = sys.modules["torch.utils.data._utils.worker"]._worker_info.dataset
+    for file in (each.value for each in graph.Graph(dataset=dataset).values.values() if graph.is_file(each.value)):
+        with contextlib.suppress(OSError, TypeError, ValueError, AttributeError), open(file.name, "rb") as own:
+            own.seek(os.lseek(file.fileno(), 0, os.SEEK_CUR))
+            os.dup2(own.fileno(), file.fileno())
+    if then:
+        then(worker_id)
 
 
 def restart(epoch: Epoch, iterator: Any, on_trial: bool) -> None:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import math
-import random
 import sys
 from collections.abc import Generator, Iterator
 from typing import Any, Callable, NamedTuple
 
 from ..loaders import batches
-from ..step import devices, training
+from ..state import generators
+from ..step import training
 from ..step.errand import around
 from . import copies
+from .between_steps import BetweenSteps
 
 # The weights themselves are rounded to about this share, which a tiny update would otherwise magnify.
 _WEIGHT_ROUNDING = 1e-7
@@ -38,14 +39,6 @@ def _buffers() -> list[tuple[Any, str]]:
     return [(module, name) for module in training.modules() for name, _ in module.named_buffers(recurse=False)]
 
 
-def _generators() -> list[tuple[Callable[[], Any], Callable[[Any], Any]]]:
-    torch, numpy = sys.modules["torch"], sys.modules.get("numpy")
-    found = [(random.getstate, random.setstate), (torch.get_rng_state, torch.set_rng_state)]
-    found += [(numpy.random.get_state, numpy.random.set_state)] if numpy else []
-    in_use = [torch.cuda.default_generators[index] for index in devices.cuda_in_use() if torch.cuda.default_generators]
-    return found + [(each.get_state, each.set_state) for each in in_use]
-
-
 def _with_vanishing_gradients(optimizer: Any) -> Iterator[int]:
     """The ids of those parameters."""
     held = [each for group in optimizer.param_groups for each in group["params"]]
@@ -66,7 +59,7 @@ class Start:
         states = [state for optimizer in list(training.optimizers) for state in optimizer.state.values()]
         slots = [(state, name) for state in states for name in state]
         self._states = list(zip(slots, copies.of(state[name] for state, name in slots)))
-        self._draws = [(set_state, get_state()) for get_state, set_state in _generators()]
+        self._draws = [(each.set, each.get()) for each in generators.of_process()]
         # Each group's learning rate and momentum in the first step, since a schedule moves on.
         self._rates: dict[int, dict[str, Any]] = {}
 
@@ -91,7 +84,7 @@ class Start:
             rates = {name: value for name, value in group.items() if isinstance(value, (float, tuple))}
             group.update(self._rates.setdefault(id(group), rates))
 
-    def step(self) -> Generator[int, Any, Result]:
+    def step(self, between: BetweenSteps) -> Generator[int, Any, Result]:
         losses: list[Any] = []
         adrift: set[int] = set()
 
@@ -103,7 +96,7 @@ class Start:
             self._keep_rates(optimizer)
             adrift.update(_with_vanishing_gradients(optimizer))
 
-        self._restore()
+        yield from between.do(self._restore)
         hook = sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(before_update)
         with hook, around(self._torch.autograd, "backward", noting):
             yield 1

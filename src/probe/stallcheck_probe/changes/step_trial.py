@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Generator
 from time import perf_counter
 from typing import Any
 
@@ -10,6 +11,7 @@ from .. import describe, ending
 from ..loaders.source import Source
 from ..step.errand import Errand
 from . import catalogue, numerics
+from .between_steps import BetweenSteps
 from .safety_net import SafetyNet, TookTooLong
 
 # A GPU does not repeat a step exactly. A change may differ by this many times as much as the step does from itself.
@@ -20,13 +22,16 @@ _RESHAPING = {"channels_last", "trim_padding"}
 
 class StepTrial:
     def __init__(self, source: Source) -> None:
-        self._source = source
+        self._source, self._between = source, BetweenSteps()
         self._net = SafetyNet(source.ring, self._give_up)
         self._applied: list[tuple[dict[str, Any], catalogue.Undo]] = []
         self._fold_net: catalogue.Undo | None = None
         self._error: BaseException | None = None
 
-    def change_to(self, changes: list[dict[str, Any]]) -> None:
+    def change_to(self, changes: list[dict[str, Any]]) -> Generator[int, Any, None]:
+        return self._between.do(lambda: self._change_to(changes))
+
+    def _change_to(self, changes: list[dict[str, Any]]) -> None:
         """Those at the start that are in force already stay so."""
         if fold_net := self._fold_net:
             self._fold_net = None
@@ -42,7 +47,7 @@ class StepTrial:
 
     def _give_up(self, error: BaseException) -> None:
         self._error = self._error or error.with_traceback(None)
-        self.change_to([])
+        self._change_to([])
 
     def take_failure(self) -> Any:
         """`TrialFailure` of `src/recording/mod.rs`, once."""
@@ -52,27 +57,28 @@ class StepTrial:
     def check(self, changes: list[dict[str, Any]], allowed: dict[str, float], patience: float) -> Errand:
         """Holds the last of the changes against the others. It takes the same steps on every rank, whatever fails."""
         ring, kinds = self._source.ring, {change["id"] for change in changes}
-        self.change_to(changes[:-1])
+        yield from self.change_to(changes[:-1])
         ring.stands_still = True
-        yield 1 + ring.varies  # The loop already has its next batch, and may hold one more.
+        with self._between.finding_out() if not changes[:-1] else contextlib.nullcontext():
+            yield 1 + ring.varies  # The loop already has its next batch, and may hold one more.
         is_reshaped = changes[-1]["id"] in _RESHAPING and "compile" not in kinds
         with numerics.without_dropout() if is_reshaped else contextlib.nullcontext():
             start = numerics.Start()
-            expected = yield from start.step()
-            noise = start.distance(expected, (yield from start.step()))
+            expected = yield from start.step(self._between)
+            noise = start.distance(expected, (yield from start.step(self._between)))
             began = perf_counter()
-            self.change_to(changes)
             with contextlib.ExitStack() as care:
                 care.enter_context(self._net.within(patience))
+                yield from self.change_to(changes)
                 if changes[-1]["id"] == "channels_last":
                     care.enter_context(self._net.under_the_loop())
                 yield 1 + 2 * (changes[-1]["id"] == "trim_padding")
             first_step = perf_counter() - began
-            found = start.distance(expected, (yield from start.step()))
+            found = start.distance(expected, (yield from start.step(self._between)))
         ring.stands_still = False
         failure = self.take_failure() or _objection(changes[-1]["id"], found, noise, allowed)
         if failure:
-            self.change_to([])
+            yield from self.change_to([])
         return {"failure": failure, "first_step": first_step}
 
 

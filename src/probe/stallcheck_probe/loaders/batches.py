@@ -27,7 +27,7 @@ def is_array(value: object) -> bool:
     return hasattr(kind, "shape") and hasattr(kind, "dtype")
 
 
-def _attributes(value: object) -> dict[str, Any]:
+def attributes(value: object) -> dict[str, Any]:
     found = dict(getattr(value, "__dict__", ()))
     for kind in type(value).__mro__:
         for name, member in vars(kind).items():
@@ -50,7 +50,7 @@ def arrays_in(batch: object) -> list[Any]:
             if not (len(value) > 16 and isinstance(value[0], _ATOMS)):
                 pending.extend(value[:_MAX_ITEMS_INSPECTED])
         else:
-            pending.extend((value if isinstance(value, dict) else _attributes(value)).values())
+            pending.extend((value if isinstance(value, dict) else attributes(value)).values())
     return found
 
 
@@ -73,7 +73,7 @@ def census(batch: object) -> dict[str, int]:
             elif hasattr(type(value), "getbands"):  # A PIL image.
                 size += _image_bytes(value)
             else:
-                pending.extend((value if isinstance(value, dict) else _attributes(value)).values())
+                pending.extend((value if isinstance(value, dict) else attributes(value)).values())
     return {"objects": objects + len(pending), "tensors": tensors, "bytes": size + 8 * len(pending)}
 
 
@@ -123,7 +123,7 @@ def rebuild(value: Any, leaf: Callable[[Any], Any], kind: type | None = None, de
     elif isinstance(value, list):
         twin[:] = map(inner, value)
     own = getattr(twin, "__dict__", {})
-    for name, item in _attributes(twin).items():
+    for name, item in attributes(twin).items():
         if name in own:
             own[name] = inner(item)
         else:

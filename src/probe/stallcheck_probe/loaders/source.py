@@ -56,6 +56,9 @@ class Source:
     def facts(self) -> dict[str, Any]:
         return {"kind": "custom", "name": self.name, "place": self.place}
 
+    def examine(self) -> None:
+        """Looks once, outside any timing, for what other settings would break."""
+
     def profile(self, wanted: bool) -> None:
         """Starts or stops sampling the threads that work for it."""
 

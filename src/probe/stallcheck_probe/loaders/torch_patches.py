@@ -39,6 +39,14 @@ def install(torch: ModuleType, conduct: bool) -> None:
         _watch_loaders(dataloader)
 
 
+def revisit_first_batch(torch: Any) -> None:
+    """Every batch has the samples of the first, which a cache then holds, as it holds all in later epochs."""
+    base = torch.utils.data.dataloader._BaseDataLoaderIter
+    real = base._next_index
+    first: dict[int, Any] = {}
+    base._next_index = lambda self: first.setdefault(id(self._dataset), real(self))
+
+
 def _watch_optimizers(torch: ModuleType) -> None:
     module = sys.modules["torch.optim.optimizer"]
     if not hasattr(module, "register_optimizer_step_post_hook"):

@@ -9,6 +9,8 @@ import sys
 from typing import Any, Callable
 
 from .. import governing
+from ..state import watch
+from ..step import route
 from . import hazards
 from .source import Epoch, Source
 
@@ -44,6 +46,8 @@ class TorchSource(Source):
         self.hazards = [name for name, found in checks.items() if found]
         if self._start_method() != "fork":
             self.hazards += hazards.of_starting_afresh(shown.dataset)
+        self.watch = watch.Watch(loader) if fastai is None else None
+        self.shared: list[watch.Shared] = []
         self.package_calls: list[governing.Call] = []
 
     @functools.cached_property
@@ -55,6 +59,11 @@ class TorchSource(Source):
         if context is not None:
             return str(context.get_start_method())
         return multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+
+    def examine(self) -> None:
+        if self.watch:
+            self.shared = self.watch.in_loop(self.loader, self.iterable, route.inwards(sys._getframe()))
+            self.hazards = list(dict.fromkeys([*self.hazards, *(each.hazard for each in self.shared)]))
 
     def workers(self) -> int:
         return int(self.loader.num_workers)
@@ -86,6 +95,7 @@ class TorchSource(Source):
             "pin_memory": bool(loader.pin_memory),
             "start_method": self._start_method(),
             "workers_setting": self._workers_setting,
+            "shared_state": [each.facts() for each in self.shared],
             "tunable": self.stock_iterator,
             "hazards": self.hazards + ["unsharded_stream"] * unsharded + ["gpu_in_fetch"] * self.ring.is_on_gpu,
         }

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Callable
 
+from ..state.watch import Shared, graph_of
 from ..step import training
-from . import model_lines, settings, sites, sources
+from . import cures, model_lines, settings, sites, sources
 from .sources import last_name
 from .trail import Argument, Trail
 from .way import KINDS, Edit, Way
@@ -30,6 +31,7 @@ class Script:
     #: Inwards, to the model's call.
     route: list[tuple[Any, int, int]]
     changes: list[dict[str, Any]]
+    shared: list[Shared] = dataclasses.field(default_factory=list)
 
 
 def spell(script: Script) -> dict[str, Any]:
@@ -54,8 +56,9 @@ def _ways(script: Script, change: dict[str, Any]) -> list[Way]:
     kept = []
     for kind in KINDS:
         same = [way for way in found if way.kind == kind]
-        # The last in the source is at the call itself, and the surest.
-        kept += same[: _MOST_OF_A_KIND - 1] + same[_MOST_OF_A_KIND - 1 :][-1 if kind == "source" else 0 :][:1]
+        # Those at the call itself are the surest.
+        at_call = [way for way in same if way.at_call]
+        kept += [way for way in same if not way.at_call][: _MOST_OF_A_KIND - bool(at_call)] + at_call[:_MOST_OF_A_KIND]
     return kept
 
 
@@ -77,13 +80,21 @@ def _of_setting(trail: Trail, present: object, texts: list[str]) -> Iterator[Way
     yield from settings.ways(trail, present)
     yield from settings.as_new_argument(trail)
     yield from (settings.at_call(argument, text) for argument in trail.arguments[:1] for text in texts)
+    # Where one function makes every loader, its caller can still single this one out.
+    yield from (settings.at_call(argument, texts[-1]) for argument in trail.arguments[1:][-1:] if argument.given)
 
 
 def _workers(script: Script, wanted: int) -> Iterator[Way]:
     trail = _loader_trail(script, "num_workers", _WORKERS, wanted)
     refused = [] if wanted else [edit for call in trail.arguments[:1] for edit in _without_workers(call)]
+    sick = [each.value.path for each in script.shared if each.hazard in cures.CURABLE and wanted]
+    cure = next((cures.edits(call, script.shared, graph_of(script.loader)) for call in trail.arguments[:1]), None) if sick else None
     for way in _of_setting(trail, script.loader.num_workers, [str(wanted)]):
-        yield dataclasses.replace(way, edits=way.edits + refused)
+        # The script's own `worker_init_fn` may be the cure already.
+        if not sick or script.loader.worker_init_fn:
+            yield dataclasses.replace(way, edits=way.edits + refused)
+        if cure:
+            yield dataclasses.replace(way, edits=way.edits + cure, cures=sick)
 
 
 def _without_workers(argument: Argument) -> Iterator[Edit]:
@@ -153,14 +164,16 @@ def _fused_optimizer(*_: object) -> Iterator[Way]:
         trail = Trail("fuse")
         trail.follow_argument(site.stack, "fused", True)
         yield from settings.ways(trail, False)
-        at_calls += [edit for argument in trail.arguments[:1] for edit in settings.at_call(argument, "True").edits]
+        # A class that a flag picks may have no fused form.
+        named = (each for each in trail.arguments[:1] if last_name(each.call.func) in training.FUSABLE)
+        at_calls += [edit for argument in named for edit in settings.at_call(argument, "True").edits]
     if at_calls:
         yield Way("source", edits=at_calls)
 
 
 def _freeze_unheld(*_: object) -> Iterator[Way]:
     if not model_lines.may_need_gradients_later():
-        yield from model_lines.before_optimizer(model_lines.freezing)
+        yield from model_lines.freezing()
 
 
 def _by_name(names: str) -> Iterator[Way]:

@@ -59,31 +59,33 @@ def _namer(caller: Caller) -> Callable[[Any], str | None]:
     return name_of
 
 
-def freezing(name_of: Callable[[Any], str | None]) -> list[str] | None:
-    """The idle parts one by one, or else all and then the trained parts, whichever is shorter."""
-    idle = set(map(id, training.unheld()))
-    trained = {id(each) for each in training.parameters() if each.requires_grad} - idle
-    choices = [
-        [(part, False) for part in _covering(idle, trained)],
-        [*((root, False) for root in training.roots()), *((part, True) for part in _covering(trained, None))],
-    ]
-    named = [(name_of(part), flag) for part, flag in min(choices, key=len)]
-    is_spelled = all(name for name, _ in named) and len(named) <= _MOST_LINES
-    return [f"{name}.requires_grad_({flag})" for name, flag in named] if is_spelled else None
-
-
-def _covering(wanted: set[int], barred: set[int] | None) -> list[Any]:
-    """The largest modules that hold wanted parameters and no barred one. With None, all others are barred."""
-
-    def cover(module: Any) -> Iterator[Any]:
-        held = set(map(id, module.parameters()))
-        if held & wanted and (held <= wanted if barred is None else not held & barred):
-            yield module
-        elif held & wanted:
-            yield from (each for each in module.parameters(recurse=False) if id(each) in wanted)
-            yield from (part for child in module.children() for part in cover(child))
-
-    return [part for root in training.roots() for part in cover(root)]
+def freezing() -> Iterator[Way]:
+    """The lines ask the optimizer what it holds, so they stay right under any flag that gives it other parameters."""
+    made = [site for site in sites.found.values() if site.kind == "optimizer"]
+    for caller in made[0].stack if len(made) == 1 else ():
+        source = sources.of(caller.file) if origins.is_own(caller.file) else None
+        calls = source.calls_at(caller.line) if source else []
+        roots = [_namer(caller)(root) for root in training.roots()]
+        if not (source and calls and all(roots) and len(roots) <= _MOST_LINES):
+            continue
+        statement, call = source.statement_of(calls[0]), source.call_of(caller)
+        if getattr(statement, "value", None) is not call or not isinstance(statement, (ast.Assign, ast.Return)):
+            continue
+        trained, parameter, made_now = map(source.unused_name, ("optimized", "parameter", "optimizer"))
+        name = source.text_of(statement.targets[0]) if isinstance(statement, ast.Assign) else made_now
+        step = "\t" if "\n\t" in source.text else "    "
+        lines = [f'{trained} = {{p for group in {name}.param_groups for p in group["params"]}}']
+        for root in roots:
+            lines += [
+                f"for {parameter} in set({root}.parameters()) - {trained}:",
+                f"{step}{parameter}.requires_grad_(False)",
+            ]
+        edits = []
+        if isinstance(statement, ast.Return):
+            start = source.span(statement)[0]
+            edits, lines = [source.edit(start, start + len("return"), f"{name} =")], [*lines, f"return {name}"]
+        if added := source.insert_after(statement, lines):
+            yield Way("source", edits=edits + added)
 
 
 def may_need_gradients_later() -> bool:
@@ -97,11 +99,21 @@ def may_need_gradients_later() -> bool:
     makers = kinds | {last_name(call.func) for source, caller in ran if (call := source.call_of(caller))}
     calls = (node for source in sources.own() for node in source.nodes if isinstance(node, ast.Call))
     has_run = {call for _, call in ran_calls}
+    has_run |= {other for source, call in ran_calls for other in _in_other_branches(source, call)}
     return (
         any(last_name(call.func) in makers and call not in has_run and not _is_fallback(call) for call in calls)
         or any(isinstance(node, (ast.For, ast.While)) for source, call in ran_calls for node in source.outwards(call))
         or any(_NEEDS_GRADIENTS.search(ast.unparse(source.tree)) for source in sources.own())
     )
+
+
+def _in_other_branches(source: sources.Source, call: ast.Call) -> Iterator[ast.Call]:
+    """What runs in its place under other flags. The freezing goes into its own branch."""
+    statement = source.statement_of(call)
+    for branch in (node for node in source.outwards(statement) if isinstance(node, ast.If)):
+        is_in_body = any(statement in ast.walk(each) for each in branch.body)
+        for other in branch.orelse if is_in_body else branch.body:
+            yield from (node for node in ast.walk(other) if isinstance(node, ast.Call))
 
 
 def _is_fallback(call: ast.Call) -> bool:

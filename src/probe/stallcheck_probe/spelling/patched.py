@@ -9,21 +9,50 @@ import os
 import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
 
+from .. import origins
 from ..guard import changes
 
 TYPE_CHECKING = False  # Importing typing would slow every process's start.
 if TYPE_CHECKING:
+    import ast
+    from collections.abc import Callable
     from types import CodeType
+
+#: If set, it may edit the syntax tree of each of the user's files and cells before that is compiled.
+prepare_tree: Callable[[ast.AST, str], None] | None = None
 
 
 def install(copies: dict[str, str]) -> None:
     """`copies` has the patched copy of each file, by that file's real path."""
     for path, copy in copies.items():
-        changes.substitute(path, copy)
+        if os.path.exists(path):
+            changes.substitute(path, copy)
+        else:  # The guard diverts these.
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(copy, "rb") as source, open(path, "wb") as target:
+                target.write(source.read())
     sys.dont_write_bytecode = True
-    script = getattr(sys, "argv", [""])[0]
-    if os.path.normcase(os.path.realpath(script)) in map(os.path.normcase, copies):
+    if os.path.normcase(os.path.realpath(_script())) in map(os.path.normcase, copies):
+        claim_main_script()
+
+
+def _script() -> str:
+    return str(getattr(sys, "argv", [""])[0])
+
+
+def claim_main_script() -> None:
+    is_file = os.path.isfile(_script()) and origins.is_own(os.path.abspath(_script()))
+    if is_file and _claim_script not in sys.path_hooks:
         sys.path_hooks.insert(0, _claim_script)
+
+
+def compiled(source: bytes, file: str) -> CodeType:
+    import ast
+
+    tree = ast.parse(source, file)
+    if prepare_tree:
+        prepare_tree(tree, file)
+    return compile(tree, file, "exec", dont_inherit=True)
 
 
 def _claim_script(path: str) -> _MainScript:
@@ -46,4 +75,4 @@ class _MainScript(SourceFileLoader):
         sys.path_importer_cache.pop(self.path, None)
         sys.path[sys.path.index(self.path)] = os.path.dirname(os.path.realpath(self.path))
         namespace.update(__spec__=None, __package__=None, __loader__=SourceFileLoader("__main__", self.path))
-        exec(compile(self.get_data(self.path), self.path, "exec", dont_inherit=True), namespace)
+        exec(compiled(self.get_data(self.path), self.path), namespace)

@@ -45,7 +45,7 @@ def known_names(trail: Trail) -> list[str]:
 def at_call(argument: Argument, text: str) -> Way:
     source, given = argument.source, argument.given
     edits = [source.replace(given, text)] if given else source.add_keyword(argument.call, f"{argument.name}={text}")
-    return Way("source", edits=edits)
+    return Way("source", edits=edits, at_call=True)
 
 
 def as_new_argument(trail: Trail) -> Iterator[Way]:

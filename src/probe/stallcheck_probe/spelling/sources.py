@@ -112,13 +112,28 @@ class Source:
 
     def insert_before(self, statement: ast.stmt, lines: list[str]) -> list[Edit]:
         """Above its comment. Empty where the statement shares its line, or is an `elif`."""
-        indentation, line = self.indentation(statement), statement.lineno
+        indentation = self.indentation(statement)
+        line = min([statement.lineno, *(each.lineno for each in getattr(statement, "decorator_list", ()))])
         if indentation is None or self.text_of(statement).startswith("elif"):
             return []
         while line > 3 and self.text.startswith(f"{indentation}#", self.start_of_line(line - 1)):
             line -= 1
         start = self.start_of_line(line)
-        return [self.edit(start, start, "".join(f"{indentation}{each}\n" for each in lines))]
+        return [self.edit(start, start, "".join(f"{indentation * bool(each)}{each}\n" for each in lines))]
+
+    def insert_after(self, statement: ast.stmt, lines: list[str]) -> list[Edit]:
+        """Empty where the statement shares its line with another."""
+        indentation, start = self.indentation(statement), self.start_of_line((statement.end_lineno or 0) + 1)
+        rest = self.text[self.span(statement)[1] : start]
+        if indentation is None or rest.partition("#")[0].strip():
+            return []
+        text = "".join(f"{indentation}{each}\n" for each in lines)
+        return [self.edit(start, start, text if rest.endswith(("\n", "\r")) else f"\n{text}")]
+
+    def unused_name(self, name: str) -> str:
+        while any(re.search(rf"(?<![\w.]){name}\b", source.text) for source in (self, *own())):
+            name += "_"
+        return name
 
     def import_torch(self, namespace: dict[str, Any]) -> list[Edit]:
         """Nothing where the name is there already."""

@@ -26,6 +26,10 @@ class Way:
     arguments: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     edits: list[Edit] = field(default_factory=list)
+    #: Whether it is written at the call itself, and so reaches no other.
+    at_call: bool = False
+    #: The state that its edits give each worker anew.
+    cures: list[str] = field(default_factory=list)
 
 
 _OPPOSITES = {"true": "false", "yes": "no", "on": "off", "1": "0", "y": "n"}

@@ -35,7 +35,7 @@ def tree(file: str) -> ast.AST | None:
         return None
 
 
-def _statements_at(frame: FrameType) -> list[ast.stmt]:
+def statements_at(frame: FrameType) -> list[ast.stmt]:
     """Those of the frame's own function that hold its line, outermost first."""
     found: list[ast.stmt] = []
     pending = list(getattr(tree(frame.f_code.co_filename), "body", ()))
@@ -85,7 +85,7 @@ def _called(call: ast.Call) -> str:
 def _loops_around_step(stack: list[FrameType]) -> Iterator[tuple[FrameType, ast.stmt]]:
     """The user's functions that take part in each step, from the innermost out to the training loop."""
     for frame in reversed(stack):
-        if frames.is_own_file(frame.f_code.co_filename) and (statements := _statements_at(frame)):
+        if frames.is_own_file(frame.f_code.co_filename) and (statements := statements_at(frame)):
             loops = [node for node in statements if isinstance(node, _LOOPS)]
             yield frame, loops[0] if loops else statements[0]
             if loops:
@@ -115,7 +115,7 @@ def epoch_end(stack: list[FrameType]) -> str:
     `unknown`: it might raise, be noticed, or end the training, after which a script saves and uploads.
     """
     for depth in reversed(range(len(stack))):
-        frame, statements = stack[depth], _statements_at(stack[depth])
+        frame, statements = stack[depth], statements_at(stack[depth])
         if not statements:
             return "unknown"
         header = statements[-1]
@@ -130,6 +130,12 @@ def epoch_end(stack: list[FrameType]) -> str:
     return "unknown"
 
 
+def has_another_epoch(stack: list[FrameType]) -> bool:
+    """Whether ending the epoch in this fetch is sure not to end the training."""
+    loops = [(frame, node) for frame in stack for node in statements_at(frame) if isinstance(node, _LOOPS)]
+    return epoch_end(stack) != "unknown" and len(loops) > 1 and _has_rounds_left(loops[-2][1], loops[-2][0])
+
+
 def _only_wraps(iterable: ast.expr) -> bool:
     """Any other call may build the loader anew for each epoch."""
     calls = (node for node in ast.walk(iterable) if isinstance(node, ast.Call))
@@ -142,7 +148,7 @@ def _after_loop(stack: list[FrameType], statements: list[ast.stmt], restarts_pla
     if restarts_plainly and is_whole_body and not getattr(inner, "orelse", None):
         return "nothing"
     for frame in reversed(stack):
-        around = outer if frame is stack[-1] else _statements_at(frame)
+        around = outer if frame is stack[-1] else statements_at(frame)
         if loops := [node for node in around if isinstance(node, _LOOPS)]:
             return "safe" if _has_rounds_left(loops[-1], frame) else "unknown"
     return "unknown"

@@ -15,7 +15,7 @@ from . import devices
 _MAX_ROOTS = 256
 # Gradients are looked at after this many backward passes, each in another window.
 _LOOKS = 8
-_FUSABLE = ("Adam", "AdamW", "SGD", "Adagrad")
+FUSABLE = ("Adam", "AdamW", "SGD", "Adagrad")
 _WRAPPERS = ("DistributedDataParallel", "DataParallel", "FullyShardedDataParallel", "FSDP", "DeepSpeed")
 
 #: Every optimizer that exists, with the user's line that made it.
@@ -23,7 +23,7 @@ optimizers: weakref.WeakKeyDictionary[Any, dict[str, Any] | None] = weakref.Weak
 uses_autocast = False
 
 _roots: dict[int, Any] = {}
-_debug_places: dict[str, dict[str, Any] | None] = {}
+_places: dict[str, dict[str, Any] | None] = {}
 _debug_modes: set[str] = set()
 _unheld: dict[int, Any] = {}
 _looks_left, _look_is_due = _LOOKS, False
@@ -35,6 +35,7 @@ def install(torch: Any) -> None:
     for kind in (anomaly.detect_anomaly, anomaly.set_detect_anomaly):
         _note_place_of(kind, "anomaly")
     _note_place_of(torch.autograd.profiler.profile, "profiler")
+    _note_place_of(torch.optim.lr_scheduler.ReduceLROnPlateau, "plateau")
 
 
 def _note_place_of(kind: Any, mode: str) -> None:
@@ -43,7 +44,7 @@ def _note_place_of(kind: Any, mode: str) -> None:
     @functools.wraps(real)
     def init(self: Any, *arguments: Any, **keywords: Any) -> None:
         if mode not in _debug_modes:
-            _debug_places[mode] = frames.own_caller()
+            _places[mode] = frames.own_caller()
         real(self, *arguments, **keywords)
 
     kind.__init__ = init
@@ -109,7 +110,7 @@ def fusable() -> list[Any]:
         return not is_chosen and all(map(suits, group["params"]))
 
     stock = (each for each in list(optimizers) if type(each).__module__.startswith("torch.optim."))
-    found = (each for each in stock if type(each).__name__ in _FUSABLE and all(map(is_open, each.param_groups)))
+    found = (each for each in stock if type(each).__name__ in FUSABLE and all(map(is_open, each.param_groups)))
     return sorted(found, key=lambda each: -sum(one.numel() for group in each.param_groups for one in group["params"]))
 
 
@@ -129,9 +130,10 @@ def facts(torch: Any, trains: bool) -> dict[str, Any]:
     return {
         "has_modules": bool(roots()),
         "parameter_bytes": sum(each.numel() * each.element_size() for each in weights),
-        "debug_switches": [{"mode": mode, "place": _debug_places.get(mode)} for mode in sorted(_debug_modes)],
+        "debug_switches": [{"mode": mode, "place": _places.get(mode)} for mode in sorted(_debug_modes)],
         "unheld": _describe_unheld(weights),
         "optimizer": optimizer and {"name": type(optimizer).__name__, "place": optimizers[optimizer]},
+        "plateau_scheduler": _places.get("plateau"),
         "can_fuse": bool(fusable()),
         "channels_last": is_channels_last if filters else None,
         "autocast": uses_autocast,

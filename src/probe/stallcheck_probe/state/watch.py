@@ -1,0 +1,191 @@
+"""Says what a loader's workers would break: `SharedState` in `src/recording/facts.rs`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any, NamedTuple
+
+from . import generators, graph, refetch
+from .graph import Graph, Value
+from .uses import Use, Uses
+
+_MOST_NAMED = 8
+
+
+class Shared(NamedTuple):
+    hazard: str
+    value: Value
+    use: Use | None
+
+    def facts(self) -> dict[str, Any]:
+        return {"hazard": self.hazard, "name": self.value.path, "place": self.use and self.use.place()}
+
+
+def graph_of(loader: Any) -> Graph:
+    """Of a DataLoader, or of the fetcher in one of its workers."""
+    return Graph(dataset=loader.dataset, collate_fn=loader.collate_fn)
+
+
+def drawn_from(reached: Graph, changed: set[str]) -> list[Value]:
+    """A generator that the fetch names may be drawn from only now and then."""
+    return [
+        each for each in reached.generators() if each.path in changed or (each.is_own and each.name in reached.names)
+    ]
+
+
+class Watch:
+    """Made before the loader's first fetch."""
+
+    def __init__(self, loader: Any) -> None:
+        self._first = graph_of(loader).fingerprints()
+        #: What the first fetch opened. A worker must open its own.
+        self.opened_lazily: list[Value] = []
+        #: Whether a sample comes sooner the second time, from a file that the first time left.
+        self.caches_on_disk = False
+
+    def in_loop(self, loader: Any, is_stream: bool, stack: list[FrameType]) -> list[Shared]:
+        """After the first steps, from inside a fetch. It fetches samples itself only where something has changed."""
+        reached = graph_of(loader)
+        uses, changed = Uses(reached), refetch.changes(self._first, reached.fingerprints())
+        found = list(_changed_by_loop(reached, uses, stack))
+        # With workers, a fetch here could open a file that the next epoch's workers would then share.
+        if not loader.num_workers:
+            suspects = _suspects(reached, uses, changed)
+            tried = refetch.run(loader, lambda: graph_of(loader), set()) if suspects and not is_stream else None
+            found += self._changed_by_fetch(loader, changed, tried)
+            by_fetch = tried.changed | tried.changed_at_first if tried else changed
+            lasting = (each for each in suspects if self._first.get(each.path) is not None and each.path in changed)
+            others = (each for each in lasting if each.is_own and not _is_beside(each.path, by_fetch))
+            found += [
+                Shared("step_state", each, uses.mention(each.name)) for each in others if each.name in reached.names
+            ]
+        return _first_of_each(found)
+
+    def at_end(self, loader: Any, is_stream: bool, met: set[int]) -> list[Shared]:
+        """Once the script is done, when a fetch here can harm nothing."""
+        reached = graph_of(loader)
+        changed = refetch.changes(self._first, reached.fingerprints())
+        tried = None if is_stream else refetch.run(loader, lambda: graph_of(loader), met)
+        self.caches_on_disk = bool(tried and tried.is_faster and tried.reads_other_files)
+        return _first_of_each(self._changed_by_fetch(loader, changed, tried))
+
+    def _changed_by_fetch(self, loader: Any, changed: set[str], tried: refetch.Refetch | None) -> list[Shared]:
+        reached = graph_of(loader)
+        uses, values = Uses(reached), reached.values.values()
+        accumulated = uses.accumulated()
+        found = [Shared("own_generator", each, uses.mention(each.name)) for each in drawn_from(reached, changed)]
+        for each in (each for each in values if graph.is_handle(each.value)):
+            if self._first.get(each.path) is None:
+                self.opened_lazily.append(_holder(reached, each, self._first))
+            elif graph.is_file(each.value) and (each.path in changed or each.name in reached.names):
+                hazard = "fetch_state" if _is_written(each.value) else "open_file"
+                found += [Shared(hazard, each, uses.mention(each.name))] * (
+                    hazard != "open_file" or _is_open(each.value)
+                )
+            elif type(each.value).__module__.startswith("h5py."):
+                found.append(Shared("open_hdf5_handle", each, uses.mention(each.name)))
+        # What was set up once is no state of the fetches.
+        changed = tried.changed if tried else {path for path in changed if self._first.get(path) is not None}
+        for each in _suspects(reached, uses, changed):
+            if kind := _hazard(each, each.path in changed, each.name in accumulated, uses, tried):
+                found.append(Shared(kind, each, accumulated.get(each.name) or uses.mention(each.name)))
+        return found
+
+    def close_lazily_opened(self) -> None:
+        """Puts them back to None, as a worker would find them in a fresh launch."""
+        for each in self.opened_lazily:
+            with contextlib.suppress(Exception):
+                if isinstance(each.value, dict):
+                    each.value.clear()
+                elif isinstance(each.owner, (dict, list)):
+                    keys = each.owner if isinstance(each.owner, dict) else range(len(each.owner))
+                    each.owner[next(key for key in keys if each.owner[key] is each.value)] = None
+                elif each.path in self._first:
+                    setattr(each.owner, each.name, None)
+                else:
+                    delattr(each.owner, each.name)
+
+
+def _holder(reached: Graph, handle: Value, first: dict[str, object]) -> Value:
+    """The outermost value on its path that was not there at first, or the table that it was put into."""
+    around = (each for each in reached.values.values() if _is_within(handle.path, each.path))
+    is_table = isinstance(handle.owner, dict) and handle.path not in first and handle.path.endswith("]")
+    return next(each for each in around if first.get(each.path) is None or (is_table and each.value is handle.owner))
+
+
+def _is_within(path: str, outer: str) -> bool:
+    return path == outer or path.startswith((f"{outer}.", f"{outer}["))
+
+
+def _is_beside(path: str, others: set[str]) -> bool:
+    return any(_is_within(path, other) or _is_within(other, path) for other in others)
+
+
+def _is_open(file: Any) -> bool:
+    return not file.closed
+
+
+def _is_written(file: Any) -> bool:
+    return _is_open(file) and file.writable() and file.name not in ("<stdout>", "<stderr>")
+
+
+def _suspects(reached: Graph, uses: Uses, changed: set[str]) -> list[Value]:
+    """What a fetch was seen to change, what its source adds to, and its iterators, whose position does not show."""
+    accumulated = uses.accumulated()
+    handles = [each.path for each in reached.values.values() if graph.is_handle(each.value)]
+
+    def is_suspect(each: Value) -> bool:
+        value = each.value
+        if generators.kind_of(value) or any(_is_within(handle, each.path) for handle in handles):
+            return False
+        if hasattr(type(value), "is_shared") and value.device.type == "cpu" and value.is_shared():
+            return False
+        is_named = each.is_own and each.name in reached.names and not each.path.endswith("]")
+        return each.path in changed or (is_named and (each.name in accumulated or hasattr(type(value), "__next__")))
+
+    return [each for each in reached.values.values() if is_suspect(each)]
+
+
+def _hazard(
+    found: Value, has_changed: bool, accumulates: bool, uses: Uses, tried: refetch.Refetch | None
+) -> str | None:
+    """None for what a worker may as well keep for itself, such as a buffer or a memo that saves little."""
+    value, is_own = found.value, found.is_own
+    is_memo = hasattr(type(value), "cache_info")
+    if tried and not tried.repeats and (is_own or not hasattr(type(value), "__len__")):
+        return "fetch_state"
+    can_grow = hasattr(type(value), "__len__") and not isinstance(value, (str, bytes)) and (accumulates or not is_own)
+    if tried and tried.is_faster and (can_grow or (is_memo and value.cache_info().maxsize not in range(1024))):
+        return "fetch_cache"
+    if not is_own or is_memo or (not has_changed and not accumulates):
+        return None if tried or not (is_own and hasattr(type(value), "__next__")) else "fetch_state"
+    is_kept = accumulates and not uses.is_looked_up(found.name)
+    return "fetch_state" if is_kept or uses.is_read_elsewhere(found.name) else None
+
+
+def changed_by_loop(loader: Any, stack: list[FrameType]) -> list[Shared]:
+    reached = graph_of(loader)
+    return _first_of_each(list(_changed_by_loop(reached, Uses(reached), stack)))
+
+
+def _changed_by_loop(reached: Graph, uses: Uses, stack: list[FrameType]) -> Iterator[Shared]:
+    for use, is_within_epoch in uses.changed_by_loop(stack):
+        value = next((each for each in reached.values.values() if each.name == use.name), None)
+        is_shared = value and hasattr(type(value.value), "is_shared") and value.value.is_shared()
+        if value and not is_shared:
+            yield Shared("step_state" if is_within_epoch else "epoch_state", value, use)
+
+
+def _first_of_each(found: list[Shared]) -> list[Shared]:
+    """One for a table and all its items."""
+    kept: list[Shared] = []
+    for each in found:
+        alike = [other for other in kept if other.hazard == each.hazard]
+        is_cured = each.hazard in ("own_generator", "open_file", "open_hdf5_handle")
+        if not any(_is_within(each.value.path, other.value.path) for other in alike) and (
+            is_cured or len(alike) < _MOST_NAMED
+        ):
+            kept.append(each)
+    return kept
