@@ -7,7 +7,7 @@ use super::estimate::{Estimate, mean, student_t};
 use super::thresholds::AS_GOOD;
 
 /// The fewest pairs of launches, and the most.
-pub const PAIRS: (usize, usize) = (3, 12);
+pub const PAIRS: (usize, usize) = (3, 14);
 /// Student's t at 99.5%, for 1 to 9 degrees of freedom. The interval is looked at after every pair, and each look is
 /// a chance of a false alarm. With this width all the looks together stay within the 95%.
 const T_FOR_MANY_LOOKS: [f64; 9] = [63.66, 9.92, 5.84, 4.60, 4.03, 3.71, 3.50, 3.36, 3.25];

@@ -64,7 +64,11 @@ fn speedup(evidence: &Evidence, index: usize) -> Option<Estimate> {
     let trials = &evidence.recording.trials;
     let baseline = |other: usize| pace(evidence, other).filter(|_| trials[other].changes.is_empty());
     let around = [(0..index).rev().find_map(baseline), (index + 1..trials.len()).find_map(baseline)];
-    Estimate::mean_of(around.into_iter().flatten())?.over(&pace(evidence, index)?)
+    let found = Estimate::mean_of(around.into_iter().flatten())?.over(&pace(evidence, index)?)?;
+    // A short epoch is timed as one window, so only the repeats of the script as written show its noise.
+    let repeats = Vec::from_iter((0..trials.len()).filter_map(baseline).map(|pace| (pace.mean, 1.0)));
+    let scatter = || Some(Estimate::of_ratio(&repeats)?.relative_margin()? * (repeats.len() as f64).sqrt());
+    Some(Estimate { margin: found.margin.or_else(|| Some(scatter()? * found.mean)), ..found })
 }
 
 /// The one to measure again. Trials run from cheap to dear, and each must beat all before it.

@@ -104,14 +104,15 @@ fn unravel(mut offset: u64, shape: &[u64]) -> Vec<u64> {
     index
 }
 
-/// With as many digits as it takes to tell them apart, and four at least.
+/// With as many significant digits as it takes to tell them apart, and four at least.
 pub fn shown(one: f64, other: f64) -> (String, String) {
-    let with = |value: f64, digits: usize| match value.abs() {
+    let rounded = |value: f64, digits: usize| format!("{value:.*e}", digits - 1).parse().unwrap_or(value);
+    let digits = (4..16).find(|&digits| rounded(one, digits) != rounded(other, digits)).unwrap_or(4);
+    let show = |value: f64| match value.abs() {
         size if size >= NOT_FINITE / 2.0 => "not finite".to_owned(),
-        size if value.fract() == 0.0 && size < 1e15 => format!("{value}"),
-        size if (1e-3..1e6).contains(&size) => format!("{value:.digits$}"),
-        _ => format!("{value:.digits$e}"),
+        size if value.fract() == 0.0 && size < 1e15 => value.to_string(),
+        size if (1e-4..1e6).contains(&size) => rounded(value, digits).to_string(),
+        _ => format!("{:e}", rounded(value, digits)),
     };
-    let digits = (4..15).find(|&digits| with(one, digits) != with(other, digits)).unwrap_or(4);
-    (with(one, digits), with(other, digits))
+    (show(one), show(other))
 }

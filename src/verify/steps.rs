@@ -15,8 +15,8 @@ const BOTH_IN_HALF_PRECISION: (f64, f64) = (5e-3, 0.1);
 const LOWER_PRECISION: (f64, f64) = (0.05, 0.7);
 /// Times what the original differs from itself.
 const NOISE_ALLOWED: f64 = 4.0;
-/// An original whose typical gradient differs from itself by this much shows nothing.
-const UNREPEATABLE: f64 = 0.2;
+/// An original whose loss, or typical gradient, differs from itself by this much shows nothing.
+const UNREPEATABLE: (f64, f64) = (0.01, 0.2);
 /// Rounding can tip one ReLU or one maximum the other way, which moves one step's gradients by up to this much.
 const ONE_TIPPED_UNIT: f64 = 0.05;
 /// Of the typical gradient. A smaller one may be only rounding, as that of a bias before a batch norm is.
@@ -108,6 +108,10 @@ fn within_tolerance(found: &[Gap], noise: &[Gap], least: (f64, f64)) -> Check {
         |gap: &Gap| noise.iter().filter(|each| each.what == gap.what).map(|each| each.share).fold(0.0, f64::max);
     let of_first_step = noise.iter().filter(|gap| gap.step == 2 && matches!(gap.what, OfStep::Gradient(_)));
     let typical = median(of_first_step.map(worst_like)).unwrap_or(0.0);
+    let of_loss = noise.iter().filter(|gap| gap.what == OfStep::Loss).map(|gap| gap.share).fold(0.0, f64::max);
+    if typical > UNREPEATABLE.1.max(least.1) || of_loss > UNREPEATABLE.0.max(least.0) {
+        return Err(Doubt::StepDoesNotRepeat.into());
+    }
     let allowed = |gap: &Gap| match gap.what {
         OfStep::Loss => least.0 + NOISE_ALLOWED * worst_like(gap),
         _ => least.1 + NOISE_ALLOWED * worst_like(gap).max(typical),
@@ -120,9 +124,6 @@ fn within_tolerance(found: &[Gap], noise: &[Gap], least: (f64, f64)) -> Check {
             .all(|gap| gap.step == beyond[0].step && gap.what != OfStep::Loss && gap.share < ONE_TIPPED_UNIT);
     if let Some(gap) = beyond.first().filter(|_| !is_one_tipped_unit) {
         return Err(step(gap.step, gap.what.clone(), gap.figures));
-    }
-    if typical > UNREPEATABLE.max(least.1) {
-        return Err(Doubt::StepDoesNotRepeat.into());
     }
     Ok(if found.iter().all(|gap| gap.figures.0 == gap.figures.1) { Effect::Identical } else { Effect::Rounding })
 }
@@ -149,7 +150,7 @@ fn gaps(before: &Transcript, after: &Transcript, tolerance: f64) -> Result<Vec<G
             let share = (figures.0 - figures.1).abs() / figures.0.abs().max(SMALL_LOSS);
             gaps.push(Gap { step: number, what: OfStep::Loss, share, figures });
         }
-        gaps.extend(parameter_gaps(&parameters, number));
+        gaps.extend(parameter_gaps(&parameters, number, tolerance));
         // Other inputs say more than what they lead to. Where they lead to the same, work has only moved.
         let inputs = fields::paired(&ours.inputs, &theirs.inputs);
         let parted = inputs.iter().find_map(|(one, other)| fields::compare(one, other, tolerance.max(ROUNDING)).err());
@@ -214,11 +215,14 @@ fn paired_parameters<'a>(
     }
 }
 
-fn parameter_gaps(parameters: &[(&Parameter, &Parameter)], step: usize) -> Vec<Gap> {
+fn parameter_gaps(parameters: &[(&Parameter, &Parameter)], step: usize, tolerance: f64) -> Vec<Gap> {
     let typical = median(parameters.iter().filter_map(|(one, _)| one.gradient.as_deref().map(size))).unwrap_or(0.0);
-    let vanishes = |each: &Parameter| each.gradient.as_deref().is_some_and(|values| size(values) < VANISHING * typical);
+    let vanishes =
+        |each: &Parameter, share: f64| each.gradient.as_deref().is_some_and(|values| size(values) < share * typical);
     let mut gaps = Vec::new();
-    for (one, other) in parameters.iter().filter(|(one, other)| !(vanishes(one) && vanishes(other))) {
+    for (one, other) in
+        parameters.iter().filter(|(one, other)| !(vanishes(one, VANISHING) && vanishes(other, tolerance)))
+    {
         if let Some((ours, theirs)) = one.gradient.as_ref().zip(other.gradient.as_ref()) {
             let what = OfStep::Gradient(one.name.clone());
             gaps.push(Gap { step, what, share: distance(ours, theirs), figures: furthest(ours, theirs) });

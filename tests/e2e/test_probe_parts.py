@@ -143,7 +143,7 @@ def test_a_forked_worker_inherits_no_collection_that_is_due_and_what_the_script_
 def test_the_checks_copies_of_the_weights_stay_off_the_scripts_heap(bench):
     bench.with_probe("""
         import ctypes
-        from stallcheck_probe.changes import numerics
+        from stallcheck_probe.changes import between_steps, numerics
         from stallcheck_probe.step import training
         class Heap(ctypes.Structure):
             _fields_ = [("before", ctypes.c_int * 7), ("in_use", ctypes.c_int), ("after", ctypes.c_int * 2)]
@@ -158,7 +158,7 @@ def test_the_checks_copies_of_the_weights_stay_off_the_scripts_heap(bench):
         optimizer.step()
         before = heap().in_use
         start = numerics.Start()
-        step = start.step()
+        step = start.step(between_steps.BetweenSteps())
         next(step)
         try:
             next(step)

@@ -14,6 +14,11 @@ MODEL = "model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(5)))
 PROBE = MODEL + "# Only the head.\noptimizer = torch.optim.SGD(model[4].parameters(), 0.1)\n"
 WORKERS, KEEP = {"id": "workers", "value": 4}, {"id": "persistent_workers", "value": True}
 ANOMALY, FREEZE = {"id": "debug_off", "value": "anomaly"}, {"id": "freeze_unheld"}
+FREEZING = """\
+optimized = {p for group in optimizer.param_groups for p in group["params"]}
+for parameter in set(model.parameters()) - optimized:
+    parameter.requires_grad_(False)
+"""
 
 
 def case(change, source, expected, arguments="", **files):
@@ -122,7 +127,21 @@ CASES = {
         MODEL + "optimizer = torch.optim.Adam(p for p in model.parameters())",
         "Adam((p for p in model.parameters()), fused=True)",
     ),
-    "freezing": case(FREEZE, PROBE, "model.requires_grad_(False)\nmodel[4].requires_grad_(True)\n# Only the head."),
+    "freezing": case(FREEZE, PROBE, "0.1)\n" + FREEZING),
+    "freezing in the optimizer's own branch": case(
+        FREEZE,
+        MODEL + "if rows:\n\toptimizer = torch.optim.SGD(model[4].parameters(), 0.1)\nelse:\n"
+        "\toptimizer = torch.optim.Adam(model.parameters())",
+        "\t\tparameter.requires_grad_(False)\nelse:",
+    ),
+    "freezing before the optimizer is returned": case(
+        FREEZE,
+        MODEL + "def make(net):\n    return torch.optim.SGD(net[4].parameters(), 0.1)\noptimizer = make(model)",
+        "        parameter.requires_grad_(False)\n    return optimizer_\n",
+    ),
+    "no fusing of a class that a flag picks": case(
+        {"id": "fused_optimizer"}, MODEL + "kind = torch.optim.Adam\noptimizer = kind(model.parameters())", None
+    ),
     "no freezing before a second phase": case(
         FREEZE, PROBE + "def later():\n    return torch.optim.Adam(model.parameters())", None
     ),

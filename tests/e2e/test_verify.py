@@ -242,7 +242,7 @@ HARMFUL = {
         ("Adam(model.parameters()", "Adam(model.parameters(), 2e-3"),
         ADAM,
         "step",
-        "lr is 0.0020, and was 0.0010",
+        "lr is 0.002, and was 0.001.",
     ),
     "other inputs, with no loader": (("PICTURES[picked]", "PICTURES[picked].mT"), INLINE, "step", "other inputs"),
     "a syntax error": (("model = Net()", "model = Net("), (), "ending", "SyntaxError"),

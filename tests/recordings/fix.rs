@@ -1,22 +1,29 @@
 //! What `fix` says where fresh launches did not bear a trial out.
 
 use stallcheck::fix::{Dropped, Outcome, Why};
-use stallcheck::recording::Recording;
 use stallcheck::recording::change::Change;
 use stallcheck::recording::spelling::{Spelling, Spellings, Way};
+use stallcheck::recording::{Recording, Trial, TrialFailure};
 use stallcheck::report::fix::ToRun;
 use stallcheck::report::wording::Wording;
 use stallcheck::report::{Report, layout, text};
+use stallcheck::verify::findings::{Difference, LoaderName};
 
 use crate::simulation::*;
 
 const ADVICE: &str = "Use DataLoader(..., num_workers=8)";
 
-fn said(why: Why, lost: Vec<Change>) -> String {
-    let first = Recording { spellings: Some(Spellings::default()), ..Pipeline { workers: 2, ..CPU_BOUND }.record() };
+fn searched() -> Recording {
+    Recording { spellings: Some(Spellings::default()), ..Pipeline { workers: 2, ..CPU_BOUND }.record() }
+}
+
+fn said(why: Why) -> String {
     let way = Way { kind: Spelling::Flag, arguments: vec!["--workers=8".into()], ..Way::default() };
     let dropped = vec![Dropped { change: Change::Workers(8), way: Some(way), why }];
-    let outcome = Outcome { first, dropped, lost, ..Outcome::default() };
+    text_of(Outcome { first: searched(), dropped, ..Outcome::default() })
+}
+
+fn text_of(outcome: Outcome) -> String {
     let fix = Some(Wording::of(&outcome.first).fix(&outcome, ToRun::default()));
     let text = text::render(&layout::of(&Report { fix, ..Report::of(&outcome.first) }), false);
     Vec::from_iter(text.split_whitespace()).join(" ")
@@ -24,13 +31,49 @@ fn said(why: Why, lost: Vec<Change>) -> String {
 
 #[test]
 fn a_change_that_launches_disproved_is_not_advised() {
-    let text = said(Why::GainsTooLittle, vec![Change::Workers(8)]);
+    let text = said(Why::GainsTooLittle);
     assert!(text.starts_with("Nothing was changed. What won its trial was not confirmed by fresh launches."), "{text}");
-    assert!(text.contains("by --workers=8: a fresh launch did not gain 5%.") && !text.contains(ADVICE), "{text}");
+    assert!(text.contains("by --workers=8: fresh launches did not gain 5%.") && !text.contains(ADVICE), "{text}");
 }
 
 #[test]
-fn a_change_that_noisy_launches_left_open_is_still_advised() {
-    let text = said(Why::TooNoisy, Vec::new());
-    assert!(text.contains("varied too much to show a gain") && text.contains(ADVICE), "{text}");
+fn a_change_that_noisy_launches_left_open_is_not_advised_either() {
+    let text = said(Why::TooNoisy);
+    assert!(text.contains("varied too much to show a gain") && !text.contains(ADVICE), "{text}");
+}
+
+#[test]
+fn a_change_that_alters_training_is_shown_first_with_its_difference() {
+    let loader = LoaderName { dataset: "Rows".into(), place: None, trains: false };
+    let text = said(Why::AltersTraining(Box::new(Difference::SampleCount {
+        loader,
+        before: 100,
+        after: 800,
+        is_least: (false, false),
+    })));
+    let top = text.split("Bottleneck").next().unwrap();
+    assert!(
+        top.contains("it changes the results. An epoch of the loader of Rows has 800 samples, and had 100."),
+        "{text}"
+    );
+    assert!(!text.contains(ADVICE), "{text}");
+}
+
+#[test]
+fn nothing_gained_and_nothing_could_be_tried_are_different_sentences() {
+    let with = |failure| {
+        let trials = vec![Trial { changes: vec![Change::Workers(8)], failure, ..Trial::default() }];
+        text_of(Outcome { first: Recording { trials, ..searched() }, ..Outcome::default() })
+    };
+    assert!(with(None).starts_with("Nothing was changed. No setting that was tried gains 5%."));
+    assert!(with(Some(TrialFailure::OutOfTime)).starts_with("Nothing was changed. No setting could be tried"));
+}
+
+#[test]
+fn what_needs_a_flag_is_offered_in_one_line() {
+    let text = text_of(Outcome { first: searched(), offers: vec![(Change::Tf32, 1.62)], ..Outcome::default() });
+    assert!(
+        text.contains("With --lower-precision, fix also tries torch.set_float32") && text.contains("1.6x"),
+        "{text}"
+    );
 }

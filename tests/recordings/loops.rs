@@ -203,6 +203,22 @@ fn a_rollout_is_data_and_gets_no_advice_on_workers_but_an_evaluation_in_the_envi
     assert_eq!(ids(&between_updates("evaluate")), ["epoch_end_work"]);
 }
 
+const LESS_OFTEN: &str =
+    "Do it a fifth as often. Early stopping and the choice of the best checkpoint then see fewer scores.";
+
+#[test]
+fn evaluating_less_often_is_said_to_alter_training_where_the_score_drives_the_learning_rate() {
+    let found = HEALTHY.with(|recording| {
+        pausing(recording, 2.0, &[within(&[own("evaluate")], "", 1.0)]);
+        let place =
+            stallcheck::recording::facts::Place { file: "train.py".into(), line: 31, function: "<module>".into() };
+        recording.ranks[0].facts.model.step.plateau_scheduler = Some(place);
+    });
+    let cause = &found.verdict.causes[0];
+    assert!(cause.fix.contains("the score drives ReduceLROnPlateau (train.py:31)"), "{}", cause.fix);
+    assert_eq!(cause.effect, Some(stallcheck::recording::change::Effect::Differs));
+}
+
 #[test]
 fn periodic_work_is_named_and_only_evaluating_and_saving_are_to_be_done_less_often() {
     let calling = |function: &str, seconds| {
@@ -211,7 +227,7 @@ fn periodic_work_is_named_and_only_evaluating_and_saving_are_to_be_done_less_oft
     };
     let found = separates("epoch_end_work", [2.0, 0.2], |seconds| calling("estimate_loss", seconds));
     assert!(found.verdict.causes[0].evidence.starts_with("Every 20 batches, estimate_loss (main, train.py:12)"));
-    assert_eq!(found.verdict.causes[0].fix, "Do it a fifth as often.");
+    assert_eq!((found.verdict.causes[0].fix.as_str(), found.verdict.causes[0].effect), (LESS_OFTEN, None));
     assert_near(found.stages.full_step.seconds_per_batch, 0.2);
     assert_eq!(fix_of(&calling("rebuild_index", 2.0), "epoch_end_work"), "");
 }
@@ -224,7 +240,7 @@ fn a_slow_step_of_the_optimizer_is_never_to_be_done_less_often() {
         fix_of(&HEALTHY.with(|recording| pausing(recording, 2.0, &[within(&frames, "", 1.0)])), "epoch_end_work")
             .to_owned()
     };
-    assert_eq!(["torch/utils/_contextlib.py", "torch/optim/optimizer.py"].map(fix), ["Do it a fifth as often.", ""]);
+    assert_eq!(["torch/utils/_contextlib.py", "torch/optim/optimizer.py"].map(fix), [LESS_OFTEN, ""]);
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod real_hardware;
 mod saved;
 mod secrets;
 mod simulation;
+mod speed;
 mod step;
 mod tuning;
 mod verdicts;

@@ -1,12 +1,66 @@
-//! What `fix` leaves for the user.
+//! What `fix` launches, keeps and leaves for the user.
 
+use anyhow::Result;
 use stallcheck::diagnosis::causes::Remedy;
-use stallcheck::fix::{self, Outcome};
+use stallcheck::diagnosis::speed::Speed;
+use stallcheck::fix::{self, Outcome, Why};
+use stallcheck::recording::Recording;
+use stallcheck::recording::audit::{Audit, AuditOptions, Transcript, Update};
 use stallcheck::recording::change::Change;
-use stallcheck::supervisor::job::Job;
+use stallcheck::recording::spelling::{Spelling, Spellings, Way};
+use stallcheck::supervisor::job::{Fixing, Job, Purpose};
+use stallcheck::verify::findings::{Difference, Doubt};
+use stallcheck::verify::{Launcher, Version};
 
-use crate::job;
 use crate::scripted::script::{Scene, Script, cpu, idle};
+use crate::{assert_near, job};
+
+/// A script with a flag for its workers, and nothing else to set.
+struct Flagged {
+    /// For a number of workers, and the launch's purpose.
+    script: fn(u32, Purpose) -> Script,
+    /// Its loss, for a number of workers and of earlier audits.
+    loss: fn(u32, usize) -> f64,
+    audits: usize,
+    timed: Vec<u32>,
+}
+
+impl Flagged {
+    fn new(script: fn(u32, Purpose) -> Script) -> Flagged {
+        Flagged { script, loss: |_, _| 1.0, audits: 0, timed: Vec::new() }
+    }
+
+    fn fix(&mut self) -> Outcome {
+        fix::run(vec!["train".into()], false, self).unwrap()
+    }
+}
+
+fn workers_of(version: &Version) -> u32 {
+    version.command.last().and_then(|word| word.to_str()?.parse().ok()).unwrap_or(0)
+}
+
+impl Launcher for Flagged {
+    fn run(&mut self, version: &Version, fixing: Fixing) -> Result<Recording> {
+        let (workers, purpose) = (workers_of(version), fixing.purpose);
+        self.timed.extend(matches!(purpose, Purpose::Time { .. }).then_some(workers));
+        let job = Job { tune: purpose == Purpose::Search, fixing: Some(fixing), ..job() };
+        let mut recording = Scene::of((self.script)(workers, purpose)).play(&job).recording;
+        let flag = |count: u32| Way { kind: Spelling::Flag, arguments: vec![count.to_string()], ..Way::default() };
+        let ways = (1..=64).map(|count| (Change::Workers(count), vec![flag(count)])).collect();
+        recording.spellings = Some(Spellings { ways, ..Spellings::default() });
+        Ok(recording)
+    }
+
+    fn audit(&mut self, version: &Version, _: AuditOptions) -> Audit {
+        self.audits += 1;
+        let update = Update { loss: Some((self.loss)(workers_of(version), self.audits)), ..Update::default() };
+        Audit::Done(vec![Transcript { updates: vec![update; 4], ..Transcript::default() }])
+    }
+}
+
+fn starved(workers: u32, _: Purpose) -> Script {
+    Script::new(idle(0.04), cpu(0.08), workers)
+}
 
 fn advised(outcome: &Outcome) -> Vec<Change> {
     let remedies = outcome.remaining().causes.into_iter().filter_map(|cause| cause.remedy);
@@ -14,14 +68,71 @@ fn advised(outcome: &Outcome) -> Vec<Change> {
 }
 
 #[test]
+fn the_gain_is_that_of_launches_made_in_turn_and_not_of_those_that_searched() {
+    let mut launcher = Flagged::new(|workers, purpose| match purpose {
+        Purpose::Search if workers == 0 => Script::new(idle(0.4), cpu(0.8), 0),
+        _ => starved(workers, purpose),
+    });
+    let outcome = launcher.fix();
+    let (timing, workers) = (outcome.timing.unwrap(), workers_of(&outcome.plan.version()));
+    assert_eq!((timing.speed(), launcher.audits), (Speed::Faster, 2));
+    assert_eq!(launcher.timed, [0, workers, workers, 0, 0, workers]);
+    let bare = |workers| Scene::of(starved(workers, Purpose::Check)).bare_seconds_per_batch();
+    assert_near(timing.speedup().unwrap().mean, bare(0) / bare(workers), 0.05);
+}
+
+#[test]
+fn a_gain_is_no_larger_than_the_wait_that_it_removes() {
+    // The machine happens to be slow whenever the original is timed.
+    let mut launcher = Flagged::new(|workers, purpose| match purpose {
+        Purpose::Time { .. } if workers == 0 => Script::new(idle(0.4), cpu(0.8), 0),
+        _ => starved(workers, purpose),
+    });
+    assert_near(launcher.fix().timing.unwrap().speedup().unwrap().mean, 3.0, 0.1);
+}
+
+#[test]
+fn a_change_that_alters_training_is_neither_timed_nor_made_nor_advised() {
+    let mut launcher = Flagged { loss: |workers, _| if workers > 0 { 1.1 } else { 1.0 }, ..Flagged::new(starved) };
+    let outcome = launcher.fix();
+    assert!(outcome.plan.made.is_empty() && launcher.timed.is_empty() && advised(&outcome).is_empty());
+    assert!(
+        matches!(&outcome.dropped[0].why, Why::AltersTraining(found) if matches!(**found, Difference::Step { step: 1, .. }))
+    );
+}
+
+#[test]
+fn a_change_is_not_made_where_the_original_differs_from_itself() {
+    let mut launcher = Flagged { loss: |_, audits| audits as f64, ..Flagged::new(starved) };
+    let outcome = launcher.fix();
+    assert!(outcome.plan.made.is_empty());
+    assert_eq!(outcome.dropped[0].why, Why::Unchecked(Doubt::StepDoesNotRepeat));
+}
+
+#[test]
+fn a_change_that_only_the_search_found_faster_is_given_up_and_not_advised() {
+    let mut launcher = Flagged::new(|workers, purpose| {
+        if purpose == Purpose::Search { starved(workers, purpose) } else { Script::new(idle(0.04), cpu(0.0), workers) }
+    });
+    let outcome = launcher.fix();
+    assert!(outcome.plan.made.is_empty() && advised(&outcome).is_empty());
+    assert_eq!(outcome.dropped.last().unwrap().why, Why::GainsTooLittle);
+}
+
+#[test]
+fn no_launch_is_spent_on_a_loader_that_takes_under_a_twentieth_of_the_step() {
+    let mut launcher = Flagged::new(|workers, _| Script::new(idle(0.1), cpu(0.003), workers));
+    assert!(launcher.fix().dropped.is_empty() && launcher.audits == 0 && launcher.timed.is_empty());
+}
+
+#[test]
 fn a_setting_that_lost_its_trial_is_not_advised_from_a_prediction() {
-    let scene = Scene::of(Script::new(idle(0.04), cpu(0.2), 0));
-    let mut launch = |_: &_, fixing| Ok(scene.play(&Job { tune: true, fixing: Some(fixing), ..job() }).recording);
-    let searched = fix::run(Vec::new(), false, &mut launch).unwrap();
-    let winner = searched.dropped[0].change;
+    let script = |workers, _| Script::new(idle(0.04), cpu(0.2), workers);
+    let searched = Flagged::new(script).fix();
+    let winner = searched.plan.changes()[0];
     assert!(searched.lost.contains(&Change::Workers(2)) && !searched.lost.contains(&winner), "{:?}", searched.lost);
 
-    let untuned = Outcome { first: scene.play(&job()).recording, ..Outcome::default() };
+    let untuned = Outcome { first: Scene::of(script(0, Purpose::Check)).play(&job()).recording, ..Outcome::default() };
     let predicted = advised(&untuned);
     assert!(!predicted.is_empty());
     assert_eq!(advised(&Outcome { lost: predicted, ..untuned }), []);

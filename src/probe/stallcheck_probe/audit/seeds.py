@@ -22,7 +22,8 @@ from ..state.generators import Generator
 _entropy = random.Random(0)
 _ENTROPY = generators.of(_entropy, "entropy")
 # How many tickets the training process has taken from each state of its generators.
-_taken: dict[int, int] = {}
+_taken: dict[object, int] = {}
+_taken_from_own: dict[object, int] = {}
 _seeded: list[object] = []
 
 
@@ -76,11 +77,13 @@ class Stream:
 
     def _ticket(self, generator: Generator) -> int:
         digest = generator.digest()
-        if generator in self._own or in_worker():
+        if in_worker():
             generator.seed(digest)  # It moves on, as it would have.
             return digest
-        _taken[digest] = _taken.get(digest, 0) + 1
-        return digest + (_taken[digest] << 32)
+        # Here the loop may draw from it too, and must find it as it would with workers.
+        taken, key = (_taken_from_own, (generator.owner, digest)) if generator in self._own else (_taken, digest)
+        taken[key] = taken.get(key, 0) + 1
+        return digest + (taken[key] << 32)
 
     @contextlib.contextmanager
     def drawing(self) -> Iterator[None]:

@@ -17,6 +17,8 @@ from . import sketch
 _VALUES = 96
 # They choose how an update is computed, and not what it is.
 IMPLEMENTATION = ("fused", "foreach", "capturable")
+# Of batch norms. A running mean may be only rounding.
+_STATISTICS = ("running_var", "num_batches_tracked")
 # For the noise floor, the weights are moved by this share: some twenty times their own rounding.
 _PERTURBATION = 2e-6
 # Weights that start at zero would keep the gradient from all that lies before them.
@@ -94,7 +96,9 @@ class Updates:
             start.mul_(1 + _PERTURBATION * (1000 * signs).sin().sign())
 
     def record(self, parameters: list[dict[str, Any]], settings: list[dict[str, list[float]]]) -> None:
-        buffers = [(name, each) for root in self.roots() for name, each in root.named_buffers() if "running_" in name]
+        buffers = [
+            (name, each) for root in self.roots() for name, each in root.named_buffers() if name.endswith(_STATISTICS)
+        ]
         ends = buffers[:8] + buffers[8:][-8:]
         self.all.append(
             {

@@ -88,7 +88,11 @@ def _workers(script: Script, wanted: int) -> Iterator[Way]:
     trail = _loader_trail(script, "num_workers", _WORKERS, wanted)
     refused = [] if wanted else [edit for call in trail.arguments[:1] for edit in _without_workers(call)]
     sick = [each.value.path for each in script.shared if each.hazard in cures.CURABLE and wanted]
-    cure = next((cures.edits(call, script.shared, graph_of(script.loader)) for call in trail.arguments[:1]), None) if sick else None
+    cure = (
+        next((cures.edits(call, script.shared, graph_of(script.loader)) for call in trail.arguments[:1]), None)
+        if sick
+        else None
+    )
     for way in _of_setting(trail, script.loader.num_workers, [str(wanted)]):
         # The script's own `worker_init_fn` may be the cure already.
         if not sick or script.loader.worker_init_fn:

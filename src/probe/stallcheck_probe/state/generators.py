@@ -19,6 +19,8 @@ class Generator(NamedTuple):
     get: Callable[[], Any]
     set: Callable[[Any], object]
     seed: Callable[[int], object]
+    #: The object that it stands for, where that is not a module.
+    owner: object = None
 
     def digest(self) -> int:
         """Equal for equal states, in any process."""
@@ -42,17 +44,17 @@ def of(value: Any, name: str) -> Generator:
     """For a value that has a `kind_of`."""
     kind = kind_of(value)
     if kind == "python":
-        return Generator(name, value.getstate, value.setstate, value.seed)
+        return Generator(name, value.getstate, value.setstate, value.seed, value)
     if kind == "numpy_legacy":
-        return Generator(name, lambda: value.get_state(legacy=False), value.set_state, value.seed)
+        return Generator(name, lambda: value.get_state(legacy=False), value.set_state, value.seed, value)
     if kind == "torch":
-        return Generator(name, value.get_state, value.set_state, value.manual_seed)
+        return Generator(name, value.get_state, value.set_state, value.manual_seed, value)
     bits = value.bit_generator
 
     def set_state(state: Any) -> None:
         bits.state = state
 
-    return Generator(name, lambda: bits.state, set_state, lambda seed: set_state(type(bits)(seed).state))
+    return Generator(name, lambda: bits.state, set_state, lambda seed: set_state(type(bits)(seed).state), value)
 
 
 def of_process() -> list[Generator]:
