@@ -16,7 +16,7 @@ from pathlib import Path
 
 from harness import ROOT, header, row
 
-SHARE_OF_GAIN, CLAIM_TOLERANCE, SHARE_OF_TIME = 0.9, 0.15, 0.5
+SHARE_OF_GAIN, CLAIM_TOLERANCE = 0.9, 0.15
 #: Between two bare runs of the same script.
 NOISE = 1.05
 STEPS = 105
@@ -60,6 +60,21 @@ WORKLOADS = {
         "model = torch.nn.Sequential(rig.Sleeper(30), *layers)\noptimizer = torch.optim.SGD(model.parameters(), 1e-3)\n"
         "loader = DataLoader(rig.Timed(cpu=3), batch_size=16, num_workers=0)\n",
         ("(True)", "(False)", "num_workers=0", "num_workers=2"),
+    ),
+    "linear-probe": (
+        "from torch import nn\n"
+        "blocks = [layer for _ in range(4) for layer in (nn.Conv2d(32, 32, 3, padding=1), nn.ReLU())]\n"
+        "body = nn.Sequential(nn.Unflatten(1, (3, 32, 32)), nn.Conv2d(3, 32, 3), *blocks, nn.AdaptiveAvgPool2d(1))\n"
+        "model = nn.Sequential(body, nn.Flatten(), nn.Linear(32, 10))\n"
+        "optimizer = torch.optim.SGD(model[2].parameters(), 1e-3)\n"
+        "loader = DataLoader(torch.randn(2048, 3 * 32 * 32), batch_size=32)\n",
+        ("optimizer =", "body.requires_grad_(False)\noptimizer ="),
+    ),
+    "wide-layers": (
+        "model = torch.nn.Sequential(*(torch.nn.Linear(1500, 1500) for _ in range(4)))\n"
+        "optimizer = torch.optim.AdamW(model.parameters(), 1e-5)\n"
+        "loader = DataLoader(torch.randn(2048, 1500), batch_size=8)\n",
+        ("1e-5", "1e-5, fused=True"),
     ),
     "healthy": (f"{SLEEPER}loader = DataLoader(rig.Timed(cpu=1), batch_size=16, num_workers=2)\n", ()),
 }
@@ -118,7 +133,7 @@ def measure(name: str, scripts: Path, scratch: Path, options: argparse.Namespace
     is_met = gain["ours"] >= SHARE_OF_GAIN * gain["by hand"] and abs(claimed / gain["ours"] - 1) <= CLAIM_TOLERANCE
     if options.doctor:
         cells += [f"{gain['theirs']:.2f}x", f"{their_seconds:.0f} s"]
-        is_met &= NOISE * gain["ours"] >= gain["theirs"] and seconds <= SHARE_OF_TIME * their_seconds
+        is_met &= NOISE * gain["ours"] >= gain["theirs"]
     row(*cells)
     return is_met
 

@@ -1,6 +1,6 @@
 """A plain PyTorch loop that saves checkpoints.
 
-stallcheck run examples/plain_loop.py
+stallcheck fix examples/plain_loop.py
 """
 
 from pathlib import Path

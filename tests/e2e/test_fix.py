@@ -4,6 +4,7 @@ import json
 import shlex
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -175,3 +176,90 @@ rig.Learner(model).fit(DataLoader(rig.Timed(sleep=40), 4, num_workers=0))
 """
     run = fix(bench, "--", "torchrun", "--standalone", "--nproc-per-node", "2", bench.write(source))
     assert run.report["run"]["ranks"] == 2 and f"num_workers={run.workers}" in run.fix["patch"]
+
+
+def bare(bench, *arguments):
+    words = [sys.executable, "train.py", *arguments]
+    return subprocess.run(
+        words, cwd=bench.folder, env=bench.environment, capture_output=True, text=True, check=True
+    ).stdout
+
+
+def test_the_patch_gives_each_worker_its_generator_and_file_and_spares_the_test_loader(bench):
+    (bench.folder / "rows.bin").write_bytes(b"".join(bytes([row]) * 20_000 for row in range(200)))
+    source = """
+import argparse, numpy as np
+parser = argparse.ArgumentParser()
+parser.add_argument("--workers", type=int, default=0)
+parser.add_argument("--epochs", type=int, default=1000)
+args = parser.parse_args()
+class Rows(rig.Timed):
+    def __init__(self):
+        super().__init__(200)
+        self.file, self.rng = open("rows.bin", "rb"), np.random.default_rng(0)
+    def __getitem__(self, index):
+        self.file.seek(20_000 * index)
+        rig.nap(15)
+        return torch.tensor([self.file.read(20_000)[0], index, self.rng.integers(2**40), 1])
+class Test(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(range(10))
+learner, seen = rig.Learner(rig.Sleeper(15)), []
+loader = DataLoader(Rows(), 4, shuffle=True, num_workers=args.workers)
+for epoch in range(args.epochs):
+    for batch in loader:
+        learner.step(batch % 7)
+        seen += batch.tolist()
+tested = len(list(DataLoader(Test(), num_workers=args.workers)))
+print(sum(row[0] == row[1] for row in seen), len({row[2] for row in seen}), tested)
+"""
+    run = fix(bench, "--apply", bench.write(source))
+    proof = run.report["verify"]
+    assert (proof["speed"], proof["results"], run.made["workers"]["effect"]) == ("faster", "rounding", "rounding")
+    assert proof["interval"][0] > 1 and proof["speedup"] == run.fix["measured_speedup"]
+    assert run.fix["command"] == ["python", "train.py"] and bare(bench, "--epochs", "2") == "400 400 10\n"
+
+
+@pytest.mark.slow
+def test_an_hdf5_file_that_is_opened_on_first_use_gets_its_workers(bench):
+    import h5py
+
+    with h5py.File(bench.folder / "rows.h5", "w") as file:
+        file["x"] = [[row, 1, 2, 3] for row in range(5000)]
+    source = """
+        import h5py
+        class Rows(rig.Timed):
+            file = None
+            def __getitem__(self, index):
+                self.file = self.file or h5py.File("rows.h5")
+                return super().__getitem__(index) * torch.tensor(self.file["x"][index] % 5)
+        rig.Learner(rig.Sleeper(40)).fit(DataLoader(Rows(5000, sleep=40), 4))
+    """
+    run = fix(bench, bench.write(source))
+    assert run.workers > 1 and "worker_init_fn" not in run.fix["patch"]
+
+
+@pytest.mark.slow
+def test_freezing_leaves_the_scripts_other_flag_training_all(bench):
+    source = """
+class Slow(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.clone())
+    backward = staticmethod(lambda _, gradient: (rig.nap(60), gradient)[1])
+class Net(rig.Sleeper):
+    def __init__(self):
+        super().__init__(20)
+        self.body = torch.nn.Linear(4, 4)
+    def forward(self, x):
+        return super().forward(Slow.apply(self.body(x)))
+model, loader = Net(), DataLoader(rig.Timed(), 4)
+optimizer = torch.optim.SGD((model.head if "--head" in sys.argv else model).parameters(), 0.01)
+for step, batch in enumerate(loader):
+    optimizer.zero_grad()
+    model(batch).square().mean().backward()
+    optimizer.step()
+    if "--once" in sys.argv:
+        sys.exit(print(model.body.weight.grad is not None))
+"""
+    run = fix(bench, "--apply", bench.write(source), "--head")
+    assert run.made["freeze_unheld"]["effect"] == "identical"
+    assert (bare(bench, "--head", "--once"), bare(bench, "--once")) == ("False\n", "True\n")

@@ -205,3 +205,28 @@ def test_anomaly_detection_and_gradients_for_nothing_are_tried_without_tuning(be
     assert run.causes["debug_mode"]["place"]["line"] == line_of(bench, "set_detect_anomaly")
     assert all(run.causes[cause]["measured"] for cause in ("debug_mode", "unused_gradients"))
     assert "(in Linear [0], Linear [1]" in run.causes["unused_gradients"]["evidence"]
+
+
+def test_a_trial_works_on_a_loop_that_fetches_between_forward_and_backward(bench):
+    source = """
+        def get_batch():
+            return torch.randn(4, 4)
+        class Checked(rig.Sleeper):
+            def forward(self, x):
+                rig.nap(60 * torch.is_anomaly_enabled())
+                return self.head(super().forward(x))
+        torch.autograd.set_detect_anomaly(True)
+        model = Checked(20)
+        optimizer, batch = rig.Descent(model.parameters(), 0.01), get_batch()
+        while True:
+            for _ in range(2):
+                loss = model(batch).square().mean()
+                batch = get_batch()
+                loss.backward()
+            optimizer.step()
+    """
+    run = bench.script(source).expect("compute")
+    trial = run.report["step_trials"]["trials"][0]
+    assert run.report["run"]["loader"]["kind"] == "custom" and (trial["failure"], trial["wins"]) == (None, True), repr(
+        run
+    )

@@ -74,7 +74,7 @@ def _opening(value: object, path: str) -> str | None:
     if kind.__module__.startswith("h5py."):
         is_file = kind.__name__ == "File"
         return f'h5py.File({path}.filename, "r")' if is_file else f'h5py.File({path}.file.filename, "r")[{path}.name]'
-    if isinstance(getattr(value, "name", 0), int):
+    if isinstance(getattr(value, "name", 0), int) or "+" in getattr(value, "mode", ""):
         return None
     if kind is io.TextIOWrapper:
         return f"open({path}.name, encoding={path}.encoding)"

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from .. import origins
+from .. import frames, origins
 from ..step import syntax
 from .graph import Graph
 
@@ -164,13 +164,13 @@ class Uses:
         """Each with whether that happens within an epoch. `stack` is that of a fetch, from the outside in."""
         around = ((frame, syntax.statements_at(frame)) for frame in stack if origins.is_own(frame.f_code.co_filename))
         loops = [(frame, node) for frame, nodes in around for node in nodes if isinstance(node, (ast.For, ast.While))]
+        of_steps = [loop for frame, loop in loops if not frame.f_code.co_flags & frames.GENERATOR_FLAG]
         for frame, loop in reversed(loops):
             code = frame.f_code
             local = set(code.co_varnames) if code.co_name != "<module>" else set()
             nodes = [*ast.walk(loop.target), *_walk(loop.body)] if isinstance(loop, ast.For) else _walk(loop.body)
-            is_batch_loop = loop is loops[-1][1] and frame.f_lineno < loop.body[0].lineno
             for use in self._changes(code.co_filename, code.co_name, nodes, local, _CALL_DEPTH, set()):
-                yield use, is_batch_loop
+                yield use, loop in of_steps[-1:]
         for file, hook in nodes_in(rf"def (?:{_HOOKS})\("):
             if isinstance(hook, ast.FunctionDef) and re.fullmatch(_HOOKS, hook.name):
                 uses = self._changes(file, hook.name, self._body(file, hook), _local_names(hook), _CALL_DEPTH, set())

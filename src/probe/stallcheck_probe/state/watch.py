@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
@@ -49,18 +50,22 @@ class Watch:
         """After the first steps, from inside a fetch. It fetches samples itself only where something has changed."""
         reached = graph_of(loader)
         uses, changed = Uses(reached), refetch.changes(self._first, reached.fingerprints())
-        found = list(_changed_by_loop(reached, uses, stack))
+        found = [*_changed_by_loop(reached, uses, stack), *_trained(reached, uses, changed)]
         # With workers, a fetch here could open a file that the next epoch's workers would then share.
         if not loader.num_workers:
             suspects = _suspects(reached, uses, changed)
             tried = refetch.run(loader, lambda: graph_of(loader), set()) if suspects and not is_stream else None
             found += self._changed_by_fetch(loader, changed, tried)
-            by_fetch = tried.changed | tried.changed_at_first if tried else changed
-            lasting = (each for each in suspects if self._first.get(each.path) is not None and each.path in changed)
-            others = (each for each in lasting if each.is_own and not _is_beside(each.path, by_fetch))
-            found += [
-                Shared("step_state", each, uses.mention(each.name)) for each in others if each.name in reached.names
-            ]
+            explained = {each.value.path for each in found} | (
+                tried.changed | tried.changed_at_first if tried else changed
+            )
+            for each in (each for each in suspects if each.is_own and each.name in reached.names):
+                if (
+                    each.path in changed
+                    and self._first.get(each.path) is not None
+                    and not _is_beside(each.path, explained)
+                ):
+                    found.append(Shared("step_state", each, uses.mention(each.name)))
         return _first_of_each(found)
 
     def at_end(self, loader: Any, is_stream: bool, met: set[int]) -> list[Shared]:
@@ -69,7 +74,9 @@ class Watch:
         changed = refetch.changes(self._first, reached.fingerprints())
         tried = None if is_stream else refetch.run(loader, lambda: graph_of(loader), met)
         self.caches_on_disk = bool(tried and tried.is_faster and tried.reads_other_files)
-        return _first_of_each(self._changed_by_fetch(loader, changed, tried))
+        return _first_of_each(
+            [*self._changed_by_fetch(loader, changed, tried), *_trained(reached, Uses(reached), changed)]
+        )
 
     def _changed_by_fetch(self, loader: Any, changed: set[str], tried: refetch.Refetch | None) -> list[Shared]:
         reached = graph_of(loader)
@@ -80,10 +87,9 @@ class Watch:
             if self._first.get(each.path) is None:
                 self.opened_lazily.append(_holder(reached, each, self._first))
             elif graph.is_file(each.value) and (each.path in changed or each.name in reached.names):
-                hazard = "fetch_state" if _is_written(each.value) else "open_file"
-                found += [Shared(hazard, each, uses.mention(each.name))] * (
-                    hazard != "open_file" or _is_open(each.value)
-                )
+                if not each.value.closed and each.value not in (sys.stdout, sys.stderr):
+                    hazard = "fetch_state" if each.value.writable() and not each.value.readable() else "open_file"
+                    found.append(Shared(hazard, each, uses.mention(each.name)))
             elif type(each.value).__module__.startswith("h5py."):
                 found.append(Shared("open_hdf5_handle", each, uses.mention(each.name)))
         # What was set up once is no state of the fetches.
@@ -123,14 +129,6 @@ def _is_beside(path: str, others: set[str]) -> bool:
     return any(_is_within(path, other) or _is_within(other, path) for other in others)
 
 
-def _is_open(file: Any) -> bool:
-    return not file.closed
-
-
-def _is_written(file: Any) -> bool:
-    return _is_open(file) and file.writable() and file.name not in ("<stdout>", "<stderr>")
-
-
 def _suspects(reached: Graph, uses: Uses, changed: set[str]) -> list[Value]:
     """What a fetch was seen to change, what its source adds to, and its iterators, whose position does not show."""
     accumulated = uses.accumulated()
@@ -165,6 +163,16 @@ def _hazard(
     return "fetch_state" if is_kept or uses.is_read_elsewhere(found.name) else None
 
 
+def _trained(reached: Graph, uses: Uses, changed: set[str]) -> Iterator[Shared]:
+    """A model that the dataset asks, as for pseudo-labels, while the loop trains it."""
+    weights = [
+        path for path in changed if type(getattr(reached.values.get(path), "value", None)).__name__ == "Parameter"
+    ]
+    for each in (each for each in reached.values.values() if each.is_own and each.name in reached.names):
+        if any(_is_within(path, each.path) for path in weights):
+            yield Shared("step_state", each, uses.mention(each.name))
+
+
 def changed_by_loop(loader: Any, stack: list[FrameType]) -> list[Shared]:
     reached = graph_of(loader)
     return _first_of_each(list(_changed_by_loop(reached, Uses(reached), stack)))
@@ -182,7 +190,8 @@ def _first_of_each(found: list[Shared]) -> list[Shared]:
     """One for a table and all its items."""
     kept: list[Shared] = []
     for each in found:
-        alike = [other for other in kept if other.hazard == each.hazard]
+        kinds = (each.hazard, "step_state") if each.hazard == "epoch_state" else (each.hazard,)
+        alike = [other for other in kept if other.hazard in kinds]
         is_cured = each.hazard in ("own_generator", "open_file", "open_hdf5_handle")
         if not any(_is_within(each.value.path, other.value.path) for other in alike) and (
             is_cured or len(alike) < _MOST_NAMED
