@@ -22,7 +22,7 @@ pub struct Checked {
 }
 
 pub(super) enum Objection {
-    Differs(Difference),
+    Differs(Box<Difference>),
     Unchecked(Doubt),
 }
 
@@ -223,7 +223,7 @@ impl From<Doubt> for Results {
 
 impl From<Difference> for Objection {
     fn from(difference: Difference) -> Objection {
-        Objection::Differs(difference)
+        Objection::Differs(Box::new(difference))
     }
 }
 

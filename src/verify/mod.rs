@@ -145,7 +145,7 @@ pub fn compare(before: &[Transcript], after: &[Transcript], again: &[Transcript]
         for check in checks {
             match check(&compared) {
                 Ok(found) => effect = effect.max(found),
-                Err(Objection::Differs(difference)) => return Results::Differs(difference),
+                Err(Objection::Differs(difference)) => return Results::Differs(*difference),
                 Err(Objection::Unchecked(found)) => doubt = doubt.or(Some(found)),
             }
         }

@@ -62,7 +62,9 @@ pub(super) fn check(compared: &Compared) -> Check {
     let noise = noise.map_err(|_| Doubt::StepDoesNotRepeat)?.unwrap_or_default();
     let found = gaps(before, after, least.1).and_then(|found| within_tolerance(&found, &noise, least));
     match found {
-        Err(Objection::Differs(Difference::Input { .. })) if !trains_from_like_loaders(compared) => {
+        Err(Objection::Differs(difference))
+            if matches!(*difference, Difference::Input { .. }) && !trains_from_like_loaders(compared) =>
+        {
             Err(Doubt::OtherBatches.into())
         }
         Ok(_) if before.updates.iter().all(is_empty) => Err(Doubt::EmptySteps.into()),
