@@ -1,18 +1,16 @@
 //! `stallcheck resize`: its options, its progress bar and its messages.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Exit, output};
-use crate::resize::labels::Labels;
-use crate::resize::{self, Event, Options, Outcome};
+use crate::resize::{self, Doubts, Event, Options, Outcome};
 use crate::supervisor::progress::Progress;
 use crate::units::{bytes, count, counted, duration};
 
@@ -27,24 +25,39 @@ pub struct Resize {
     /// Pixels on the shorter side of each image. Smaller images are copied as they are
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=65_535))]
     short_side: u32,
+    /// Make the copy although some files may depend on the images' sizes. They are named, and copied as they are
+    #[arg(long)]
+    allow_unscaled: bool,
 }
 
-pub fn run(Resize { source, destination, short_side }: Resize, interrupted: &AtomicBool) -> Result<Exit> {
-    let options = Options { source: expand_home(source), destination: expand_home(destination), short_side };
+pub fn run(
+    Resize { source, destination, short_side, allow_unscaled }: Resize,
+    interrupted: &AtomicBool,
+) -> Result<Exit> {
+    let (source, destination) = (expand_home(source), expand_home(destination));
+    let options = Options { source, destination, short_side, allows_unscaled: allow_unscaled };
     let (began, display) = (Instant::now(), Mutex::new(Display::new()?));
     let tell = |event: Event| display.lock().unwrap_or_else(PoisonError::into_inner).take(event);
     let outcome = resize::run(&options, &tell, interrupted);
     let display = display.into_inner().unwrap_or_else(PoisonError::into_inner);
     display.bar.finish_and_clear();
-    outcome?;
+    let doubts = outcome?;
     if interrupted.load(Ordering::Relaxed) {
         display.say("Interrupted. Run the same command again to resume.");
         return Ok(Exit::Interrupted);
     }
+    if doubts.count > 0 && !allow_unscaled {
+        bail!(
+            "nothing was written, since the copy could be wrong:\n{}\nIf that does not matter to your training, or if you \
+             will scale those files yourself, add --allow-unscaled.",
+            list(&doubts)
+        );
+    }
     let tally = &display.tally;
     output::print(&tally.summary(began.elapsed().as_secs_f64()))?;
-    for (labels, (files, example)) in &tally.labels {
-        display.say(&labels_warning(*labels, *files, example));
+    if doubts.count > 0 {
+        display.say("warning: these files were not scaled, and may no longer fit the images:");
+        list(&doubts).lines().for_each(|line| display.say(line));
     }
     ensure!(
         tally.unreadable == 0,
@@ -87,12 +100,17 @@ impl Display {
                 self.bar.set_length(files);
                 self.bar.reset();
             }
-            Event::Finished { file, outcome, labels, bytes } => {
+            Event::Finished { file, outcome, bytes } => {
                 if let Some(warning) = warning(&outcome) {
                     self.say(&format!("warning: {} {warning}", file.display()));
                 }
-                self.tally.add(file, &outcome, labels, bytes);
+                self.tally.add(&outcome, bytes);
                 self.bar.inc(1);
+            }
+            Event::Restored(file) => {
+                self.say(&format!("warning: {} keeps its size, like the image of that name above", file.display()));
+                self.tally.resized = self.tally.resized.saturating_sub(1);
+                self.tally.unchanged += 1;
             }
         }
         if self.bar.is_hidden() {
@@ -106,21 +124,21 @@ impl Display {
 struct Tally {
     resized: u64,
     small_enough: u64,
+    labels_scaled: u64,
     not_images: u64,
     unchanged: u64,
     already_there: u64,
     left_out: u64,
     unreadable: u64,
     bytes: u64,
-    /// How many files of each kind, and one of them.
-    labels: BTreeMap<Labels, (u64, PathBuf)>,
 }
 
 impl Tally {
-    fn add(&mut self, file: &Path, outcome: &Outcome, labels: Option<Labels>, bytes: u64) {
+    fn add(&mut self, outcome: &Outcome, bytes: u64) {
         *match outcome {
             Outcome::Resized => &mut self.resized,
             Outcome::SmallEnough => &mut self.small_enough,
+            Outcome::LabelsScaled => &mut self.labels_scaled,
             Outcome::NotAnImage => &mut self.not_images,
             Outcome::Unchanged(_) => &mut self.unchanged,
             Outcome::AlreadyThere => &mut self.already_there,
@@ -128,14 +146,12 @@ impl Tally {
             Outcome::Unreadable(_) => &mut self.unreadable,
         } += 1;
         self.bytes += bytes;
-        if let Some(labels) = labels {
-            self.labels.entry(labels).or_insert_with(|| (0, file.to_owned())).0 += 1;
-        }
     }
 
     fn summary(&self, seconds: f64) -> String {
         let (images, size) = (counted(self.resized as f64, "image"), bytes(self.bytes as f64));
         let rest = [
+            ("Label files scaled", self.labels_scaled),
             ("Done by an earlier run", self.already_there),
             ("Small enough, and copied", self.small_enough),
             ("Not resizable, and copied", self.unchanged),
@@ -152,20 +168,16 @@ fn warning(outcome: &Outcome) -> Option<String> {
         Outcome::Unchanged(reason) => Some(format!("cannot be resized, and is copied as it is: {reason}")),
         Outcome::LeftOut(reason) => Some(format!("is left out: {reason}")),
         Outcome::Unreadable(reason) => Some(format!("cannot be read: {reason}")),
-        Outcome::Resized | Outcome::SmallEnough | Outcome::NotAnImage | Outcome::AlreadyThere => None,
+        Outcome::Resized
+        | Outcome::SmallEnough
+        | Outcome::LabelsScaled
+        | Outcome::NotAnImage
+        | Outcome::AlreadyThere => None,
     }
 }
 
-fn labels_warning(labels: Labels, files: u64, example: &Path) -> String {
-    let kind = match labels {
-        Labels::Coco => "COCO labels",
-        Labels::Voc => "VOC labels",
-        Labels::Other => "labels",
-    };
-    let more = if files > 1 { format!(" and {} more", count(files - 1)) } else { String::new() };
-    format!(
-        "warning: the {kind} in {}{more} hold pixel coordinates, which no longer fit the resized images. \
-         Before training, multiply them by each image's new width over its old width.",
-        example.display()
-    )
+fn list(doubts: &Doubts) -> String {
+    let named = doubts.named.iter().map(|(file, reason)| format!("  {} {reason}.", file.display()));
+    let more = doubts.count - doubts.named.len() as u64;
+    Vec::from_iter(named.chain((more > 0).then(|| format!("  And {} more.", count(more))))).join("\n")
 }

@@ -1,27 +1,37 @@
-//! Makes a copy of a data set with its images scaled down.
+//! Makes a copy of a data set with its images scaled down, where such a copy is right.
 
 mod destination;
 mod formats;
-pub mod labels;
+mod journal;
+mod labels;
 mod masks;
+mod memory;
 mod raster;
 mod resume;
+mod sizes;
 mod source;
+mod survey;
+mod threads;
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
-use std::num::NonZero;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
-use std::thread;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result};
 
 use crate::images::decode;
 use destination::Destination;
+use journal::Journal;
 use labels::Labels;
+use masks::{Hints, Named};
+use memory::Memory;
+use raster::{Goal, Size};
+use sizes::Sizes;
 use source::{Entry, Source};
+pub use survey::Doubts;
+use threads::Threads;
 
 /// A large file is copied in pieces of this size, and Ctrl-C is noticed between them.
 const PIECE_BYTES: u64 = 16 << 20;
@@ -30,6 +40,8 @@ pub struct Options {
     pub source: PathBuf,
     pub destination: PathBuf,
     pub short_side: u32,
+    /// Whether to make the copy although some files may not fit its images.
+    pub allows_unscaled: bool,
 }
 
 pub enum Event<'a> {
@@ -40,14 +52,16 @@ pub enum Event<'a> {
     Finished {
         file: &'a Path,
         outcome: Outcome,
-        labels: Option<Labels>,
         bytes: u64,
     },
+    /// This image was put back at its full size, since it belongs to one that cannot be resized.
+    Restored(&'a Path),
 }
 
 pub enum Outcome {
     Resized,
     SmallEnough,
+    LabelsScaled,
     NotAnImage,
     /// An image that is corrupt, or of a kind that cannot be written back. It was copied as it is.
     Unchanged(anyhow::Error),
@@ -57,105 +71,138 @@ pub enum Outcome {
     Unreadable(anyhow::Error),
 }
 
+/// Gives the files that may not fit the resized images. If there are any, it writes nothing unless they are allowed.
+///
 /// Returns early, and without an error, once `interrupted` is set.
-pub fn run(options: &Options, tell: &(dyn Fn(Event) + Sync), interrupted: &AtomicBool) -> Result<()> {
+pub fn run(options: &Options, tell: &(dyn Fn(Event) + Sync), interrupted: &AtomicBool) -> Result<Doubts> {
+    let (short_side, threads) = (options.short_side, Threads { interrupted });
     let destination = Destination::locate(&options.destination)?;
     let source = Source::open(&options.source, &destination)?;
-    let job = Job { source: &source, destination: &destination, short_side: options.short_side, interrupted };
-    let mut files = 0;
-    for entry in source.walk().take_while(|_| !job.is_interrupted()) {
-        files += u64::from(!matches!(entry?, Entry::Folder(_)));
+    let survey::Survey { files, sizes, doubts } = survey::take(&source, short_side, &threads)?;
+    if doubts.count > 0 && !options.allows_unscaled {
+        return Ok(doubts);
     }
-    resume::check(&job)?;
-    if job.is_interrupted() {
-        return Ok(());
+    let (journal, memory) = (Journal::beside(&destination.real, short_side), Memory::default());
+    let job = Job { source: &source, destination: &destination, short_side, sizes, journal, memory, threads };
+    let stale = resume::check(&job)?;
+    if job.threads.are_interrupted() {
+        return Ok(doubts);
     }
     let _lock = destination.claim()?;
     tell(Event::Began { files });
-    job.on_all_cores(source.walk(), |entry| {
-        let (name, (outcome, bytes)) = match entry? {
-            Entry::Folder(name) => return destination.make_folder(&name),
-            Entry::File(name) => (name.clone(), job.carry_over(&name)?),
-            Entry::Skipped(name, outcome) => (name, (outcome, 0)),
-        };
-        let file = &source.path(&name);
-        let is_text = matches!(outcome, Outcome::NotAnImage | Outcome::AlreadyThere);
-        let labels = is_text.then(|| labels::in_pixels(file)).flatten();
-        tell(Event::Finished { file, outcome, labels, bytes });
-        Ok(())
-    })
+    // Images come first, since the labels depend on which of them keep their size.
+    for is_image in [true, false] {
+        job.threads.work_through(source.walk(), |entry| {
+            let (name, (outcome, bytes)) = match entry? {
+                Entry::Folder(name) if is_image => return destination.make_folder(&name),
+                Entry::Skipped(name, outcome) if is_image => (name, (outcome, 0)),
+                Entry::File(name) if formats::is_image(&name) == is_image => {
+                    (name.clone(), job.carry_over(&name, &stale)?)
+                }
+                _ => return Ok(()),
+            };
+            tell(Event::Finished { file: &source.path(&name), outcome, bytes });
+            Ok(())
+        })?;
+    }
+    job.restore_partners(tell)?;
+    if !job.threads.are_interrupted() {
+        job.journal.remove();
+    }
+    Ok(doubts)
+}
+
+/// `None` unless it is an image with a sound header.
+fn header_size(path: &Path) -> Option<Size> {
+    let header = formats::is_image(path).then(|| decode::header(path).ok())??;
+    (header.width > 0 && header.height > 0).then_some(Size { width: header.width, height: header.height })
 }
 
 struct Job<'a> {
     source: &'a Source<'a>,
     destination: &'a Destination,
     short_side: u32,
-    interrupted: &'a AtomicBool,
+    sizes: Sizes,
+    journal: Journal,
+    memory: Memory,
+    threads: Threads<'a>,
+}
+
+struct Shrunk {
+    original: Vec<u8>,
+    smaller: Vec<u8>,
 }
 
 impl Job<'_> {
-    fn is_interrupted(&self) -> bool {
-        self.interrupted.load(Ordering::Relaxed)
-    }
-
-    /// Each thread takes one item at a time, so no list of them is ever held. The first error stops them all.
-    fn on_all_cores<T>(
-        &self,
-        items: impl Iterator<Item = T> + Send,
-        work: impl Fn(T) -> Result<()> + Sync,
-    ) -> Result<()> {
-        let (items, failure) = (Mutex::new(items), std::sync::OnceLock::new());
-        let next = || items.lock().unwrap_or_else(PoisonError::into_inner).next();
-        thread::scope(|scope| {
-            for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
-                scope.spawn(|| {
-                    while failure.get().is_none()
-                        && !self.is_interrupted()
-                        && let Some(item) = next()
-                    {
-                        if let Err(error) = work(item) {
-                            let _ = failure.set(error);
-                        }
-                    }
-                });
-            }
-        });
-        failure.into_inner().filter(|_| !self.is_interrupted()).map_or(Ok(()), Err)
-    }
-
-    /// Gives the size of the copy too. An error is one of writing, which the next file would meet as well.
-    fn carry_over(&self, name: &Path) -> Result<(Outcome, u64)> {
-        let original = self.source.path(name);
-        if let Some(bytes) = resume::finished_bytes(&original, &self.destination.path(name)) {
-            return Ok((Outcome::AlreadyThere, bytes));
+    /// Gives the size of the copy too. An error is one of writing or of memory, which the next file may meet as well.
+    fn carry_over(&self, name: &Path, stale: &HashSet<PathBuf>) -> Result<(Outcome, u64)> {
+        if let (Ok(copy), false) = (self.destination.path(name).metadata(), stale.contains(name)) {
+            return Ok((Outcome::AlreadyThere, copy.len()));
         }
-        let outcome = match formats::is_image(name).then(|| self.shrink(name)) {
-            Some(Ok(Some(smaller))) => {
-                let bytes = self.destination.write(name, |copy| io::copy(&mut &smaller[..], copy))?;
-                return Ok((Outcome::Resized, bytes));
+        let write = |content: &[u8]| self.destination.write(name, |copy| io::copy(&mut &content[..], copy));
+        let outcome = match formats::is_image(name).then(|| self.shrink(name)).transpose()? {
+            Some(Ok(Some(Shrunk { original, smaller }))) => {
+                self.journal.add(name, &original, &smaller);
+                return Ok((Outcome::Resized, write(&smaller)?));
             }
             Some(Ok(None)) => Outcome::SmallEnough,
             Some(Err(reason)) => Outcome::Unchanged(reason),
-            None => Outcome::NotAnImage,
+            None => match self.labels(name) {
+                Labels::Scaled(scaled) => return Ok((Outcome::LabelsScaled, write(&scaled)?)),
+                _ => Outcome::NotAnImage,
+            },
         };
-        Ok(match File::open(&original) {
+        Ok(match File::open(self.source.path(name)) {
             Ok(file) => (outcome, self.destination.write(name, |copy| self.copy(&file, copy))?),
             Err(error) => (Outcome::Unreadable(error.into()), 0),
         })
     }
 
-    /// `None` for an image that is small enough.
-    fn shrink(&self, name: &Path) -> Result<Option<Vec<u8>>> {
-        let mut bytes = Vec::new();
-        decode::read_file(&self.source.path(name), &mut bytes).context("it cannot be read")?;
+    fn labels(&self, name: &Path) -> Labels {
+        let is_judged = self.sizes.any_shrinks() && !survey::is_hidden(name);
+        is_judged
+            .then(|| labels::judge(&self.source.path(name), &self.sizes).ok())
+            .flatten()
+            .unwrap_or(Labels::StillFit)
+    }
+
+    /// The inner error says why it cannot be resized, and `None` that it is small enough.
+    fn shrink(&self, name: &Path) -> Result<Result<Option<Shrunk>>> {
+        let path = self.source.path(name);
+        let header = decode::header(&path).ok();
+        let size = header.map(|header| Size { width: header.width, height: header.height });
+        let has_partner = self.sizes.of_subject(name).iter().any(|(own, images)| Some(*own) == size && *images > 1);
         // The folder that was given may itself be the one called `masks`.
-        let is_mask = masks::is_named_as_one(&self.source.real.join(name));
-        formats::shrink(&bytes, raster::Goal { short_side: self.short_side, is_mask })
+        let hints = Hints { named: Named::of(&self.source.real.join(name)), has_partner };
+        let shrunk = self.memory.with_room_for(&path, header, || {
+            let mut original = Vec::new();
+            decode::read_file(&path, &mut original).context("it cannot be read")?;
+            let smaller = formats::shrink(&original, Goal { short_side: self.short_side, hints })?;
+            Ok(smaller.map(|smaller| Shrunk { original, smaller }))
+        })?;
+        if let Some(size) = size.filter(|size| shrunk.is_err() && size.short_side() > self.short_side) {
+            self.sizes.keep(name, size);
+        }
+        Ok(shrunk)
+    }
+
+    /// A mask must stay as large as its image, and an image as large as its mask.
+    fn restore_partners(&self, tell: &(dyn Fn(Event) + Sync)) -> Result<()> {
+        self.threads.work_through(self.source.walk().take_while(|_| self.sizes.keeps_any()), |entry| {
+            let Entry::File(name) = entry? else { return Ok(()) };
+            let path = self.source.path(&name);
+            let size = header_size(&path).filter(|size| self.sizes.is_kept(&name, *size));
+            if size.is_some() && header_size(&self.destination.path(&name)) != size {
+                self.destination.write(&name, |copy| self.copy(&File::open(&path)?, copy))?;
+                tell(Event::Restored(&path));
+            }
+            Ok(())
+        })
     }
 
     fn copy(&self, original: &File, copy: &mut File) -> io::Result<u64> {
         let mut bytes = 0;
-        while !self.is_interrupted() {
+        while !self.threads.are_interrupted() {
             match io::copy(&mut original.take(PIECE_BYTES), copy)? {
                 0 => return Ok(bytes),
                 piece => bytes += piece,

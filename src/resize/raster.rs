@@ -1,23 +1,35 @@
 //! Scales pixels, whatever file they came from.
 
-use anyhow::{Result, ensure};
+use std::fmt;
+
+use anyhow::{Result, bail, ensure};
 use fast_image_resize::images::{Image, ImageRef};
 use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
 
-use super::masks;
+use super::masks::{self, Content, Hints};
 use crate::images::decode::MAX_PIXELS;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Goal {
     pub short_side: u32,
-    /// Known without a look at the pixels.
-    pub is_mask: bool,
+    pub hints: Hints,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Size {
     pub width: u32,
     pub height: u32,
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}x{}", self.width, self.height)
+    }
+}
+
+/// The old pixel under the centre of a new one.
+pub fn nearest_place(at: usize, old: u32, new: u32) -> usize {
+    ((2 * at as u64 + 1) * u64::from(old) / (2 * u64::from(new))) as usize
 }
 
 impl Size {
@@ -27,6 +39,10 @@ impl Size {
         ensure!(pixels > 0, "it has no pixels");
         ensure!(pixels <= MAX_PIXELS, "{width}x{height} is over {} million pixels", MAX_PIXELS / 1_000_000);
         Ok(Size { width, height })
+    }
+
+    pub fn turned(self) -> Size {
+        Size { width: self.height, height: self.width }
     }
 
     pub fn short_side(self) -> u32 {
@@ -62,10 +78,33 @@ impl Raster {
     pub fn shrink(&self, goal: Goal) -> Result<Option<Raster>> {
         ensure!(self.pixels.len() == self.row_bytes() * self.size.height as usize, "it is cut short");
         let Some(size) = self.size.shrunk_to(goal.short_side) else { return Ok(None) };
-        if goal.is_mask || self.pixel_type().is_none() || masks::looks_like_one(&self.pixels, self.pixel_bits() / 8) {
-            return Ok(Some(self.nearest(size)));
+        match masks::content(self, goal.hints, f64::from(self.size.width) / f64::from(size.width)) {
+            Content::Mask => Ok(Some(self.nearest(size))),
+            Content::Drawing if self.pixel_type().is_none() => bail!("its thin lines need more levels than it has"),
+            _ => self.blend(size, [self.size.width, self.size.height].map(f64::from)).map(Some),
         }
-        self.blend(size, [self.size.width, self.size.height].map(f64::from)).map(Some)
+    }
+
+    /// Each pixel as one number, row by row. A pixel of over 8 bytes is folded.
+    pub fn values(&self) -> impl Iterator<Item = u64> + Clone {
+        let (bits, width) = (self.pixel_bits(), self.size.width as usize);
+        self.pixels.chunks_exact(self.row_bytes()).flat_map(move |row| {
+            (0..width).map(move |x| match (bits, &row[x * bits / 8..]) {
+                (..=8, [byte, ..]) => u64::from((byte << (x * bits % 8)) >> (8 - bits)),
+                (16, [a, b, ..]) => u16::from_ne_bytes([*a, *b]).into(),
+                (32, [a, b, c, d, ..]) => u32::from_ne_bytes([*a, *b, *c, *d]).into(),
+                (_, bytes) => bytes[..bits / 8].iter().fold(0, |all: u64, byte| all.rotate_left(8) ^ u64::from(*byte)),
+            })
+        })
+    }
+
+    /// From 0 to 255, for one of `values`. `None` for an index into a palette of several colours.
+    pub fn brightness(&self, value: u64) -> Option<u8> {
+        match self.sample {
+            Sample::Level(8) => value.to_le_bytes().into_iter().take(self.channels).min(),
+            Sample::Level(bits @ ..8) | Sample::Exact(bits @ 1) => Some((255 * value / ((1 << bits) - 1)) as u8),
+            _ => None,
+        }
     }
 
     /// With Pillow's bicubic filter. `extent` is the width and height that the picture fills.
@@ -80,16 +119,14 @@ impl Raster {
     }
 
     /// Takes the pixel under the centre of each new one. The resizing library has no packed or wide pixels.
-    fn nearest(&self, size: Size) -> Raster {
-        let under =
-            |at: usize, old: u32, new: u32| ((2 * at as u64 + 1) * u64::from(old) / (2 * u64::from(new))) as usize;
+    pub fn nearest(&self, size: Size) -> Raster {
         let mut small = Raster { size, pixels: Vec::new(), ..*self };
         let (bits, row_bytes) = (self.pixel_bits(), small.row_bytes());
         small.pixels = vec![0; row_bytes * size.height as usize];
         for (y, row) in small.pixels.chunks_exact_mut(row_bytes).enumerate() {
-            let old_row = &self.pixels[under(y, self.size.height, size.height) * self.row_bytes()..];
+            let old_row = &self.pixels[nearest_place(y, self.size.height, size.height) * self.row_bytes()..];
             for x in 0..size.width as usize {
-                let (from, to) = (under(x, self.size.width, size.width) * bits, x * bits);
+                let (from, to) = (nearest_place(x, self.size.width, size.width) * bits, x * bits);
                 if bits < 8 {
                     // The first pixel of a byte is in its highest bits.
                     let value = (old_row[from / 8] << (from % 8)) >> (8 - bits);

@@ -1,111 +1,165 @@
-//! Tells an earlier copy from a folder that holds other files.
-//!
-//! The files themselves are the record. A marker among them would trip up a loader that lists the folder.
+//! Tells an earlier copy of this source from a folder that holds other files. Names and dates prove nothing, so it
+//! compares each file with what would be written now.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use anyhow::{Result, anyhow, bail};
 use walkdir::WalkDir;
 
-use super::raster::Size;
-use super::{Job, destination, formats};
-use crate::images::decode;
+use super::labels::Labels;
+use super::threads::locked;
+use super::{Job, destination, formats, header_size};
 
 /// What a file system or a file manager puts into a folder unasked.
 const LITTER: [&str; 4] = ["lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"];
-/// Files of one length that agree this far are taken to be the same.
-const COMPARED_BYTES: u64 = 64 << 10;
 
-enum Likeness {
-    /// To the size that is asked for now.
-    Resized,
-    Copied,
-    /// An image that has this short side, and should have another.
-    OtherSize(u32),
-    /// It or its original was edited, or else it merely has the same name.
-    Different,
-    Foreign,
+#[derive(Default)]
+struct Found {
+    holds_resized: bool,
+    /// Empty, or older than an original that has changed.
+    stale: HashSet<PathBuf>,
+    different: Option<PathBuf>,
+    /// Large images that were copied as they are, although they can be resized.
+    full_size: Vec<PathBuf>,
 }
 
-/// The size of a copy that needs no more work.
-pub fn finished_bytes(original: &Path, copy: &Path) -> Option<u64> {
-    let copy = copy.metadata().ok()?;
-    let original = original.metadata().ok()?;
-    // A power cut can leave a file empty.
-    let is_whole = copy.len() > 0 || original.len() == 0;
-    (is_whole && copy.modified().ok()? >= original.modified().ok()?).then_some(copy.len())
+/// Refuses a destination with anything in it that the same command would not have put there. Gives the files in it
+/// that must be made again.
+pub fn check(job: &Job) -> Result<HashSet<PathBuf>> {
+    let (root, shown, source) = (&job.destination.real, job.destination.given.display(), job.source.given.display());
+    let foreign = |name: &Path| {
+        anyhow!(
+            "{shown} holds other files, such as {}, which is no copy from {source}: choose a new folder",
+            name.display()
+        )
+    };
+    let found = Mutex::new(Found::default());
+    // Images come first, since the labels depend on which of them keep their size.
+    for is_image in [true, false].into_iter().filter(|_| root.exists()) {
+        let entries = WalkDir::new(root).min_depth(1).into_iter();
+        let entries = entries.filter_entry(|entry| !LITTER.iter().any(|name| entry.file_name() == *name));
+        job.threads.work_through(entries, |entry| {
+            let entry = entry.map_err(|error| anyhow!("cannot list {shown} ({error}): check its permissions"))?;
+            let (name, kind) = (entry.path().strip_prefix(root)?, entry.file_type());
+            let original = job.source.path(name);
+            match () {
+                () if (kind.is_dir() && original.is_dir()) || (kind.is_file() && destination::is_unfinished(name)) => {
+                    Ok(())
+                }
+                // That includes every link, since writing through one could reach the source.
+                () if !(kind.is_file() && original.is_file()) => Err(foreign(name)),
+                () if formats::is_image(name) != is_image => Ok(()),
+                () if is_image => compare_image(job, name, &found),
+                () => {
+                    compare_other(job, name, &found);
+                    Ok(())
+                }
+            }
+        })?;
+    }
+    let found = found.into_inner().expect("no thread is left");
+    if job.threads.are_interrupted() {
+        return Ok(found.stale);
+    }
+    for name in &found.full_size {
+        // Unless it belongs to an image that cannot be resized, this may be a backup.
+        if let Some(size) = header_size(&job.source.path(name)).filter(|size| !job.sizes.is_kept(name, *size)) {
+            return Err(other_size(job, name, size.short_side()));
+        }
+    }
+    let changed = found.stale.iter().filter(|name| !is_empty(&job.destination.path(name))).min();
+    match (found.different.as_ref().or(changed), found.holds_resized, &found.different) {
+        // Only resized images show that the folder is ours, and so that its files may be replaced.
+        (Some(name), false, _) => Err(foreign(name)),
+        (_, true, Some(name)) => bail!(
+            "{} is not what {} gives now: choose a new folder, or delete that file to have it made again",
+            job.destination.given.join(name).display(),
+            job.source.path(name).display()
+        ),
+        _ => Ok(found.stale),
+    }
 }
 
-/// Refuses a destination with anything in it that the same command would not have put there.
-pub fn check(job: &Job) -> Result<()> {
-    let (root, shown) = (&job.destination.real, job.destination.given.display());
-    if !root.exists() {
+fn compare_image(job: &Job, name: &Path, found: &Mutex<Found>) -> Result<()> {
+    let (original, path) = (job.source.path(name), job.destination.path(name));
+    let is_copied = have_same_bytes(&original, &path).unwrap_or(false);
+    let copy = if is_copied { Vec::new() } else { fs::read(&path).unwrap_or_default() };
+    if job.journal.has(name, &original, &copy) {
+        locked(found).holds_resized = true;
         return Ok(());
     }
-    let foreign = |name: &Path| {
-        let (name, source) = (name.display(), job.source.given.display());
-        anyhow!("{shown} holds other files, such as {name}, which is no copy from {source}: choose a new folder")
-    };
-    let (holds_resized, different) = (AtomicBool::new(false), OnceLock::new());
-    let entries = WalkDir::new(root).min_depth(1).into_iter();
-    job.on_all_cores(entries.filter_entry(|entry| !LITTER.iter().any(|name| entry.file_name() == *name)), |entry| {
-        let entry = entry.map_err(|error| anyhow!("cannot list {shown} ({error}): check its permissions"))?;
-        let name = entry.path().strip_prefix(root)?;
-        match likeness(job, name, entry.file_type()) {
-            Likeness::Resized => holds_resized.store(true, Ordering::Relaxed),
-            Likeness::Copied => {}
-            Likeness::Different => drop(different.set(name.to_owned())),
-            Likeness::Foreign => return Err(foreign(name)),
-            Likeness::OtherSize(side) => bail!(
-                "{shown} holds images of another size, such as {} with a short side of {side}: \
-                 choose a new folder for --short-side {}",
-                name.display(),
-                job.short_side
-            ),
+    let sizes = header_size(&original).zip(header_size(&path));
+    match job.shrink(name)? {
+        Ok(Some(resized)) if resized.smaller == copy => locked(found).holds_resized = true,
+        Ok(Some(_)) if is_copied => locked(found).full_size.push(name.to_owned()),
+        _ if is_copied => {}
+        _ => match sizes {
+            Some((old, new)) if old != new && new.short_side() != job.short_side && !is_older(&path, &original) => {
+                return Err(other_size(job, name, new.short_side()));
+            }
+            _ => note_difference(job, name, found),
+        },
+    }
+    Ok(())
+}
+
+fn compare_other(job: &Job, name: &Path, found: &Mutex<Found>) {
+    let (original, path) = (job.source.path(name), job.destination.path(name));
+    let is_copied = have_same_bytes(&original, &path).unwrap_or(false);
+    match job.labels(name) {
+        Labels::Scaled(scaled) if fs::read(&path).is_ok_and(|copy| copy == scaled) => {}
+        Labels::Scaled(_) if is_copied => drop(locked(found).stale.insert(name.to_owned())),
+        _ if is_copied => {}
+        // The user was told to scale it.
+        Labels::MayNotFit(_) if !is_older(&path, &original) && !is_empty(&path) => {}
+        _ => note_difference(job, name, found),
+    }
+}
+
+fn note_difference(job: &Job, name: &Path, found: &Mutex<Found>) {
+    let (path, mut found) = (job.destination.path(name), locked(found));
+    // A power cut can leave a file empty.
+    if is_empty(&path) || is_older(&path, &job.source.path(name)) {
+        found.stale.insert(name.to_owned());
+    } else {
+        found.different = found.different.take().into_iter().chain([name.to_owned()]).min();
+    }
+}
+
+fn other_size(job: &Job, name: &Path, side: u32) -> anyhow::Error {
+    anyhow!(
+        "{} holds images of another size, such as {} with a short side of {side}: choose a new folder for --short-side {}",
+        job.destination.given.display(),
+        name.display(),
+        job.short_side
+    )
+}
+
+fn is_empty(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.len() == 0)
+}
+
+fn is_older(path: &Path, other: &Path) -> bool {
+    let changed = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    changed(path) < changed(other)
+}
+
+fn have_same_bytes(a: &Path, b: &Path) -> io::Result<bool> {
+    if a.metadata()?.len() != b.metadata()?.len() {
+        return Ok(false);
+    }
+    let (mut a, mut b) = (BufReader::new(File::open(a)?), BufReader::new(File::open(b)?));
+    loop {
+        let (ours, theirs) = (a.fill_buf()?, b.fill_buf()?);
+        let length = ours.len().min(theirs.len());
+        if length == 0 || ours[..length] != theirs[..length] {
+            return Ok(ours.is_empty() && theirs.is_empty());
         }
-        Ok(())
-    })?;
-    // Only resized images show that the folder is ours, and so that a file which differs was edited.
-    match different.get() {
-        Some(name) if !holds_resized.into_inner() && !job.is_interrupted() => Err(foreign(name)),
-        _ => Ok(()),
+        a.consume(length);
+        b.consume(length);
     }
-}
-
-fn likeness(job: &Job, name: &Path, kind: std::fs::FileType) -> Likeness {
-    let (original, copy) = (job.source.path(name), job.destination.path(name));
-    if (kind.is_dir() && original.is_dir()) || (kind.is_file() && destination::is_unfinished(name)) {
-        return Likeness::Copied;
-    }
-    // That includes every link, since writing through one could reach the source.
-    if !(kind.is_file() && original.is_file()) {
-        return Likeness::Foreign;
-    }
-    let is_same = looks_the_same(&original, &copy).unwrap_or(false);
-    let size = |path| decode::header(path).ok().map(|header| Size { width: header.width, height: header.height });
-    let Some((before, after)) = formats::is_image(name).then(|| size(&original).zip(size(&copy))).flatten() else {
-        return if is_same { Likeness::Copied } else { Likeness::Different };
-    };
-    match before.shrunk_to(job.short_side) {
-        Some(wanted) if wanted == after => Likeness::Resized,
-        // A large image is copied as it is only where it cannot be resized. Otherwise this may be a backup.
-        Some(_) if is_same && job.shrink(name).is_ok() => Likeness::OtherSize(after.short_side()),
-        _ if is_same => Likeness::Copied,
-        _ if finished_bytes(&original, &copy).is_none() => Likeness::Different,
-        _ if after.short_side() == job.short_side || after == before => Likeness::Foreign,
-        _ => Likeness::OtherSize(after.short_side()),
-    }
-}
-
-fn looks_the_same(original: &Path, copy: &Path) -> io::Result<bool> {
-    let length_and_start = |path| {
-        let (file, mut start) = (File::open(path)?, Vec::new());
-        (&file).take(COMPARED_BYTES).read_to_end(&mut start)?;
-        io::Result::Ok((file.metadata()?.len(), start))
-    };
-    Ok(length_and_start(original)? == length_and_start(copy)?)
 }

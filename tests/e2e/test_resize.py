@@ -2,7 +2,6 @@
 
 import fcntl
 import getpass
-import json
 import os
 import pty
 import re
@@ -13,61 +12,26 @@ from pathlib import Path
 
 import numpy
 import pytest
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageDraw, ImageOps
+from resizing import (  # noqa: F401
+    BINARY,
+    LARGE,
+    SIDE,
+    SMALL,
+    command,
+    contents,
+    copy_fixture,
+    photo,
+    pixels,
+    regions,
+    resize,
+    source_fixture,
+    with_palette,
+)
 
-LARGE, SMALL, SIDE = (403, 301), (85, 64), 64
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 ORIENTATION = 274
-BINARY = os.environ["STALLCHECK_BINARY"]
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
-
-
-def photo(size=LARGE):
-    random = numpy.random.default_rng(0)
-    smooth = Image.fromarray(random.integers(20, 235, (3, 4, 3), dtype="uint8")).resize(size, Image.BICUBIC)
-    return Image.fromarray((numpy.asarray(smooth) + random.integers(-4, 5, (*size[::-1], 3))).clip(0, 255).astype("u1"))
-
-
-def regions(values, dtype="uint8"):
-    """Squares of 13 pixels, each of one of the values."""
-    squares = numpy.random.default_rng(0).choice(numpy.array(values, dtype), (24, 31))
-    return Image.fromarray(squares.repeat(13, 0).repeat(13, 1)[: LARGE[1], : LARGE[0]])
-
-
-def with_palette(colours):
-    image = regions(range(colours))
-    image.putpalette(bytes((index * 37) % 256 for index in range(3 * colours)))
-    return image
-
-
-def pixels(image):
-    return numpy.asarray(image).astype(float)
-
-
-def contents(folder):
-    return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
-def command(source, copy, side=SIDE):
-    return [BINARY, "resize", source, copy, "--short-side", str(side)]
-
-
-def resize(source, copy, side=SIDE, status=0, **options):
-    done = subprocess.run(command(source, copy, side), capture_output=True, text=True, timeout=120, **options)
-    assert done.returncode == status and "panicked" not in done.stderr, done.stderr
-    return done
-
-
-@pytest.fixture
-def source(tmp_path):
-    (tmp_path / "photos/cats").mkdir(parents=True)
-    photo().save(tmp_path / "photos/cats/0.jpg")
-    return tmp_path / "photos"
-
-
-@pytest.fixture
-def copy(tmp_path):
-    return tmp_path / "copy"
 
 
 def test_the_tree_is_the_same_and_only_large_images_change(source, copy):
@@ -204,18 +168,94 @@ def test_a_jpeg_with_stray_bytes_that_pillow_reads_is_resized(source, copy):
     assert "Resized 4 images" in resize(source, copy).stdout
 
 
-def test_labels_with_pixel_coordinates_are_warned_of(source, copy):
-    (source / "cats/0.txt").write_text("0 0.5 0.5 0.2 0.2\n")
-    (source / "classes.json").write_text('{"cats": 0}')
-    assert "pixel coordinates" not in resize(source, copy).stderr
-    coco = {"images": [{"file_name": "cats/0.jpg"}] * 100_000, "annotations": [{"bbox": [1, 2, 30, 40]}]}
-    (source / "instances.json").write_text(json.dumps(coco))
-    for index in range(3):
-        (source / f"{index}.xml").write_text("<annotation><object><bndbox></bndbox></object></annotation>")
-    for _ in ("copied", "already there"):
-        warnings = resize(source, copy).stderr
-        assert f"COCO labels in {source}/instances.json hold pixel coordinates" in warnings
-        assert re.search(r"VOC labels in \S+\.xml and 2 more hold", warnings)
+@pytest.mark.parametrize(("name", "hole"), [("0.png", 0), ("0.tif", numpy.nan), ("1.tif", 0)])
+def test_sparse_depth_is_not_blended_with_its_holes(source, copy, name, hole):
+    random = numpy.random.default_rng(0)
+    depth = numpy.where(random.random(LARGE[::-1]) < 0.16, random.uniform(2500, 15000, LARGE[::-1]), hole)
+    Image.fromarray(depth.astype("u2" if name.endswith("png") else "f4")).save(source / name)
+    resize(source, copy)
+    after = pixels(Image.open(copy / name))
+    assert after.shape == SMALL[::-1] and 0.12 < (after > 0).mean() < 0.2 and after[after > 0].min() >= 2500
+
+
+@pytest.mark.parametrize(("folder", "mode"), [("masks", "L"), ("masks", "RGB"), ("manual", "L")])
+def test_a_jpeg_mask_gains_no_values_and_a_photo_beside_it_stays_a_jpeg(source, copy, folder, mode):
+    (source / folder).mkdir()
+    mask = Image.new(mode, LARGE)
+    ImageDraw.Draw(mask).ellipse([80, 80, 280, 240], fill="white")
+    mask.save(source / folder / "0.jpg", quality=100)
+    photo().save(source / folder / "person_with_mask.jpg")
+    resize(source, copy)
+    before, after = (Image.open(root / folder / "0.jpg") for root in (source, copy))
+    assert (after.size, after.mode) == (SMALL, mode) and {*numpy.unique(after)} <= {*numpy.unique(before)}
+    assert Image.open(copy / folder / "person_with_mask.jpg").format == "JPEG"
+
+
+def ruled(paper, ink, mode="L"):
+    page = Image.new(mode, LARGE, paper)
+    for line in range(12):
+        ImageDraw.Draw(page).line([(20, 15 + 23 * line), (380, 15 + 23 * line)], fill=ink)
+    return page
+
+
+@pytest.mark.parametrize(
+    ("paper", "ink", "mode"), [(255, 0, "L"), (0, 255, "L"), ("white", "blue", "RGB"), (1, 0, "1")]
+)
+def test_a_drawing_keeps_all_its_lines(source, copy, paper, ink, mode):
+    ruled(paper, ink, mode).save(source / "drawing.png")
+    resize(source, copy)
+    column = pixels(Image.open(copy / "drawing.png").convert("L"))[:, 30]
+    assert (numpy.diff((abs(column - column[0]) > 12).astype(int)) == 1).sum() == 12
+
+
+@pytest.mark.parametrize(("name", "paper", "ink"), [("0.png", 0, 255), ("roads.png", 0, 3), ("scribbles.png", 255, 3)])
+def test_thin_lines_that_are_labels_keep_their_values(source, copy, name, paper, ink):
+    ruled(paper, ink).save(source / name)
+    resize(source, copy)
+    assert {*numpy.unique(Image.open(copy / name))} == {paper, ink}
+
+
+def test_the_mask_of_an_image_that_cannot_be_resized_keeps_its_size(source, copy):
+    photo().save(source / "scan.tif", save_all=True, append_images=[photo()])
+    regions([0, 1]).save(source / "scan_mask.png")
+    for _ in ("first", "again"):
+        resize(source, copy)
+        assert Image.open(copy / "scan_mask.png").size == Image.open(copy / "scan.tif").size == LARGE
+
+
+@pytest.mark.parametrize(("small", "large"), [("LR/0001x4.png", "HR/0001.png"), ("a/7.png", "b/7.png")])
+def test_one_scene_at_two_scales_is_refused(source, copy, small, large):
+    for name, size in ((large, (400, 300)), (small, (100, 75))):
+        (source / name).parent.mkdir()
+        photo((400, 300)).resize(size).save(source / name)
+    assert f"{small} is 100x75 and belongs to" in resize(source, copy, status=2).stderr and not copy.exists()
+    # Another scene under that name is another class.
+    if "LR" not in small:
+        ImageOps.invert(photo((100, 75))).save(source / small)
+        resize(source, copy)
+
+
+def test_another_source_with_the_same_names_and_dates_is_not_taken_as_done(source, copy, tmp_path):
+    shutil.copy2(source / "cats/0.jpg", source / "cats/1.jpg")
+    other = shutil.copytree(source, tmp_path / "other")
+    resize(source, copy)
+    made = contents(copy)
+    ImageOps.invert(photo()).save(other / "cats/1.jpg")
+    shutil.copystat(source / "cats/1.jpg", other / "cats/1.jpg")
+    assert "cats/1.jpg is not what" in resize(other, copy, status=2).stderr and contents(copy) == made
+    (copy / "cats/1.jpg").unlink()
+    assert "Resized 1 image " in resize(other, copy).stdout
+
+
+@pytest.mark.parametrize(("megabytes", "status"), [(110, 0), (50, 2)])
+def test_large_images_take_turns_and_one_that_cannot_fit_is_named(source, copy, megabytes, status):
+    Image.new("RGBA", (3800, 3800), "red").save(source / "large.png", compress_level=1)
+    shutil.copy(source / "large.png", source / "larger.png")
+    limit = ["prlimit", f"--data={megabytes << 20}"]
+    done = subprocess.run([*limit, *command(source, copy, 16)], capture_output=True, text=True)
+    assert done.returncode == status and bool(re.search(r"not enough memory for \S+/large", done.stderr)) == bool(
+        status
+    )
 
 
 def test_links_are_followed_and_those_that_lead_nowhere_are_named(source, copy, tmp_path):
@@ -277,7 +317,7 @@ def test_a_rerun_does_only_what_is_missing_or_has_changed(source, copy):
     for index in range(1, 4):
         shutil.copy(source / "cats/0.jpg", source / f"cats/{index}.jpg")
     (source / "boxes.txt").write_text("100 100")
-    resize(source, copy)
+    resize(source, copy, flags=["--allow-unscaled"])
     untouched = (copy / "cats/0.jpg").stat().st_ino
     (copy / "cats/1.jpg").rename(copy / ".stallcheck-unfinished-a1b2c3")
     os.truncate(copy / "cats/2.jpg", 0)
@@ -285,7 +325,7 @@ def test_a_rerun_does_only_what_is_missing_or_has_changed(source, copy):
     os.utime(copy / "cats/3.jpg", (0, 0))
     (copy / "boxes.txt").write_text("21 21")
 
-    assert "Resized 3 images" in resize(source, copy).stdout
+    assert "Resized 3 images" in resize(source, copy, flags=["--allow-unscaled"]).stdout
     assert contents(copy).keys() == contents(source).keys() and (copy / "cats/0.jpg").stat().st_ino == untouched
     assert [Image.open(copy / f"cats/{index}.jpg").size for index in (1, 2, 3)] == [SMALL, SMALL, (SIDE, SIDE)]
     assert (copy / "boxes.txt").read_text() == "21 21"
@@ -304,6 +344,7 @@ def test_ctrl_c_leaves_whole_files_and_a_rerun_finishes(source, copy):
     assert partial.keys() < contents(source).keys()
     resize(source, copy)
     assert contents(copy).keys() == contents(source).keys() and partial.items() <= contents(copy).items()
+    assert sorted(path.name for path in copy.parent.iterdir()) == ["copy", "photos"]
 
 
 def test_a_second_run_on_the_same_destination_is_refused(source, copy):
@@ -317,8 +358,8 @@ def test_a_second_run_on_the_same_destination_is_refused(source, copy):
 @needs_root
 def test_a_full_disk_gives_a_clear_error_and_no_half_written_file(source, copy, tmp_path):
     for index in range(5):
-        photo((800, 600)).save(source / f"{index}.bmp")
-    (source / "video.bin").write_bytes(os.urandom(300_000))
+        photo((800, 600)).save(source / f"scan{index}.bmp")
+    (source / "sound.wav").write_bytes(os.urandom(300_000))
     resize(source, tmp_path / "whole", side=200)
     whole = contents(tmp_path / "whole")
     copy.mkdir()
@@ -365,15 +406,15 @@ def test_the_command_that_a_survey_prints_runs(tmp_path):
     folder.mkdir()
     for index in range(4):
         # As in a real photo, some of the detail is coarse enough to outlast the resizing.
-        detail = Image.effect_noise((480, 360), 30).resize((1440, 1080)).convert("RGB")
+        detail = Image.effect_noise((480, 360), 30).resize((1600, 1200)).convert("RGB")
         Image.blend(photo(detail.size), detail, 0.5).save(folder / f"{index}.jpg", quality=90)
     environment = {**os.environ, "HOME": str(tmp_path)}
     words = [BINARY, "data", folder, "--budget", "5s"]
     report = subprocess.run(words, env=environment, capture_output=True, text=True, check=True).stdout
-    assert str(tmp_path) not in report and 'image.draft("RGB", (256, 256))' in " ".join(report.split())
+    assert str(tmp_path) not in report and 'image.draft("RGB", (544, 544))' in " ".join(report.split())
     promised = follow_the_advice(report, "/", HOME=str(tmp_path))
-    made = list(Path(f"{folder}-256").iterdir())
-    assert [Image.open(path).size for path in made] == [(341, 256)] * 4
+    made = list(Path(f"{folder}-544").iterdir())
+    assert [Image.open(path).size for path in made] == [(725, 544)] * 4
     assert 0.5 < promised / sum(path.stat().st_size for path in made) < 2
 
 
@@ -384,7 +425,7 @@ def test_a_name_in_that_command_is_redacted_even_from_a_report_that_was_saved_wi
     subprocess.run([BINARY, "data", folder, "--budget", "5s", "--no-redact", "--json", saved], check=True)
     assert f"stallcheck resize {folder} " in saved.read_text()
     report = subprocess.run([BINARY, "report", saved], capture_output=True, text=True, check=True).stdout
-    assert "/by-***/photos-256" in report and f"by-{getpass.getuser()}" not in report
+    assert "/by-***/photos-544" in report and f"by-{getpass.getuser()}" not in report
 
 
 @pytest.mark.alone
@@ -403,6 +444,54 @@ def test_the_command_that_a_run_prints_runs(bench, photos):
     """,
         "--no-redact",
     ).expect("data_loading")
-    assert 'image.draft("RGB", (32, 32))' in run.causes["oversized_images"]["fix"]
+    assert 'image.draft("RGB", (28, 28))' in run.causes["oversized_images"]["fix"]
     follow_the_advice(run.stdout, bench.folder)
-    assert [Image.open(path).size for path in (bench.folder / "my photos-32").rglob("*.jpg")] == [(42, 32)] * 8
+    assert [Image.open(path).size for path in (bench.folder / "my photos-28").rglob("*.jpg")] == [(37, 28)] * 8
+
+
+@pytest.mark.alone
+def test_the_advice_for_image_folder_copies_all_splits_and_keeps_random_crops_sharp(bench, photos):
+    for split in ("train", "val"):
+        shutil.copytree(photos((1600, 1200), 8), bench.folder / "photos" / split)
+    run = bench.script(
+        """
+        from torchvision import datasets, transforms as T
+        data = datasets.ImageFolder("photos/train", T.Compose([T.RandomResizedCrop(56), T.ToTensor()]))
+        loader = DataLoader(torch.utils.data.ConcatDataset([data] * 50), batch_size=4, shuffle=True)
+        learner = rig.Learner(rig.Sleeper(5))
+        while True:
+            for images, _ in loader:
+                learner.step(images)
+    """,
+        "--no-redact",
+    ).expect("data_loading")
+    text = " ".join(run.stdout.split())
+    side = int(re.search(r"stallcheck resize \S+/photos \S+/photos-(\d+) ", text)[1])
+    assert 125 <= side <= 155 and "pixels change" in text and "Image.open" not in text
+    assert text.index("Predicted gain") < text.index("pass ImageFolder a loader=")
+
+
+def test_the_size_that_a_pipeline_needs_is_seen(bench):
+    photo((800, 600)).save(bench.folder / "0.jpg")
+    bench.with_probe("""
+        import cv2, torchvision
+        from PIL import Image
+        from torchvision import transforms as T
+        from torchvision.transforms import v2
+        from stallcheck_probe.loaders.inspection import Inspector
+
+        def needed(fetch):
+            inspector = Inspector()
+            inspector.run(lambda: [fetch() for _ in range(8)])
+            return inspector.findings([], False)["needed_short_side"]
+
+        def through(*transforms):
+            return needed(lambda: T.Compose(transforms)(Image.open("0.jpg").convert("RGB")))
+
+        assert through(T.Resize(256), T.CenterCrop(224)) == through(T.Resize(256), T.RandomResizedCrop(224)) == 256
+        assert through(T.Resize((224, 224))) == 224 and through(T.Resize((100, 400))) == 300
+        assert through(T.CenterCrop(300), T.Resize(100)) == 200 and through(T.RandomCrop(100)) is None
+        assert 515 < through(T.RandomResizedCrop(224)) < 600 and through(T.RandomResizedCrop(224, (0.8, 1))) < 260
+        assert 515 < needed(lambda: v2.RandomResizedCrop(224)(torchvision.io.decode_image("0.jpg"))) < 600
+        assert needed(lambda: cv2.resize(cv2.imread("0.jpg"), (128, 128))) == 128
+    """)

@@ -2,7 +2,9 @@
 
 use anyhow::{Result, ensure};
 use libjpeg_turbo_rs::{Decoder, Encoder, ScalingFactor, Subsampling};
+use png::ColorType;
 
+use crate::resize::masks::{self, Named};
 use crate::resize::raster::{Goal, Raster, Sample, Size};
 
 /// Above Pillow's 75, since the model sees these pixels nearly one to one.
@@ -28,6 +30,10 @@ pub fn shrink(bytes: &[u8], goal: Goal) -> Result<Option<Vec<u8>>> {
         sample: Sample::Level(8),
         pixels: image.data,
     };
+    let may_be_mask = goal.hints.has_partner || matches!(goal.hints.named, Some(Named::Mask | Named::Depth));
+    if may_be_mask && draft.channels != 4 && masks::is_compressed_mask(&draft, goal.hints) {
+        return shrink_mask(bytes, size).map(Some);
+    }
     // The decoder rounds its size up. Stretching that would shift the picture against its mask.
     let small =
         draft.blend(size, [stored.width, stored.height].map(|length| f64::from(length) / f64::from(divisor)))?;
@@ -47,4 +53,22 @@ pub fn shrink(bytes: &[u8], goal: Goal) -> Result<Option<Vec<u8>>> {
         encoder = encoder.xmp_data(xmp);
     }
     Ok(Some(encoder.encode()?))
+}
+
+/// As a PNG, since a second compression would add values to it. Loaders go by a file's content, and not by its name.
+fn shrink_mask(bytes: &[u8], size: Size) -> Result<Vec<u8>> {
+    let image = Decoder::new(bytes)?.decode_image()?;
+    let large = Raster {
+        size: Size { width: image.width.try_into()?, height: image.height.try_into()? },
+        channels: image.pixel_format.bytes_per_pixel(),
+        sample: Sample::Level(8),
+        pixels: image.data,
+    };
+    let (mut info, mut file) = (png::Info::with_size(size.width, size.height), Vec::new());
+    info.color_type = if large.channels == 1 { ColorType::Grayscale } else { ColorType::Rgb };
+    info.exif_metadata = image.exif_data.map(Into::into);
+    let mut writer = png::Encoder::with_info(&mut file, info)?.write_header()?;
+    writer.write_image_data(&large.nearest(size).pixels)?;
+    writer.finish()?;
+    Ok(file)
 }
