@@ -166,6 +166,12 @@ pub struct Run {
     /// Let the script start this program, although the write guard cannot keep it from changing things
     #[arg(long, value_name = "NAME", conflicts_with_all = ["data", "synthetic"], help_heading = "Your script")]
     pub allow_program: Vec<String>,
+    /// Let the script change what is stored on this server, by HTTP or through a database client
+    #[arg(long, value_name = "HOST", value_parser = values::host, conflicts_with_all = ["data", "synthetic"], help_heading = "Your script")]
+    pub allow_host: Vec<String>,
+    /// Where there is no kernel lock, let the script load this native library. What it writes is then real
+    #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with_all = ["data", "synthetic"], help_heading = "Your script")]
+    pub allow_library: Vec<String>,
     #[command(flatten)]
     pub images: Images,
     #[command(flatten)]

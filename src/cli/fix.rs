@@ -43,11 +43,15 @@ pub fn run(arguments: Fix, interrupted: &AtomicBool) -> Result<Exit> {
     let files = &outcome.plan.files;
     let diff = (!files.is_empty()).then(|| patch::diff(files));
     let saved = patch_file.as_deref().zip(diff.as_ref()).map(|(path, diff)| replace(path, diff).map(|()| path));
-    let applied = (apply && diff.is_some()).then(|| patch::apply(files, |path, content| replace(path, content)));
+    let outside_project = patch::outside_project(files, &arguments.command);
+    let applied =
+        (apply && diff.is_some() && outside_project.is_empty()).then(|| patch::apply(files, patch::overwrite));
     let to_run = ToRun {
         command: to_type(&outcome.plan.command),
         environment: outcome.plan.variables.clone(),
         patch: diff.as_deref().map(|diff| String::from_utf8_lossy(diff).into()),
+        patch_is_redacted: diff.as_deref().is_some_and(|diff| str::from_utf8(diff).is_err()),
+        outside_project,
         patch_file: saved.as_ref().and_then(|saved| Some(saved.as_ref().ok()?.to_string_lossy().into())),
         shell: Shell::of_user(),
     };

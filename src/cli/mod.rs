@@ -19,6 +19,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, bail, ensure};
 use clap::{CommandFactory, Parser};
 
+#[cfg(target_os = "linux")]
+use crate::launch::guard::file_tools;
 use crate::launch::keeper;
 use crate::report::gates::Gates;
 use crate::report::read::{self, Saved};
@@ -43,6 +45,8 @@ enum Exit {
 pub fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
     let outcome = match &words[..] {
+        #[cfg(target_os = "linux")]
+        [tool, arguments @ ..] if file_tools::is_one(tool) => file_tools::run(tool, arguments).map(|()| Exit::Report),
         [_, name, folder] if name == keeper::COMMAND => keeper::run(Path::new(folder)).map(|()| Exit::Report),
         [_, name, options] if name == trainer::COMMAND => {
             let options = serde_json::from_slice(options.as_encoded_bytes()).map_err(anyhow::Error::from);

@@ -46,7 +46,12 @@ pub fn job(arguments: &Run, gates: &Gates) -> Result<(Job, Option<Keeper>)> {
     let (training, samples) = match arguments.command.is_empty() {
         true => image_training(&arguments.images)?,
         false => {
-            let allowed = Allowed { paths: arguments.allow_writes.clone(), programs: arguments.allow_program.clone() };
+            let allowed = Allowed {
+                paths: arguments.allow_writes.clone(),
+                programs: arguments.allow_program.clone(),
+                hosts: arguments.allow_host.clone(),
+                libraries: arguments.allow_library.clone(),
+            };
             let options = ProbeOptions { loader: arguments.loader.clone(), allowed, ..ProbeOptions::default() };
             (Training::Script { command: arguments.command.clone(), options }, None)
         }

@@ -44,6 +44,14 @@ pub fn loader(text: &str) -> Result<String, String> {
     is_name.then(|| name.into()).ok_or_else(|| "give a Python name, such as load_batch or data:Feeder.next".into())
 }
 
+/// With or without a port, and also as the address that a script has it in.
+pub fn host(text: &str) -> Result<String, String> {
+    let after_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
+    let host = after_scheme.split('/').next().and_then(|server| server.rsplit('@').next()).unwrap_or_default();
+    let is_sound = !host.is_empty() && host.chars().all(|letter| letter.is_alphanumeric() || ".-_:".contains(letter));
+    is_sound.then(|| host.to_lowercase()).ok_or_else(|| "give one server's name, such as db.example.org".into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

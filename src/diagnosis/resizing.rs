@@ -5,13 +5,14 @@ use super::estimate::ratio;
 use super::parts::{self, LoaderPart};
 use super::stacks;
 use super::thresholds::{MOSTLY, OVERSIZED};
+use crate::images::augment::side_for_sharp_crops;
 use crate::recording::Engine;
 use crate::recording::inspection::Inspection;
 use crate::recording::survey::Survey;
 use crate::recording::timing::{Frame, Stack};
 
-/// Random crops need this much more than the crop: 256 for 224.
-const RESIZED_MARGIN: f64 = 8.0 / 7.0;
+/// A fixed crop usually follows a resize to this much more: 256 for 224.
+const MARGIN_FOR_FIXED_CROP: f64 = 8.0 / 7.0;
 /// A file shrinks more slowly than its pixels, since each then holds more detail. With this power of the share that
 /// is kept, a photo of 1440x1080 and 350 kB comes to the 30 kB that is usual at 341x256.
 const BYTES_BY_PIXELS: f64 = 0.85;
@@ -19,6 +20,8 @@ const BYTES_BY_PIXELS: f64 = 0.85;
 const SECONDS_FOR_ANY_IMAGE: f64 = 1e-4;
 /// Half of a disk's block is lost at the end of each file.
 const SLACK_BYTES: f64 = 2048.0;
+/// Of the pixels. A copy that keeps more is not worth its space.
+const MOST_KEPT: f64 = 0.7;
 /// A JPEG can be decoded at a half, a quarter or an eighth of its size.
 const LEAST_DRAFT: u32 = 2;
 
@@ -36,7 +39,7 @@ impl Resizing {
         let evidence = &case.evidence;
         let stored = evidence.recording.data.as_ref()?.images.as_ref()?;
         let (width, height) = evidence.facts.loader.image_size().filter(|_| loader_resizes(case))?;
-        let short_side = (width.min(height) as f64 * RESIZED_MARGIN).round();
+        let short_side = f64::from(needed_short_side(case, width.max(height) as u32));
         let kept = (short_side / f64::from(stored.width.min(stored.height).max(1))).powi(2).min(1.0);
         let decode_and_resize = parts::share_of(&case.parts.loader, &LoaderPart::Decode) + case.parts.resizing;
         let at_full_size = seconds_at_full_size(case).unwrap_or(decode_and_resize * case.parts.loader_seconds());
@@ -46,9 +49,29 @@ impl Resizing {
             // On a share the cost is in opening each file, whatever its size.
             pipeline.scale_storage(if evidence.is_remote() { 1.0 } else { kept });
         });
-        let oversized = f64::from(stored.width) * f64::from(stored.height) >= OVERSIZED * (width * height) as f64;
+        let oversized = kept <= MOST_KEPT
+            && f64::from(stored.width) * f64::from(stored.height) >= OVERSIZED * (width * height) as f64;
         Some(Resizing { short_side: short_side as u32, decode_and_resize, speedup, oversized })
     }
+}
+
+/// As the probe saw it, or else by the names of the transforms. `side` is the size in the batch.
+fn needed_short_side(case: &Case, side: u32) -> u32 {
+    let inspection = case.evidence.inspection();
+    let calls = |word: &str| inspection.is_some_and(|seen| seen.functions.iter().any(|each| each.name.contains(word)));
+    match inspection.and_then(|seen| seen.needed_short_side) {
+        Some(needed) => needed,
+        None if case.evidence.recording.engine != Engine::Script || calls("ResizedCrop") => side_for_sharp_crops(side),
+        None if calls("Crop") || calls("crop") => (f64::from(side) * MARGIN_FOR_FIXED_CROP).round() as u32,
+        None => side,
+    }
+}
+
+/// Where a script would call Pillow's `draft`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Draft {
+    AfterOpen,
+    InLoaderOfImageFolder,
 }
 
 /// What `stallcheck resize` would take. Its time is mostly that of decoding each image once, or else of reading it.
@@ -76,7 +99,7 @@ impl ResizedCopy {
             short_side,
             seconds: on_all_cores.map(|seconds| files * seconds.max(reading)),
             bytes: data.bytes as f64 * bytes_kept(stored.width.min(stored.height), short_side) + files * SLACK_BYTES,
-            is_lower_bound: false,
+            is_lower_bound: data.whole_set.is_some(),
         })
     }
 
@@ -100,8 +123,8 @@ fn bytes_kept(stored_side: u32, short_side: u32) -> f64 {
     (f64::from(short_side) / f64::from(stored_side.max(1))).powf(2.0 * BYTES_BY_PIXELS).min(1.0)
 }
 
-/// Whether the script decodes JPEGs with Pillow, at a full size of which a half would do.
-pub fn could_draft(case: &Case, short_side: u32) -> bool {
+/// `None` unless the script decodes JPEGs with Pillow, at a full size of which a half would do.
+pub fn could_draft(case: &Case, short_side: u32) -> Option<Draft> {
     let evidence = &case.evidence;
     let calls = |name: &str| {
         let mut called = evidence.inspection().into_iter().flat_map(|found| &found.functions);
@@ -110,7 +133,11 @@ pub fn could_draft(case: &Case, short_side: u32) -> bool {
     let in_plugin = |stack| stacks::passes(stack, &["PIL/JpegImagePlugin.py"]);
     let opens_jpegs = calls("jpeg_factory") || stacks::of_fetches(&evidence.record.profile).any(in_plugin);
     let is_large = evidence.stored_images().is_some_and(|size| size.width.min(size.height) >= LEAST_DRAFT * short_side);
-    evidence.recording.engine == Engine::Script && opens_jpegs && is_large && !calls("draft")
+    let draft = match evidence.inspection()?.script_opens_images {
+        true => Some(Draft::AfterOpen),
+        false => calls("pil_loader").then_some(Draft::InLoaderOfImageFolder),
+    };
+    draft.filter(|_| evidence.recording.engine == Engine::Script && opens_jpegs && is_large && !calls("draft"))
 }
 
 /// Whether most of the images are JPEGs of which a half would do.

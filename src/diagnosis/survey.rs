@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::resizing::{ResizedCopy, survey_could_draft};
 use super::thresholds::{CACHE_SHARE_OF_MEMORY, NEAR_BEST, SMALL_FILE_BYTES, SURVEY_WORTHWHILE};
+use crate::images::augment::side_for_sharp_crops;
 use crate::recording::survey::{Order, Pass, Survey};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -202,7 +203,7 @@ fn resize(survey: &Survey) -> Option<Finding> {
     let (decoded_per_second, target_size) = (images.decoded_per_second_if_resized?, images.target_size);
     let gain = decoded_per_second / images.decoded_per_second?;
     let (outlook, reason) = if gain >= SURVEY_WORTHWHILE {
-        let short_side = target_size * 8 / 7;
+        let short_side = side_for_sharp_crops(target_size);
         let (copy, or_draft) = (ResizedCopy::of_survey(survey, short_side), survey_could_draft(survey, short_side));
         let reason = Reason::ResizingGains { target_size, short_side, gain, decoded_per_second, copy, or_draft };
         (Outlook::Helps { speedup: Some(gain) }, reason)

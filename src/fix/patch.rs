@@ -1,13 +1,16 @@
 //! A plan's files as a unified diff, and their writing for `--apply`.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use diffy::{DiffOptions, PatchFormatter};
 
 use super::plan::Patched;
+use crate::report::redact::secrets::Secrets;
 
 /// From the working folder, with forward slashes on every system.
 pub fn relative(path: &Path) -> String {
@@ -19,6 +22,7 @@ pub fn relative(path: &Path) -> String {
 }
 
 pub fn diff(files: &BTreeMap<PathBuf, Patched>) -> Vec<u8> {
+    let secrets = Secrets::given();
     let of_file = |(path, patched): (&PathBuf, &Patched)| {
         let with_context = |lines| {
             let (name, mut options, mut text) = (relative(path), DiffOptions::new(), Vec::new());
@@ -29,13 +33,51 @@ pub fn diff(files: &BTreeMap<PathBuf, Patched>) -> Vec<u8> {
             formatter.write_patch_into(&patch, &mut text).expect("a vector takes any bytes");
             text
         };
-        // JSON holds only Unicode, so a Latin-1 comment nearby is kept out where that can be done.
-        Some(with_context(3)).filter(|text| str::from_utf8(text).is_ok()).unwrap_or_else(|| with_context(1))
+        // A report can show neither a secret nor Latin-1, so such a line nearby is kept out where that can be done.
+        let can_be_shown = |text: &Vec<u8>| str::from_utf8(text).is_ok_and(|text| secrets.hide_in_patch(text) == text);
+        Some(with_context(3)).filter(can_be_shown).unwrap_or_else(|| with_context(1))
     };
     files.iter().flat_map(of_file).collect()
 }
 
-/// All of the files or none. `replace` puts one file's new content in place at a stroke.
+/// The files that lie neither in the working folder nor in that of a script which the command names.
+pub fn outside_project(files: &BTreeMap<PathBuf, Patched>, command: &[OsString]) -> Vec<String> {
+    let is_script = |word: &&Path| {
+        word.extension()
+            .is_some_and(|kind| ["py", "ipynb", "sh"].iter().any(|script| kind.eq_ignore_ascii_case(script)))
+    };
+    let scripts = command.iter().map(Path::new).filter(is_script).filter_map(|script| script.canonicalize().ok());
+    let folders = scripts.filter_map(|script| Some(script.parent()?.to_owned())).chain(Path::new(".").canonicalize());
+    let folders = Vec::from_iter(folders);
+    let is_inside =
+        |path: &Path| path.canonicalize().is_ok_and(|real| folders.iter().any(|folder| real.starts_with(folder)));
+    files.keys().filter(|path| !is_inside(path)).map(|path| relative(path)).collect()
+}
+
+/// In place, so that the file keeps its owner, its rights and its hard links. A copy of it lies beside it meanwhile.
+pub fn overwrite(path: &Path, content: &[u8]) -> Result<()> {
+    let write = |content: &[u8]| -> io::Result<()> {
+        let mut file = File::options().write(true).open(path)?;
+        file.write_all(content)?;
+        file.set_len(content.len() as u64)?;
+        file.sync_all()
+    };
+    let attempt = || -> Result<()> {
+        let (original, name) = (fs::read(path)?, path.file_name().unwrap_or_default());
+        let mut backup =
+            tempfile::Builder::new().prefix(name).suffix(".orig").tempfile_in(path.parent().unwrap_or(path))?;
+        backup.write_all(&original)?;
+        backup.as_file().sync_all()?;
+        let Err(error) = write(content) else { return Ok(()) };
+        if fs::read(path).is_ok_and(|now| now == original) || write(&original).is_ok() {
+            return Err(error.into());
+        }
+        bail!("{error}; its earlier content is in {}", backup.keep()?.1.display())
+    };
+    attempt().with_context(|| format!("cannot write {}", relative(path)))
+}
+
+/// All of the files or none. `replace` gives one file its new content, or leaves it as it was.
 pub fn apply(files: &BTreeMap<PathBuf, Patched>, replace: impl Fn(&Path, &[u8]) -> Result<()>) -> Result<()> {
     for (path, patched) in files {
         let name = relative(path);
@@ -79,6 +121,22 @@ mod tests {
         let error = apply(&files, |path, content| Ok(fs::write(path, content)?)).unwrap_err();
         assert!(error.to_string().contains("b.py has changed"));
         assert_eq!(contents(&files), ["old\n", "edited meanwhile\n"]);
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_patched_file_keeps_its_owner_and_its_hard_links() {
+        use std::os::unix::fs::{MetadataExt, chown};
+        let folder = tempfile::tempdir().unwrap();
+        let (files, file, link) = (two_files(folder.path()), folder.path().join("a.py"), folder.path().join("link"));
+        fs::hard_link(&file, &link).unwrap();
+        // Only root may.
+        let _ = chown(&file, Some(4321), Some(4321));
+        let owner = || file.metadata().map(|found| (found.uid(), found.gid())).unwrap();
+        let before = owner();
+        apply(&files, overwrite).unwrap();
+        assert_eq!((owner(), fs::read_to_string(link).unwrap()), (before, "new\n".into()));
+        assert_eq!(folder.path().read_dir().unwrap().count(), 3);
     }
 
     #[test]

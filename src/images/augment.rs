@@ -15,6 +15,12 @@ const CROP_ATTEMPTS: usize = 10;
 pub const MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 pub const DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
 
+/// The short side at which nine in ten of those crops need not be enlarged to `side`, to within 5% for the usual
+/// shapes of a photo. At 8/7 of it, the usual 256 for 224, four in five would be.
+pub fn side_for_sharp_crops(side: u32) -> u32 {
+    side.saturating_mul(17) / 7
+}
+
 /// A rectangle of a picture, in pixels.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Crop {

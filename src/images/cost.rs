@@ -7,7 +7,7 @@ use anyhow::Result;
 use fast_image_resize::Resizer;
 use fastrand::Rng;
 
-use super::augment::{Augmenter, Crop, decode_random_crop, resize, sample_length};
+use super::augment::{Augmenter, Crop, decode_random_crop, resize, sample_length, side_for_sharp_crops};
 use super::decode::{Decoder, Picture, read_file};
 use super::synthetic::encode_jpeg;
 use crate::samplers::thread_clock::cpu_seconds;
@@ -21,7 +21,7 @@ const ENOUGH: Duration = Duration::from_millis(300);
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Cost {
     pub as_stored: f64,
-    /// Were the images saved as JPEGs with a short side of 8/7 of the crop: 256 for 224.
+    /// Were the images saved as JPEGs just large enough for sharp random crops.
     pub if_resized: f64,
 }
 
@@ -53,7 +53,7 @@ pub fn cpu_seconds_per_encoded_image(
     let mut decoder = Decoder::default();
     let (started, mut bytes, mut specimens) = (Instant::now(), 0, Vec::new());
     for file in files {
-        if let Ok(specimen) = prepare(file, side.saturating_mul(8) / 7, &mut decoder) {
+        if let Ok(specimen) = prepare(file, side_for_sharp_crops(side), &mut decoder) {
             bytes += specimen.stored.len();
             specimens.push(specimen);
         }

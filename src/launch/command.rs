@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
+use serde::Deserialize;
 
 use super::guard::Guard;
 use super::probe::Probe;
@@ -27,8 +28,30 @@ pub fn needs_bash(path: &Path) -> bool {
     path.is_file() && (path.parent() == Some(Path::new("")) || which::which(path).is_err())
 }
 
+pub struct Resolved {
+    pub command: Vec<OsString>,
+    /// For a launch script, the line in it that trains.
+    pub training_line: Option<String>,
+}
+
+/// What `check_launcher.py` has found.
+#[derive(Deserialize)]
+struct Checked {
+    refusal: Option<String>,
+    /// The launcher with its folders and log files diverted, if it has any.
+    command: Option<Vec<String>>,
+    training_line: Option<String>,
+}
+
+/// The way around a launcher that cannot run under the write guard.
+pub fn without_launcher(training_line: &str) -> String {
+    format!(
+        "do the launcher's other steps yourself, set its variables, and give stallcheck this in its place: {training_line}"
+    )
+}
+
 /// Expands `train.py` and `notebook.ipynb`, and refuses what cannot work.
-pub fn resolve(typed: &[OsString], probe: &Probe, guard: &Guard) -> Result<Vec<OsString>> {
+pub fn resolve(typed: &[OsString], probe: &Probe, guard: &Guard) -> Result<Resolved> {
     let (first, rest) = typed.split_first().context("no command was given")?;
     let path = Path::new(first);
     let extension = path.extension().map(OsStr::to_ascii_lowercase).unwrap_or_default();
@@ -55,26 +78,33 @@ pub fn resolve(typed: &[OsString], probe: &Probe, guard: &Guard) -> Result<Vec<O
     if let Some(flag) = unprobed::isolating_flag(&words) {
         bail!("python {flag} keeps stallcheck's probe out, so nothing would be measured or guarded; leave {flag} out");
     }
-    if !unprobed::is_python(&words) {
-        check_launcher(&command, probe, guard)?;
+    match unprobed::is_python(&words) {
+        true => Ok(Resolved { command, training_line: None }),
+        false => check_launcher(command, probe, guard),
     }
-    Ok(command)
 }
 
 /// Refuses a launch script with a line that nothing here could keep from doing harm.
-fn check_launcher(command: &[OsString], probe: &Probe, guard: &Guard) -> Result<()> {
+fn check_launcher(command: Vec<OsString>, probe: &Probe, guard: &Guard) -> Result<Resolved> {
     let check = |python| {
         let mut check = Command::new(python);
-        check.arg("-S").arg(probe.script("check_launcher.py")).args(command);
+        check.arg("-S").arg(probe.script("check_launcher.py")).args(&command);
         check.envs(probe.environment.iter().cloned()).stdin(Stdio::null()).output().ok()
     };
-    match python().ok().and_then(check).filter(|checked| checked.status.success()) {
-        Some(checked) if !checked.stdout.is_empty() => bail!("{}", String::from_utf8_lossy(&checked.stdout).trim()),
+    match python().ok().and_then(check).and_then(|checked| serde_json::from_slice(&checked.stdout).ok()) {
+        Some(Checked { refusal: Some(refusal), training_line, .. }) => {
+            let instead = training_line.map(|line| format!("\nOr {}", without_launcher(&line))).unwrap_or_default();
+            bail!("the launcher was not started. {refusal}{instead}")
+        }
+        Some(Checked { command: diverted, training_line, .. }) => {
+            let command = diverted.map_or(command, |words| words.into_iter().map(OsString::from).collect());
+            Ok(Resolved { command, training_line })
+        }
         None if !guard.locked => bail!(
             "{} may change your files, and checking it needs a Python 3.9 or later on the PATH; activate the \
              environment that you train in",
             Path::new(&command[0]).display()
         ),
-        _ => Ok(()),
+        None => Ok(Resolved { command, training_line: None }),
     }
 }

@@ -54,6 +54,8 @@ pub struct Launch {
     pub command: Vec<OsString>,
     pub environment: Vec<(OsString, OsString)>,
     pub guard: Guard,
+    /// For a launch script, the line in it that trains.
+    pub training_line: Option<String>,
 }
 
 /// A private folder, and the process that removes it however the supervisor ends.

@@ -59,6 +59,8 @@ impl Probe {
             "locked": guard.locked,
             "places": Vec::from_iter(guard.places.iter().map(describe)),
             "allowed_programs": options.allowed.programs,
+            "allowed_hosts": options.allowed.hosts,
+            "allowed_libraries": options.allowed.libraries,
             "trace": options.trace,
             "spells": options.spells,
             "revisits": options.revisits,
@@ -86,6 +88,10 @@ impl Probe {
             ("UV_NO_SYNC".into(), "1".into()),
             ("GIT_OPTIONAL_LOCKS".into(), "0".into()),
         ];
+        #[cfg(target_os = "linux")]
+        if guard.locked {
+            environment.push(("PATH".into(), super::guard::file_tools::install(private_folder, guard)?));
+        }
         // uv does not start unless it can write to its cache.
         if guard.guarded_caches.iter().any(|variable| variable == "UV_CACHE_DIR") {
             environment.push(("UV_CACHE_DIR".into(), private_folder.join("tmp/uv").into()));

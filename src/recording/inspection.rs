@@ -18,6 +18,10 @@ pub struct Inspection {
     pub unpacked_bytes: u64,
     /// Frames that OpenCV was asked to decode.
     pub video_frames: u64,
+    /// The short side at which nine images in ten would not have to be enlarged. `None` where no resize was seen.
+    pub needed_short_side: Option<u32>,
+    /// Whether the user's own code calls Pillow's `Image.open`.
+    pub script_opens_images: bool,
     /// All that the batch is made of: tensors, arrays, containers and numbers.
     pub objects: u64,
     pub tensors: u64,

@@ -65,6 +65,8 @@ pub struct Gpu {
 #[serde(default)]
 pub struct DataSet {
     pub root: String,
+    /// The folder above `root` that also holds the other splits, or the labels. Null if there is none.
+    pub whole_set: Option<String>,
     pub mount: Option<Mount>,
     /// Estimated from a sample in a large set.
     pub files: u64,

@@ -38,7 +38,7 @@ pub struct Fix {
     pub applied: bool,
 }
 
-/// Exact, but for secrets in the command.
+/// Exact, but for secrets.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ToRun {
@@ -46,6 +46,10 @@ pub struct ToRun {
     pub environment: BTreeMap<String, String>,
     /// A unified diff that `git apply` takes in the working folder.
     pub patch: Option<String>,
+    /// Whether `patch` has secrets hidden or bytes replaced, and so may not apply. `--patch` saves the exact one.
+    pub patch_is_redacted: bool,
+    /// The patch's files that lie outside the project. `--apply` leaves a patch with any to the user.
+    pub outside_project: Vec<String>,
     /// Where `--patch` has saved it.
     pub patch_file: Option<String>,
     /// The one that the text quotes the command for.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::job::Job;
+use super::startup::Reading;
 use super::stop::Stop;
 use super::trainers::{TICK, Trainers};
 use super::workload::Host;
@@ -14,7 +15,8 @@ const STAGE: &str = "the check of the results";
 /// One rank may wait for ever for another that has finished.
 const TIME_FOR_OTHER_RANKS: Duration = Duration::from_secs(30);
 const LOOK_EVERY: Duration = Duration::from_millis(300);
-/// In budgets, on top of the time to start.
+const TIME_TO_COMPILE: Duration = Duration::from_secs(240);
+/// In budgets, on top of the time to start and to compile.
 const MOST_TIME: u32 = 3;
 
 /// What the processes of the launch have said.
@@ -58,13 +60,15 @@ pub fn run(host: &dyn Host, job: &Job) -> Audit {
 
 fn await_transcripts(trainers: &mut Trainers, job: &Job) -> Result<(), Stop> {
     let (keeper, mut probed, mut looked_at) = (trainers.workload.keeper(), HashSet::new(), trainers.now());
-    let began = trainers.now();
-    let mut deadline = began + job.time_to_start(true) + job.budget() * MOST_TIME;
+    let (mut reading, mut deadline) = (Reading::from(trainers.now()), Duration::MAX);
     loop {
         let is_quiet = !trainers.handle_next(TICK)?;
         probed.extend(trainers.connected.iter().copied());
         let (log, now) = (&trainers.audit, trainers.now());
         let has_answered = |pid: &u32| log.transcripts.iter().any(|(from, ..)| from == pid);
+        if log.has_begun {
+            deadline = deadline.min(now + TIME_TO_COMPILE + job.budget() * MOST_TIME);
+        }
         if log.training.iter().any(has_answered) {
             deadline = deadline.min(now + TIME_FOR_OTHER_RANKS);
         }
@@ -80,7 +84,7 @@ fn await_transcripts(trainers: &mut Trainers, job: &Job) -> Result<(), Stop> {
             trainers.listen_for(10 * TICK)?;
             return Err(Stop::Exited { who: "the script".into(), code: None, signal: None });
         }
-        if now > deadline || (!log.has_begun && now > began + job.time_to_start(true)) {
+        if now > deadline || (!log.has_begun && reading.is_overdue(trainers, job)) {
             return Err(Stop::OutOfTime(None));
         }
         if log.training.is_empty() && now - looked_at > LOOK_EVERY {

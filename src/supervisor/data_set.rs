@@ -21,6 +21,36 @@ const IMAGES_LOOKED_AT: usize = 12;
 /// Of the files of the largest kind. A kind with fewer, such as a config or an index, is not data.
 const SECOND_KIND: f64 = 0.1;
 
+/// The kinds of file that compilers and package managers keep in their caches.
+const COMPILED: [&str; 24] = [
+    "",
+    "so",
+    "dll",
+    "pyd",
+    "o",
+    "py",
+    "pyc",
+    "nbi",
+    "nbc",
+    "cpp",
+    "cu",
+    "h",
+    "gch",
+    "ptx",
+    "cubin",
+    "hsaco",
+    "llir",
+    "ttir",
+    "ttgir",
+    "json",
+    "lock",
+    "ninja",
+    "best_config",
+    "source",
+];
+/// How the folders of one data set start their names.
+const PARTS: [&str; 9] = ["train", "val", "test", "dev", "image", "jpegimages", "annotation", "label", "mask"];
+
 /// The files of one kind that were seen.
 pub struct DataFiles {
     pub files: Vec<PathBuf>,
@@ -41,12 +71,15 @@ impl DataFiles {
     /// The largest first, and then such as the masks beside images.
     pub fn of_each_kind(sightings: &[Sighting], private_folder: &Path) -> Vec<DataFiles> {
         let mirror = Mirror::inside(private_folder);
-        let no_data = [caches::of_compilers(), vec![private_folder.to_owned()]].concat();
-        let is_data = |path: &Path| {
-            let path = mirror.as_the_script_sees(path);
-            !no_data.iter().any(|folder| path.starts_with(folder))
+        let compile_caches = caches::of_compilers();
+        let is_data = |sighting: &&Sighting| {
+            let path = mirror.as_the_script_sees(&sighting.path);
+            let is_compiled = COMPILED.iter().any(|kind| extension(&path) == *kind);
+            // A cache's variable may point at a folder that holds the data too.
+            let is_in_cache = compile_caches.iter().any(|folder| path.starts_with(folder));
+            !(path.starts_with(private_folder) || (is_in_cache && is_compiled))
         };
-        let seen: Vec<&Sighting> = sightings.iter().filter(|sighting| is_data(&sighting.path)).collect();
+        let seen: Vec<&Sighting> = sightings.iter().filter(is_data).collect();
         // Files that are merely held include fonts and locks, so they count only where nothing better does.
         // So do those that the script wrote, such as checkpoints, unless a fetch opened them.
         let is_written = |path: &Path| mirror.as_the_script_sees(path) != path;
@@ -112,6 +145,7 @@ impl DataFiles {
         let files = files.max(seen).round();
         DataSet {
             root: self.shown_root.to_string_lossy().into_owned(),
+            whole_set: whole_set(&self.shown_root).map(|folder| folder.to_string_lossy().into_owned()),
             mount: self.mount.clone(),
             files: files as u64,
             bytes: (files * self.mean_bytes) as u64,
@@ -128,6 +162,22 @@ impl DataFiles {
         let tuned = side.and_then(|side| cost::cpu_seconds_per_image(&paths, side, TIME_FOR_DECODING));
         Some(Images { width: median.width, height: median.height, tuned_seconds_per_image: tuned.map(|c| c.as_stored) })
     }
+}
+
+/// The highest folder above `root` that is made of splits, or of images and labels. Never the working folder.
+fn whole_set(root: &Path) -> Option<&Path> {
+    let is_part = |folder: &Path| {
+        let name = folder.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        PARTS.iter().any(|part| name.starts_with(part) && !name.starts_with("imagen")) && folder.is_dir()
+    };
+    let here = std::env::current_dir().unwrap_or_default();
+    let has_other_part = |folder: &Path| {
+        let mut others = folder.parent().and_then(|above| above.read_dir().ok()).into_iter().flatten().flatten();
+        others.any(|other| other.path() != folder && is_part(&other.path()))
+    };
+    // A loader that does not shuffle has shown only its first class.
+    let parts = root.ancestors().skip(usize::from(!is_part(root))).take_while(|folder| is_part(folder));
+    parts.filter(|part| has_other_part(part)).filter_map(Path::parent).filter(|above| !here.starts_with(above)).last()
 }
 
 pub fn extension(path: &Path) -> OsString {

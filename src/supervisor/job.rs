@@ -19,8 +19,9 @@ use crate::trainer;
 /// With no `--budget`. Most runs end in a tenth of it, but steps of several seconds need it all.
 const DEFAULT_BUDGET: Duration = Duration::from_secs(120);
 /// Imports, downloads and compilation come before the first batch, and are not part of the budget.
-const DEFAULT_START: Duration = Duration::from_secs(240);
-const SHORTEST_START: Duration = Duration::from_secs(30);
+const LONGEST_START: Duration = Duration::from_secs(3600);
+const DEFAULT_PAUSE: Duration = Duration::from_secs(240);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone)]
 pub enum Training {
@@ -80,10 +81,13 @@ impl Job {
         self.budget.unwrap_or(DEFAULT_BUDGET)
     }
 
-    /// A short budget cuts short only a start that shows no sign of getting anywhere.
-    pub fn time_to_start(&self, is_reading: bool) -> Duration {
-        let least = if is_reading { DEFAULT_START } else { SHORTEST_START };
-        self.budget.map_or(DEFAULT_START, |budget| budget.max(least))
+    /// How long a start may go on without reading.
+    pub fn longest_pause(&self) -> Duration {
+        self.budget.map_or(DEFAULT_PAUSE, |budget| budget.max(SHORTEST_PAUSE))
+    }
+
+    pub fn longest_start(&self) -> Duration {
+        self.budget().max(LONGEST_START)
     }
 
     pub fn engine(&self) -> Engine {
@@ -99,17 +103,20 @@ impl Job {
             Training::Images { .. } => &[],
         };
         let guard = Guard::new(private_folder, allowed)?;
+        let mut training_line = None;
         let (command, environment) = match &self.training {
             Training::Script { command, options } => {
                 let spells = self.fixing.as_ref().is_some_and(|fixing| fixing.purpose == Purpose::Search);
                 let revisits =
                     matches!(self.fixing, Some(Fixing { purpose: Purpose::Time { revisits: true, .. }, .. }));
                 // The code after the training saves and cleans up, so it runs only where nothing can get past the guard.
-                let runs_ending = guard.locked && allowed.is_empty() && options.allowed.programs.is_empty();
+                let runs_ending = guard.locked && options.allowed.is_nothing();
                 let audit = options.audit.clone().map(|audit| AuditOptions { runs_ending, ..audit });
                 let options = ProbeOptions { trace: self.trace, spells, revisits, audit, ..options.clone() };
                 let probe = Probe::unpack(private_folder, &options, &guard)?;
-                (command::resolve(command, &probe, &guard)?, probe.environment)
+                let resolved = command::resolve(command, &probe, &guard)?;
+                training_line = resolved.training_line;
+                (resolved.command, probe.environment)
             }
             Training::Images { options, engine: Engine::Tch } => {
                 let options = serde_json::to_string(options).context("the path of --data must be valid Unicode")?;
@@ -125,7 +132,7 @@ impl Job {
                 )
             }
         };
-        Ok(Launch { command, environment, guard })
+        Ok(Launch { command, environment, guard, training_line })
     }
 }
 

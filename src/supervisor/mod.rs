@@ -100,6 +100,9 @@ pub fn supervise(host: &dyn Host, job: &Job, progress: &Progress) -> Result<Opti
     let (trainers, mut recording) = (&mut session.trainers, std::mem::take(&mut session.recording));
     if let Err(stop) = outcome {
         recording.ending = stop.ending(&session.stage, aftermath.output);
+        let held_back = &trainers.collector.guard.uploads_suppressed;
+        let hint = stop.about_guard(&session.stage, held_back, aftermath.training_line.as_deref());
+        recording.ending.message = recording.ending.message.map(|message| message + &hint);
     }
     if follows {
         recording.ranks.clear();

@@ -13,26 +13,40 @@ use crate::recording::facts::Place;
 
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 const HINT_AFTER: Duration = Duration::from_secs(20);
+const SLOW_START: Duration = Duration::from_secs(240);
 /// Seconds. A start that takes no longer is worth repeating for better evidence.
 const QUICK_START: f64 = 60.0;
 /// A function with this share of the time is `main` or a slow part of the start, and no loader.
 const NEVER_RETURNS: f64 = 0.99;
 /// Imports read more than this many bytes in this time, even on a crowded machine.
 const STILL_READING: (f64, Duration) = (100e3, Duration::from_secs(10));
-struct Reading {
+
+/// Whether a start is getting anywhere, by what it reads.
+pub struct Reading {
+    began: Duration,
     bytes: f64,
     checked_at: Duration,
-    goes_on: bool,
+    last_seen: Duration,
 }
 
 impl Reading {
-    fn goes_on(&mut self, trainers: &Trainers) -> bool {
-        if trainers.now() - self.checked_at >= STILL_READING.1 {
+    pub fn from(began: Duration) -> Reading {
+        Reading { began, bytes: 0.0, checked_at: began, last_seen: began }
+    }
+
+    fn goes_on(&self) -> bool {
+        self.last_seen == self.checked_at
+    }
+
+    pub fn is_overdue(&mut self, trainers: &Trainers, job: &Job) -> bool {
+        let now = trainers.now();
+        if now - self.checked_at >= STILL_READING.1 {
             let totals = trainers.workload.totals();
             let bytes = totals.requested_bytes.or(totals.storage_bytes).unwrap_or(0.0);
-            *self = Reading { bytes, checked_at: trainers.now(), goes_on: bytes - self.bytes >= STILL_READING.0 };
+            let last_seen = if bytes - self.bytes >= STILL_READING.0 { now } else { self.last_seen };
+            *self = Reading { bytes, checked_at: now, last_seen, ..*self };
         }
-        self.goes_on
+        now - self.last_seen > job.longest_pause() || now - self.began > job.longest_start()
     }
 }
 
@@ -49,9 +63,9 @@ pub fn with_generator_named(trainers: &Trainers, job: &Job, started_in: f64) -> 
 pub fn await_ready(trainers: &mut Trainers, job: &Job, progress: &Progress) -> Result<(), Stop> {
     let (began, keeper) = (trainers.now(), trainers.workload.keeper());
     let (mut probed, mut looked_at, mut hinted) = (HashSet::new(), began, false);
-    let mut has_said_where = false;
+    let (mut has_said_where, mut has_said_slow) = (false, false);
     let mut suspect = (String::new(), began);
-    let mut reading = Reading { bytes: 0.0, checked_at: began, goes_on: true };
+    let mut reading = Reading::from(began);
     while !trainers.members.are_complete() {
         let is_quiet = !trainers.handle_next(TICK)?;
         let waited = trainers.now() - began;
@@ -60,7 +74,11 @@ pub fn await_ready(trainers: &mut Trainers, job: &Job, progress: &Progress) -> R
         if is_quiet && trainers.command_ended && trainers.connected.iter().all(|&pid| pid == keeper) {
             return if trainers.steps_at_exit > 0 { Err(Stop::Finished) } else { no_loader(NoLoader::Ended) };
         }
-        if waited > job.time_to_start(reading.goes_on(trainers)) {
+        if reading.goes_on() && waited > SLOW_START && !has_said_slow {
+            progress.say("Still starting, and still reading data. This may go on for an hour; Ctrl-C stops it.");
+            has_said_slow = true;
+        }
+        if reading.is_overdue(trainers, job) {
             return no_loader(NoLoader::TimedOut(trainers.starting_at.as_ref().map(Place::to_string)));
         }
         if job.engine() == Engine::Script && trainers.now() - looked_at > LOOK_EVERY {
@@ -68,7 +86,7 @@ pub fn await_ready(trainers: &mut Trainers, job: &Job, progress: &Progress) -> R
             if let Some(command) = trainers.workload.find_unprobed(&probed) {
                 return Err(Stop::Unprobed(command));
             }
-            if probed.is_empty() && waited > (job.time_to_start(false) / 16).max(Duration::from_secs(10)) {
+            if probed.is_empty() && waited > (job.longest_pause() / 16).max(Duration::from_secs(10)) {
                 return Err(Stop::Unprobed("the command".into()));
             }
         }
@@ -81,7 +99,7 @@ pub fn await_ready(trainers: &mut Trainers, job: &Job, progress: &Progress) -> R
             progress.say(&format!("No loader yet. If {0} makes the batches, stop and add: --loader {0}", likely.name));
             hinted = true;
         }
-        let is_silent = likely.is_none() && !reading.goes_on && waited > HINT_AFTER;
+        let is_silent = likely.is_none() && !reading.goes_on() && waited > HINT_AFTER;
         if let Some(place) = trainers.starting_at.as_ref().filter(|_| is_silent && !has_said_where) {
             progress.say(&format!("No training yet. The script is at {place}. If it stays there, check its data."));
             has_said_where = true;

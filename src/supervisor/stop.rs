@@ -1,5 +1,6 @@
 //! The ways in which a run can end early, and what to tell the user about each.
 
+use crate::launch::command::without_launcher;
 use crate::launch::{crash_name, signal_name};
 use crate::protocol::{Candidate, Fault};
 use crate::recording::ending::{Ending, Status};
@@ -131,6 +132,33 @@ impl Stop {
         };
         Ending { status, message: Some(message), output: if shows_output { output } else { Vec::new() }, seconds: None }
     }
+
+    /// Where the write guard may be why the script failed. `held_back` is what did not reach a server.
+    pub fn about_guard(&self, stage: &str, held_back: &[String], training_line: Option<&str>) -> String {
+        let has_exited = matches!(self, Stop::Exited { .. } | Stop::NoLoader { why: NoLoader::Ended, .. });
+        let has_raised = matches!(self, Stop::Failed { fault, .. } if !matches!(fault, Fault::Usage | Fault::Probe));
+        let request = held_back.iter().rev().find_map(|request| Some((request, held_back_host(request)?)));
+        let for_server = request.filter(|_| has_exited || has_raised).map(|(request, host)| {
+            format!(
+                "\nThe write guard held back {request}, and made up its answer. If the script needs the real one, and \
+                 may change what is stored there, add --allow-host {host}."
+            )
+        });
+        let for_launcher = training_line.filter(|_| (has_exited || has_raised) && stage == START_UP).map(|line| {
+            format!(
+                "\nUnder the write guard a launcher cannot unpack, copy or remove files, nor enter a folder that it has \
+                 made. If that is the cause: {}",
+                without_launcher(line)
+            )
+        });
+        for_server.into_iter().chain(for_launcher).collect()
+    }
+}
+
+/// From `POST https://host:port/path`. What went to an object store has no verb.
+fn held_back_host(request: &str) -> Option<&str> {
+    let (verb_and_scheme, rest) = request.split_once("://")?;
+    rest.split(['/', ':']).next().filter(|_| verb_and_scheme.contains(' '))
 }
 
 /// Whether an error is torch.distributed's own word that another rank is gone. A script's network error is not.

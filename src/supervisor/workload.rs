@@ -94,4 +94,6 @@ pub struct Aftermath {
     pub full_disk: Option<String>,
     /// Whether the kernel backed the write guard.
     pub was_locked: bool,
+    /// For a launch script, the line in it that trains.
+    pub training_line: Option<String>,
 }

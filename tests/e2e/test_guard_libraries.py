@@ -6,7 +6,9 @@ import os
 import re
 import shelve
 import sqlite3
+import subprocess
 import sys
+import sysconfig
 import threading
 
 import pytest
@@ -137,3 +139,34 @@ def test_trackers_stay_offline_whatever_the_script_asks_for(project, server, loc
     quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
     project.script(source, WANDB_BASE_URL=server.url, WANDB_MODE="online", lock=lock, **quiet)
     assert not server.methods and not project.differences() and not snapshot(project.home)
+
+
+@pytest.mark.parametrize(
+    "loads", ["ctypes.CDLL({folder!r} + '/{name}.so')", "sys.path.append({folder!r}); import {name}"]
+)
+def test_without_the_lock_unknown_native_code_stops_the_run_if_it_could_write(project, tmp_path, loads):
+    bodies = {"saver": 'fclose(fopen("ckpt/model.pt", "w"));', "adder": ""}
+    for name, body in bodies.items():
+        source = f"""
+            #include <Python.h>
+            __attribute__((constructor)) static void begin(void) {{ {body} }}
+            static PyModuleDef module = {{PyModuleDef_HEAD_INIT, "{name}"}};
+            PyObject *PyInit_{name}(void) {{ return PyModule_Create(&module); }}
+        """
+        words = ["cc", "-shared", "-fPIC", "-xc", "-", f"-I{sysconfig.get_path('include')}", "-o", f"{name}.so"]
+        subprocess.run(words, input=source, text=True, cwd=tmp_path, check=True)
+    adds, saves = (f"import ctypes; {loads.format(folder=str(tmp_path), name=name)}" for name in ("adder", "saver"))
+    project.script(adds, lock=False)
+    run = project.attempt(saves, lock=False)
+    assert run.status == 2 and "--allow-library saver" in run.stderr and not project.differences(), run
+    project.script(saves, "--allow-library", "saver", lock=False)
+    assert project.differences() == {"ckpt/model.pt"}
+
+
+@with_and_without_lock
+@pytest.mark.parametrize("statement", ["attach 'best.db' as best; delete from best.runs", "vacuum into 'new.db'"])
+def test_a_database_that_sqlite_is_given_in_a_statement_stays_as_it_is(project, lock, statement):
+    with contextlib.closing(sqlite3.connect(project.folder / "best.db")) as database:
+        database.executescript("create table runs (id); insert into runs values (1)")
+    run = project.attempt(f"import sqlite3; sqlite3.connect(':memory:').executescript({statement!r})", lock=lock)
+    assert run.status == 2 and not project.differences() and (lock or "--allow-library sqlite3" in run.stderr), run

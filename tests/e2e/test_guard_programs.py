@@ -3,9 +3,11 @@
 import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
-from guarded import FINISHED, PYTHON, needs_lock, project_fixture, with_and_without_lock  # noqa: F401
+from guarded import FINISHED, PYTHON, needs_lock, project_fixture, snapshot, with_and_without_lock  # noqa: F401
 
 HARMFUL = [
     "/bin/rm ckpt/model.pt | cat",
@@ -98,6 +100,10 @@ def test_a_program_can_fill_a_folder_that_the_script_made(project):
         ("gsutil -m rm -r gs://models/run", True),
         ("rclone copy ckpt store:models", True),
         ("git push origin main", True),
+        ("curl -d loss=1 localhost/metrics", True),
+        ("curl -X POST localhost/reset", True),
+        ("psql -c truncate", True),
+        ("curl -sL localhost/shard.tar", False),
         ("aws s3 cp s3://data/shard.tar -", False),
         ("gsutil cat gs://data/shard.tar", False),
     ],
@@ -146,10 +152,54 @@ def test_a_launcher_that_shrugs_off_the_lock_gets_its_verdict(project):
     assert not project.differences()
 
 
-@pytest.mark.parametrize("line", ["rm -rf ckpt", '"$PYTHON" ../train.py > runs/log.txt', "true\r\nmkdir new\r"])
+@pytest.mark.parametrize("line", ["rm -rf ckpt", "tar xf data.tar", "true\r\ncp -r ckpt new\r"])
 def test_without_the_lock_a_launcher_that_writes_is_not_started(project, line):
     run = launch(project, f'{line}\n"$PYTHON" ../train.py', lock=False)
     assert run.status == 2 and "the launcher was not started" in run.stderr and not project.differences(), run
+    assert "write guard" in run.stderr and f"in its place: {PYTHON} ../train.py" in run.stderr
+
+
+@with_and_without_lock
+def test_a_launcher_may_make_folders_and_logs(project, lock):
+    project.write('assert Path("logs/7/settings").read_text() == "a > b\\n"\ntrain()')
+    lines = """\
+        #!/usr/bin/env bash
+        set -euo pipefail
+        out="logs/$((3 + 4))"
+        mkdir -p "$out"
+        echo "a > b" > "$out"/settings
+        echo started | tee -a runs/log.txt ckpt/model.pt
+        "$PYTHON" "$(dirname "${BASH_SOURCE[0]}")/train.py" > runs/log.txt 2>&1
+    """
+    run = project.run(project.write(lines, "launch.sh", prelude=""), PYTHON=PYTHON, lock=lock).expect("data_loading")
+    assert not project.differences() and any("log.txt" in path for path in run.report["run"]["guard"]["diverted"])
+
+
+@needs_lock
+@pytest.mark.parametrize(
+    "line",
+    [
+        'rm -rf "$STAGED"',
+        '/bin/rm -rf "$STAGED"/*',
+        'find "$STAGED" -type f | xargs rm',
+        'cp ckpt/model.pt "$STAGED/0.jpg"',
+        "tar cf $TMPDIR/all.tar ckpt && tar xf $TMPDIR/all.tar",
+    ],
+)
+def test_a_launcher_cannot_touch_data_in_shared_memory_and_is_told_what_to_run(project, line):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as staged:
+        Path(staged, "0.jpg").write_text("staged")
+        run = launch(project, f'set -e\n{line}\n"$PYTHON" ../train.py --epochs 3', STAGED=staged)
+        assert snapshot(Path(staged)).keys() == {"0.jpg"} and Path(staged, "0.jpg").read_text() == "staged"
+    assert run.status == 2 and "write guard" in run.stderr and not project.differences(), run
+    assert f"in its place: {PYTHON} ../train.py --epochs 3" in run.stderr
+
+
+@needs_lock
+def test_a_launcher_changes_neither_modes_nor_times(project):
+    lines = 'set -e\nchmod -R a+w ckpt\nfind ckpt -type f -exec touch {} +\ncp -a ckpt $TMPDIR\n"$PYTHON" ../train.py'
+    launch(project, lines).expect("data_loading")
+    assert not project.differences()
 
 
 @with_and_without_lock

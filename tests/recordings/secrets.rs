@@ -122,3 +122,26 @@ fn only_the_secret_goes_from_what_a_script_prints() {
         assert_eq!(secrets.hide(printed), shown);
     }
 }
+
+#[test]
+fn a_secret_in_printed_settings_is_hidden_however_they_are_laid_out() {
+    let lines = [
+        ("| db_password        | Zq8madeup3 |", "| db_password        | *** |"),
+        ("|lr|0.1|password|sunshine|", "|lr|0.1|password|***"),
+        ("│ api_key    │ Zq8madeup4 │", "│ api_key    │ *** │"),
+        ("password ............ sunshine", "password ............ ***"),
+        ("password............: sunshine", "password............: ***"),
+        ("('password', 'sunshine'), ('lr', 0.1)", "('password', '***'), ('lr', 0.1)"),
+        ("password\tsunshine", "password\t***"),
+        ("INFO  password    sunshine    str", "INFO  password    ***    str"),
+        ("  password sunshine", "  password ***"),
+        ("token -> Zq8madeup5", "token -> ***"),
+        (r#"connect("db", "me", "Zq8madeup12")"#, r#"connect("db", "me", "***")"#),
+    ];
+    for (line, hidden) in lines {
+        assert_eq!(Secrets::default().hide(line), hidden);
+    }
+    for line in ["the password was wrong", "| pad_token | <pad> |", "| key | image |", "max_tokens ...... 4096"] {
+        assert_eq!(Secrets::default().hide(line), line);
+    }
+}

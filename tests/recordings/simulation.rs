@@ -176,6 +176,7 @@ impl Pipeline {
             machine,
             ranks: vec![RankRecord { ranks_on_node: 1, facts, profile, ..RankRecord::default() }],
             data: Some(DataSet {
+                whole_set: None,
                 root: "/data/photos".into(),
                 mount: Some(mount),
                 files: 64_000,

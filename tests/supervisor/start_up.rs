@@ -15,12 +15,18 @@ fn a_start_that_reads_is_no_part_of_a_short_budget() {
 }
 
 #[test]
+fn a_start_that_reads_for_a_quarter_of_an_hour_gets_its_verdict() {
+    let run = play(Start::Reading(900.0), None).expect("data_loading");
+    assert_eq!(run.log.matches("still reading data").count(), 1);
+}
+
+#[test]
 fn a_start_is_given_up_sooner_if_it_is_stuck_and_the_budget_is_short() {
     for (start, budget, seconds) in [
         (Start::Stuck, Some(9), 30.0),
         (Start::Stuck, None, 240.0),
-        (Start::Reading(999.0), Some(9), 240.0),
-        (Start::Reading(999.0), Some(400), 400.0),
+        (Start::Stuck, Some(400), 400.0),
+        (Start::Reading(9999.0), None, 3600.0),
     ] {
         let run = play(start, budget);
         assert_says(run.message(), "no training loader showed up");

@@ -1,7 +1,7 @@
 //! What a user can do about a cause.
 
 use crate::diagnosis::reading::Format;
-use crate::diagnosis::resizing::ResizedCopy;
+use crate::diagnosis::resizing::{Draft, ResizedCopy};
 use crate::recording::change::Change;
 use crate::recording::facts::{Hazard, Place};
 use crate::recording::inspection::Pool;
@@ -40,7 +40,7 @@ pub enum Remedy {
     ResizeCopy {
         folder: String,
         copy: ResizedCopy,
-        or_draft: bool,
+        or_draft: Option<Draft>,
     },
     PrepareSamplerOnce {
         at_start: bool,

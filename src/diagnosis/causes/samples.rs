@@ -92,10 +92,16 @@ pub fn oversized_images(case: &Case) -> Option<Cause> {
     };
     let decode = case.parts.loader.iter().find(|part| part.kind == LoaderPart::Decode);
     let remedy = Remedy::ResizeCopy {
-        folder: case.evidence.recording.data.as_ref()?.root.clone(),
+        folder: case
+            .evidence
+            .recording
+            .data
+            .as_ref()
+            .map(|data| data.whole_set.as_ref().unwrap_or(&data.root))?
+            .clone(),
         copy: ResizedCopy::of_run(case, resizing.short_side)?,
         // A draft still reads the whole file.
-        or_draft: !on_disk && could_draft(case, resizing.short_side),
+        or_draft: could_draft(case, resizing.short_side).filter(|_| !on_disk),
     };
     let cause = Cause::new(figures, remedy);
     Some(cause.at(decode.and_then(|part| part.place.as_ref())).predicted(case, resizing.speedup))

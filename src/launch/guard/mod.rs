@@ -2,6 +2,8 @@
 //! See docs/write-guard.md.
 
 pub mod caches;
+#[cfg(target_os = "linux")]
+pub mod file_tools;
 #[cfg_attr(not(target_os = "linux"), path = "no_lock.rs")]
 mod lock;
 pub mod mirror;
@@ -24,6 +26,14 @@ const NO_LOCK_VARIABLE: &str = "STALLCHECK_NO_LANDLOCK";
 pub struct Allowed {
     pub paths: Vec<PathBuf>,
     pub programs: Vec<String>,
+    pub hosts: Vec<String>,
+    pub libraries: Vec<String>,
+}
+
+impl Allowed {
+    pub fn is_nothing(&self) -> bool {
+        self.paths.is_empty() && self.programs.is_empty() && self.hosts.is_empty() && self.libraries.is_empty()
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -69,8 +79,8 @@ impl Guard {
         let mut line = String::from(match self.locked {
             true => "Write guard: Python's writes go to a scratch folder, and the kernel's lock refuses all others",
             false => {
-                "Write guard: Python's writes go to a scratch folder, and unknown programs stop the run. There is no \
-                 kernel lock here, so an unknown C library could still change files"
+                "Write guard: Python's writes go to a scratch folder, and since there is no kernel lock here, unknown \
+                 programs and native libraries stop the run"
             }
         });
         if self.places.iter().any(|place| place.kind == PlaceKind::Allowed) {

@@ -22,12 +22,13 @@ use secrets::Secrets;
 
 const HIDDEN: &str = "***";
 /// Fields that hold the user's text. Names and secrets go only from these, or a host called `step` would garble ours.
-const USER_TEXT: [&str; 22] = [
+const USER_TEXT: [&str; 23] = [
     "command",
     "file",
     "function",
     "path",
     "root",
+    "whole_set",
     "folder",
     "mount_point",
     "name",
@@ -91,7 +92,10 @@ impl Redactor {
         let to_run = report.fix.as_mut().map(|fix| std::mem::take(&mut fix.to_run));
         let mut report = self.clean(&report)?;
         if let Some((fix, to_run)) = report.fix.as_mut().zip(to_run) {
-            fix.to_run = ToRun { command: self.secrets.hide_in_command(&to_run.command), ..to_run };
+            let patch = to_run.patch.as_deref().map(|patch| self.secrets.hide_in_patch(patch));
+            let patch_is_redacted = to_run.patch_is_redacted || patch != to_run.patch;
+            let command = self.secrets.hide_in_command(&to_run.command);
+            fix.to_run = ToRun { command, patch, patch_is_redacted, ..to_run };
         }
         Ok(report)
     }

@@ -45,8 +45,10 @@ const IDENTIFIER_WORDS: [&str; 14] = [
 static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
     regex(&format!(r"(?:^|_)(?:{CREDENTIAL_KINDS})_?(?:key|token|pass|api|auth)(?:_|$)|^token$|(?:password|secret)$"))
 });
-/// A name and what parts it from its value: in a flag, an assignment, a header, JSON, YAML or a list's repr.
-static NAME: LazyLock<Regex> = LazyLock::new(|| regex(r#"([\w.+-]+)(\\*["']?(?:\s*[=:]\s*|["'],\s*|\s+))"#));
+/// A name and what parts it from its value: in a flag, an assignment, a header, JSON, YAML, a repr or a table.
+static NAME: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r#"([\w.+-]*?[\w+-])(\\*["']?(?:[^\S\n]*(?:[|│┃║]|\.{3,}|[-=]>|·+)[ \t:=]*|\s*[=:]\s*|["'],\s*|\s+))"#)
+});
 /// The value is in whichever group matches.
 static VALUE: LazyLock<Regex> = LazyLock::new(|| {
     regex(r#"^\[?(?:\\+"([^"\\]*)|"((?:[^"\\]|\\.)*)|'([^']*)|(?i:(?:bearer|basic|token|bot) +)?([^\s'"]+))"#)
@@ -68,6 +70,10 @@ static SHAPES: LazyLock<[Regex; 10]> = LazyLock::new(|| {
     ]
     .map(regex)
 });
+/// A call that may take a password by position, as a traceback quotes it.
+static LOGIN: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"(?i)(?:connect|login|auth|credential|client|ftp)\w*\(([^)\n]*)"));
+static LITERAL: LazyLock<Regex> = LazyLock::new(|| regex(r#"['"]([^'"]*)['"]"#));
 /// A long run that is no part of a path or a file's name, with the word before it.
 static LONG_RUN: LazyLock<Regex> =
     LazyLock::new(|| regex(r#"(?:^|([\w.-]*)[\s=:,'"(\[{]+)([A-Za-z0-9][A-Za-z0-9+/]{23,}=*)([\w.-]?)"#));
@@ -106,6 +112,17 @@ impl Secrets {
 
     pub fn hide(&self, text: &str) -> String {
         self.hide_with(text, in_text(text))
+    }
+
+    /// Line by line, so that it stays a patch.
+    pub fn hide_in_patch(&self, patch: &str) -> String {
+        let hide = |line: &str| match line.split_at_checked(1) {
+            Some((mark, rest)) if !line.starts_with("--- a/") && !line.starts_with("+++ b/") => {
+                mark.to_owned() + &self.hide(rest)
+            }
+            _ => line.to_owned(),
+        };
+        patch.split_inclusive('\n').map(hide).collect()
     }
 
     pub fn hide_in_command(&self, command: &[String]) -> Vec<String> {
@@ -162,10 +179,21 @@ fn in_text(text: &str) -> Vec<Range<usize>> {
             ranges.extend(found.get(2).map(|run| run.range()));
         }
     }
+    for arguments in LOGIN.captures_iter(text).filter_map(|found| found.get(1)) {
+        let literals = LITERAL.captures_iter(arguments.as_str()).filter_map(|found| found.get(1));
+        let odd = literals
+            .filter(|literal| !ORDINARY.is_match(literal.as_str()) && !literal.as_str().contains(['/', '=', ' ']));
+        ranges.extend(odd.map(|literal| shifted(literal.range(), arguments.start())));
+    }
     for found in NAME.captures_iter(text) {
         let (name, after) = (&found[1], found.get(0).map_or(0, |whole| whole.end()));
         // In a sentence, the word after "password" is none.
-        if found[2].contains(['=', ':']) || stands_alone_as_name(name) {
+        let gap = found[2].trim_start_matches(['\'', '"', '\\']);
+        let before = text[..after - found[0].len()].rsplit('\n').next().unwrap_or_default();
+        let is_whole_line = !before.contains(char::is_alphanumeric)
+            && text[after..].lines().next().is_some_and(|rest| !rest.trim().contains(' '));
+        let is_paired = gap.contains(['=', ':']) || (!gap.contains('\n') && (gap != " " || is_whole_line));
+        if is_paired || stands_alone_as_name(name) {
             let secret = value_at(text, after)
                 .and_then(|value| secret_part(name, &text[value.clone()]).map(|range| shifted(range, value.start)));
             ranges.extend(secret);

@@ -175,7 +175,7 @@ pub fn made(made: &Made) -> String {
 }
 
 pub fn about_patch(fix: &Fix) -> String {
-    let ToRun { patch, patch_file, shell, .. } = &fix.to_run;
+    let ToRun { patch, patch_file, shell, patch_is_redacted, outside_project, .. } = &fix.to_run;
     let patch = patch.as_deref().unwrap_or_default();
     let git = |more: &[&str]| {
         let leaves_folder = patch.lines().any(|line| line.starts_with("--- a/../"));
@@ -186,12 +186,21 @@ pub fn about_patch(fix: &Fix) -> String {
     let sentence = match (fix.applied, patch_file) {
         (true, Some(file)) => format!("This patch has been applied. To undo it: {}", git(&["-R", file])),
         (true, None) => "This patch has been applied. To undo it, delete its + lines and put its - lines back.".into(),
+        (false, _) if !outside_project.is_empty() => format!(
+            "Your files are unchanged. {} lies outside this project, and others may use it, so --apply leaves this \
+             edit to you{}",
+            outside_project.join(" and "),
+            patch_file.as_ref().map_or(".".into(), |file| format!(": {}", git(&[file])))
+        ),
         (false, Some(file)) => format!("Your files are unchanged. To make this edit: {}", git(&[file])),
         (false, None) => "Your files are unchanged. Make this edit, or run again with --apply.".into(),
     };
-    let is_inexact = patch.contains(char::REPLACEMENT_CHARACTER);
-    sentence
-        + if is_inexact { " The file is not in UTF-8, so only --patch and --apply have its exact bytes." } else { "" }
+    let inexact = match (patch.contains(char::REPLACEMENT_CHARACTER), patch_is_redacted) {
+        (true, _) => " The file is not in UTF-8, so only --patch and --apply have its exact bytes.",
+        (_, true) => " What may be a secret is shown as ***, so only --patch and --apply have its exact bytes.",
+        _ => "",
+    };
+    sentence + inexact
 }
 
 /// `None` where there is nothing to type.

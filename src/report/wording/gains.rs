@@ -1,5 +1,6 @@
 //! Sentences that are made from a saved report's figures as it is shown.
 
+use super::resizing::WITH_NO_COPY;
 use super::step;
 use crate::diagnosis::findings::Bottleneck;
 use crate::diagnosis::thresholds::WORTH_FIXING;
@@ -35,7 +36,8 @@ pub fn cause(cause: &Cause) -> String {
         }
         None => effect.map(|effect| format!(" It gives {effect}.")).unwrap_or_default(),
     };
-    format!("{} {}", cause.evidence, cause.fix).trim_end().to_owned() + &gain + warning
+    let (fix, lesser) = cause.fix.split_at(cause.fix.find(&format!(" {WITH_NO_COPY}")).unwrap_or(cause.fix.len()));
+    format!("{} {fix}", cause.evidence).trim_end().to_owned() + &gain + warning + lesser
 }
 
 pub fn tuning(tuning: &Tuning) -> String {

@@ -3,7 +3,7 @@
 use super::{Framework, Wording, keras_and_jax, loops, resizing};
 use crate::diagnosis::causes::remedy::{Remedy, Retuning, Slicing};
 use crate::diagnosis::reading::Format;
-use crate::diagnosis::resizing::ResizedCopy;
+use crate::diagnosis::resizing::{Draft, ResizedCopy};
 use crate::recording::Engine;
 use crate::recording::change::Change;
 use crate::recording::facts::{Hazard, Place};
@@ -221,14 +221,13 @@ impl Wording<'_> {
         }
     }
 
-    fn resize_copy(&self, folder: &str, copy: &ResizedCopy, or_draft: bool) -> String {
+    fn resize_copy(&self, folder: &str, copy: &ResizedCopy, or_draft: Option<Draft>) -> String {
         let (side, command) = (copy.short_side, resizing::command(&self.quote(folder), copy));
-        let advice =
-            format!("Resize a copy of them once, to {side} pixels on the short side, and train on it. {command}");
-        match or_draft {
-            true => format!("{advice} With no copy, for a part of the gain: {}.", resizing::draft(side)),
-            false => advice,
-        }
+        let draft = or_draft.map(|place| format!(" {}", resizing::draft(place, side))).unwrap_or_default();
+        format!(
+            "Resize a copy of them once, to {side} pixels on the short side, and train on it. {} {command}{draft}",
+            resizing::CHANGES_PIXELS
+        )
     }
 
     fn make_changes(&self, changes: &[Change], prerequisite: Option<Hazard>, place: Option<&Place>) -> String {

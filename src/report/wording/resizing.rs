@@ -1,7 +1,11 @@
 //! The advice to resize a copy of the images, for a run and for `stallcheck data`.
 
-use crate::diagnosis::resizing::ResizedCopy;
+use crate::diagnosis::resizing::{Draft, ResizedCopy};
 use crate::units::{bytes, duration};
+
+pub const CHANGES_PIXELS: &str = "The pixels change slightly, since they are resampled and compressed once more.";
+/// Starts the sentence on the lesser remedy, which the gain is not for.
+pub const WITH_NO_COPY: &str = "With no copy, for a part of the gain:";
 
 /// The command with its cost. `folder` is already redacted, where it is to be.
 pub fn command(folder: &str, copy: &ResizedCopy) -> String {
@@ -19,7 +23,7 @@ pub fn command(folder: &str, copy: &ResizedCopy) -> String {
     let time = copy.seconds.map(|seconds| format!("{} and ", duration(seconds.max(1.0)))).unwrap_or_default();
     let hint = if folder.contains("***") { " (--no-redact shows the whole path)" } else { "" };
     format!(
-        "That takes {about} {time}{} of space{hint}: stallcheck resize {} {} --short-side {side}.",
+        "The copy takes {about} {time}{} of space{hint}: stallcheck resize {} {} --short-side {side}.",
         bytes(copy.bytes),
         for_shell(&source),
         for_shell(&destination)
@@ -27,8 +31,16 @@ pub fn command(folder: &str, copy: &ResizedCopy) -> String {
 }
 
 /// The line to add, which keeps at least `side` pixels each way.
-pub fn draft(side: u32) -> String {
-    format!("call image.draft(\"RGB\", ({side}, {side})) right after Image.open")
+pub fn draft(place: Draft, side: u32) -> String {
+    let call = format!("image.draft(\"RGB\", ({side}, {side}))");
+    match place {
+        Draft::AfterOpen => format!("{WITH_NO_COPY} call {call} right after Pillow's Image.open."),
+        Draft::InLoaderOfImageFolder => {
+            format!(
+                "{WITH_NO_COPY} pass ImageFolder a loader= that opens the file, calls {call}, and converts it to RGB."
+            )
+        }
+    }
 }
 
 /// A path is quoted for the system that it is from, wherever the report is read.

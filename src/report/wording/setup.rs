@@ -158,7 +158,7 @@ pub fn notes(report: &Report) -> Vec<String> {
         all("Writes diverted to a scratch folder, now deleted", &guard.diverted),
         all("Kept, although the script tried to delete or rename them", &guard.kept),
         all("Made by the script before training, and left in place", &guard.created),
-        all("Uploads suppressed", &guard.uploads_suppressed),
+        all("Held back from servers", &guard.uploads_suppressed),
         all("Skipped in the notebook", &guard.lines_skipped),
     ];
     notes

@@ -1,6 +1,7 @@
 //! The answer and the findings of `stallcheck data`.
 
 use super::resizing;
+use crate::diagnosis::resizing::Draft;
 use crate::diagnosis::survey::{Assessment, Finding, Outlook, Reading, Reason};
 use crate::recording::survey::{COLD_RATE, CONTENTS, Survey};
 use crate::report::survey;
@@ -141,14 +142,15 @@ fn reason(reason: Reason, folder: &str) -> String {
 
         Reason::ResizingGains { target_size, short_side, gain, decoded_per_second, copy, or_draft } => {
             let advice = format!(
-                "If the model takes {target_size} pixels (--image-size), resize a copy of the images once, to \
-                 {short_side} pixels on the short side: as JPEGs they then decode {} as fast, {} images/s.",
+                "If the model takes random crops of {target_size} pixels (--image-size), resize a copy of the images \
+                 once, to {short_side} pixels on the short side: as JPEGs they then decode {} as fast, {} images/s. A \
+                 fixed Resize needs only its own size. {}",
                 speedup(gain),
-                rounded(decoded_per_second)
+                rounded(decoded_per_second),
+                resizing::CHANGES_PIXELS
             );
             let command = copy.map(|copy| resizing::command(folder, &copy));
-            let draft = or_draft
-                .then(|| format!("With Pillow and no copy, for a part of the gain: {}.", resizing::draft(short_side)));
+            let draft = or_draft.then(|| resizing::draft(Draft::AfterOpen, short_side));
             [Some(advice), command, draft].into_iter().flatten().collect::<Vec<_>>().join(" ")
         }
         Reason::ResizingGainsLittle { target_size } => format!(

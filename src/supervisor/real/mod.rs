@@ -67,6 +67,7 @@ impl Host for RealHost<'_> {
             neighbours: None,
             evicted: Evicted::default(),
             is_locked: launch.guard.locked,
+            training_line: launch.training_line,
             diverted_data: None,
         }))
     }
@@ -81,6 +82,7 @@ struct RealWorkload {
     neighbours: Option<Neighbours>,
     evicted: Evicted,
     is_locked: bool,
+    training_line: Option<String>,
     /// Data that the script made, which goes when it is killed.
     diverted_data: Option<DataSet>,
 }
@@ -118,6 +120,7 @@ impl Workload for RealWorkload {
             neighbours: neighbours.unwrap_or_default(),
             full_disk,
             was_locked: self.is_locked,
+            training_line: self.training_line.clone(),
         }
     }
 }

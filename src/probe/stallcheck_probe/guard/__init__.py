@@ -1,14 +1,28 @@
 """The write guard: what existed stays unchanged, and what the run made is gone. See docs/write-guard.md.
 
 `overlay` stores what was diverted, `policy` decides what is, and `changes` carries it out. `stdlib`, `temporary`,
-`libraries`, `databases`, `programs`, `services` and `trackers` route the script's calls there.
+`libraries`, `databases`, `programs`, `services` and `trackers` route the script's calls there. `web`, `servers` and
+`sockets` hold back what would change a server, and `native_code` stops what none of them would see.
 """
 
 from __future__ import annotations
 
 import os
 
-from . import databases, libraries, programs, services, state, stdlib, temporary, trackers
+from . import (
+    databases,
+    libraries,
+    native_code,
+    programs,
+    servers,
+    services,
+    sockets,
+    state,
+    stdlib,
+    temporary,
+    trackers,
+    web,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +37,19 @@ def install(settings: dict[str, Any], report: Callable[[str, str], None], stop: 
     """Guard this process. `stop` ends the run with a message, and does not return."""
     state.attach(settings)
     state.on_report, state.stop = report, stop
-    for part in (stdlib, temporary, libraries, databases, programs, services, trackers):
+    for part in (
+        stdlib,
+        temporary,
+        libraries,
+        databases,
+        native_code,
+        programs,
+        services,
+        trackers,
+        web,
+        servers,
+        sockets,
+    ):
         part.install()
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from ..imports import after_import
-from . import changes, overlay, policy
+from . import changes, native_code, overlay, policy, state
 from .opening import is_path, note_read
 from .wrapping import Call, wrap
 
@@ -43,7 +44,24 @@ def _open_dbm(original: Callable[..., Any], path: Any, flag: str = "r", *mode: i
 
 def _patch_sqlite(sqlite3: Any) -> None:
     wrap(sqlite3.dbapi2, "connect", _connect)
+    if not state.locked and not native_code.is_allowed("sqlite3"):
+        wrap(sqlite3.dbapi2, "connect", _watch_attachments)
     sqlite3.connect = sqlite3.dbapi2.connect
+
+
+def _watch_attachments(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """ATTACH and VACUUM INTO name a file inside a statement, where it cannot be replaced."""
+    sqlite3 = sys.modules["sqlite3"]
+
+    def authorize(action: int, path: str | None, *details: str | None) -> Any:
+        names_file = action == sqlite3.SQLITE_ATTACH and path not in ("", ":memory:")
+        if names_file and (path is None or not policy.is_real(overlay.find(path), policy.BINARY)):
+            native_code.stop("sqlite3", f"It was about to attach {path or 'a database'}, which SQLite could change")
+        return sqlite3.SQLITE_OK
+
+    connection = original(*args, **kwargs)
+    connection.set_authorizer(authorize)
+    return connection
 
 
 def _connect(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

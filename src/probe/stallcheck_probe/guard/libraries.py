@@ -8,7 +8,7 @@ import os
 import sys
 
 from ..imports import after_import
-from . import changes, overlay, policy, real, services, state
+from . import changes, native_code, overlay, policy, real, services, state
 from .opening import is_path, note_read
 from .wrapping import Call, wrap
 
@@ -112,6 +112,20 @@ def _opens(position: int, name: str, mode_name: str = "mode") -> Around:
         return call.set(position, name, readable(path)).run()
 
     return open_file
+
+
+def _opens_storage(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+    """OpenCV's flags are 1 to write, 2 to append, and 4 for text in memory."""
+    flags = Call(original, args, kwargs).get(1, "flags", 0)
+    around = _writes(0, "filename") if flags & 3 else _reads(0, "filename")
+    return original(*args, **kwargs) if flags & 4 else around(original, *args, **kwargs)
+
+
+def _trains_tokenizer(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+    """Its files are named by a prefix, which may be one word of a line of options."""
+    if not state.locked and not native_code.is_allowed("sentencepiece"):
+        native_code.stop("sentencepiece", "It was about to train a tokenizer, whose files the guard cannot divert")
+    return original(*args, **kwargs)
 
 
 def _is_too_large_to_map(path: Any) -> bool:
@@ -225,6 +239,7 @@ _WRAPPERS: dict[str, dict[str, Around]] = {
     "cv2": {
         **_each("imwrite imwritemulti VideoWriter", _writes(0, "filename")),
         **_each("imread imreadmulti VideoCapture", _reads(0, "filename")),
+        "FileStorage": _opens_storage,
     },
     "faiss": {"write_index": _writes(1, "fname"), "read_index": _reads(0, "fname")},
     "h5py": {"File.__init__": _opens(1, "name")},
@@ -274,6 +289,7 @@ _WRAPPERS: dict[str, dict[str, Around]] = {
         "safe_open": _reads(0, "filename"),
         "_safe_open_handle": _reads(0, "f"),
     },
+    "sentencepiece": _each("Train train", _trains_tokenizer, "SentencePieceTrainer."),
     "soundfile": {"SoundFile.__init__": _opens(1, "file")},
     "tables.file": {"File.__init__": _opens(1, "filename")},
     # Trainer saves the tokenizer into each checkpoint folder.

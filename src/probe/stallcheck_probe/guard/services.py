@@ -7,7 +7,7 @@ import os
 import sys
 
 from ..imports import after_import
-from . import state
+from . import state, web
 from .wrapping import Call, wrap
 
 TYPE_CHECKING = False
@@ -35,6 +35,8 @@ _COMMITTING = ("create_commit", "upload_file", "upload_folder", "delete_file", "
 _NO_COMMIT = "0" * 40
 
 _S3_READS = ("Get", "Head", "List", "Select", "CreateSession")
+# AWS asks by POST too.
+_AWS_READS = (*_S3_READS, "Assume", "BatchGet", "Decrypt", "Describe", "Query", "Scan")
 _FSSPEC_CHANGES = (
     *("put", "put_file", "pipe", "pipe_file", "touch", "copy", "cp_file", "mv", "mv_file", "merge"),
     *("rm", "rm_file", "rmdir", "mkdir", "makedirs", "chmod", "setxattr", "setxattrs"),
@@ -80,11 +82,19 @@ def _pretended_s3_answer(client: Any, operation: str, request: dict[str, Any]) -
 
 
 def _call_s3(original: Callable[..., Any], client: Any, operation: str, request: dict[str, Any]) -> Any:
-    return _pretended_s3_answer(client, operation, request) or original(client, operation, request)
+    before = web.is_reading.set(operation.startswith(_AWS_READS))
+    try:
+        return _pretended_s3_answer(client, operation, request) or original(client, operation, request)
+    finally:
+        web.is_reading.reset(before)
 
 
 async def _call_s3_async(original: Callable[..., Any], client: Any, operation: str, request: dict[str, Any]) -> Any:
-    return _pretended_s3_answer(client, operation, request) or await original(client, operation, request)
+    before = web.is_reading.set(operation.startswith(_AWS_READS))
+    try:
+        return _pretended_s3_answer(client, operation, request) or await original(client, operation, request)
+    finally:
+        web.is_reading.reset(before)
 
 
 class _DiscardedUpload(io.RawIOBase):

@@ -68,6 +68,7 @@ def split(line: str) -> list[Command] | None:
             return None
         if token["joiner"]:
             commands.append(Command(token[0]))
+            redirection = ""  # As in `>(tee log)`.
         elif token["redirection"]:
             redirection = token[0]
         elif token["word"]:

@@ -25,6 +25,8 @@ folder = tree = views = temp = ""
 locked = False
 cap_bytes = 0
 allowed_programs: list[str] = []
+allowed_hosts: list[str] = []
+allowed_libraries: list[str] = []
 #: The kind of each resolved path under which changes may be real: `PlaceKind` in `src/launch/guard`.
 places: dict[str, str] = {}
 #: Allowed paths that the keeper had to make. The script sees one only once it has made it too.
@@ -40,10 +42,23 @@ _reported: dict[str, set[str]] = {}
 
 
 def attach(settings: dict[str, Any]) -> None:
-    global folder, tree, views, temp, locked, cap_bytes, allowed_programs, table, _slots
+    global \
+        folder, \
+        tree, \
+        views, \
+        temp, \
+        locked, \
+        cap_bytes, \
+        allowed_programs, \
+        allowed_hosts, \
+        allowed_libraries, \
+        table, \
+        _slots
     folder, locked, cap_bytes = os.path.realpath(settings["folder"]), settings["locked"], settings["scratch_bytes"]
     tree, views, temp = (os.path.join(folder, name) for name in ("tree", "views", "tmp"))
-    allowed_programs = settings["allowed_programs"]
+    allowed_programs, allowed_hosts, allowed_libraries = (
+        settings[f"allowed_{kind}"] for kind in ("programs", "hosts", "libraries")
+    )
     with real.open_file(os.path.join(folder, "table"), "r+b") as file:
         table = mmap.mmap(file.fileno(), 0)
     _slots = len(table) - LAYOUT.stop

@@ -46,6 +46,10 @@ _ACTIVATION = re.compile(r".*(activate(\.\w+)?|conda\.sh|\.bashrc|profile)")
 #: These have their work done elsewhere, where no lock holds.
 _ELSEWHERE = _names("docker podman kubectl sbatch qsub bsub systemd-run")
 _STORE_TOOLS = _names("aws azcopy gcloud gsutil mc rclone rsync s3cmd s5cmd scp")
+_SERVER_TOOLS = _names("""
+    clickhouse-client dropdb ftp gh lftp mariadb mongo mongoimport mongorestore mongosh mysql pg_restore psql redis-cli
+    sftp sqlcmd
+""")
 _STORE_CHANGE = re.compile(r"(rm|rb|mb|mv|del|delete|move|purge|put|rcat|pipe|remove)(-[a-z-]+|to|file)?")
 _REMOVERS = _names("mv rm rmdir shred truncate unlink")
 _COPIERS = _names("cp dd install ln rsync tee")
@@ -68,10 +72,10 @@ def is_python(word: str) -> bool:
     path = shutil.which(word)
     if path and path.lower().endswith(".exe"):
         return zipfile.is_zipfile(path)  # How pip packs a console script.
-    return bool(path and re.match(r"#!(.*python|/bin/sh\n'''exec')", _text_of(path, 256)))
+    return bool(path and re.match(r"#!(.*python|/bin/sh\n'''exec')", text_of(path, 256)))
 
 
-def _text_of(path: str, most: int = 1 << 20) -> str:
+def text_of(path: str, most: int = 1 << 20) -> str:
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             return file.read(most)
@@ -95,7 +99,8 @@ class Vetting:
         #: Whether the kernel may be left to refuse what an unknown program writes.
         self.relies_on_lock = state.locked
 
-    def line(self, line: str, diverts_file_commands: bool = False) -> None:
+    def line(self, line: str, diverts_file_commands: bool = False, diverted: frozenset[int] = frozenset()) -> None:
+        """`diverted` has the places of the words that the caller takes care of."""
         commands = shell.split(for_posix(line))
         if commands is None or self.depth > _MAX_DEPTH:
             return self._unknown(["sh", "-c", line])
@@ -103,15 +108,20 @@ class Vetting:
         for command in commands:
             for inner in command.substitutions():
                 self.line(inner, diverts_file_commands)
-            self.variables.update(self._expand(word).partition("=")[::2] for word in command.prefix)
-            words = [self._expand(word) for word in command.words]
-            for output in command.outputs:
-                self._write([*words, ">", self._expand(output)], [self._expand(output)])
-            if words and not (diverts_file_commands and command.words[0].raw in file_commands.NAMES):
+            self.variables.update(self.expand(word).partition("=")[::2] for word in command.prefix)
+            words = [self.expand(word) for word in command.words]
+            for output in (output for output in command.outputs if output.start not in diverted):
+                self._write([*words, ">", self.expand(output)], [self.expand(output)])
+            is_diverted = words and command.words[0].start in diverted and program_name(words[0]) in ("mkdir", "tee")
+            if (
+                words
+                and not is_diverted
+                and not (diverts_file_commands and command.words[0].raw in file_commands.NAMES)
+            ):
                 self.command(words)
         self.depth -= 1
 
-    def _expand(self, word: shell.Word) -> str:
+    def expand(self, word: shell.Word) -> str:
         def value(match: re.Match[str]) -> str:
             return self.variables.get(match[1] or match[2]) or match[3] or match[0]
 
@@ -127,8 +137,8 @@ class Vetting:
             self.line("".join(arguments[:1]).lstrip("-"))
         elif name == "export":
             self.variables.update(argument.partition("=")[::2] for argument in arguments if "=" in argument)
-        elif _changes_remote(name, arguments):
-            raise Refusal(_message(words, "changes things that lie beyond the write guard"))
+        elif _changes_remote(name, arguments) and not any(host in " ".join(arguments) for host in state.allowed_hosts):
+            raise Refusal(_message(words, "changes things on another system"))
         elif name in _WRAPPERS or (name in _ENVIRONMENT_TOOLS and "run" in arguments):
             self._wrapped(words, arguments[arguments.index("run") + 1 :] if name in _ENVIRONMENT_TOOLS else arguments)
         elif name in SHELLS or name in ("cmd", "eval", "source", "."):
@@ -168,7 +178,7 @@ class Vetting:
 
     def _script(self, words: list[str], path: str) -> None:
         if os.path.isfile(path):
-            self.line(_text_of(path))
+            self.line(text_of(path))
         else:
             self._unknown(words)
 
@@ -181,7 +191,7 @@ class Vetting:
             self._spare_earlier_files(words, [*operands, "."] if name == "git" else operands or ["$"])
         if name in ("mkdir", "tee", "touch"):
             self._write(words, operands)
-        elif path and (path.lower().endswith((".bat", ".cmd")) or re.match(r"#!.*sh\b", _text_of(path, 80))):
+        elif path and (path.lower().endswith((".bat", ".cmd")) or re.match(r"#!.*sh\b", text_of(path, 80))):
             self._script(words, path)
         # Libraries try programs that may be absent. Only a shell or Windows could find one that we do not.
         elif path or self.depth or os.name == "nt":
@@ -229,7 +239,14 @@ def _changes_remote(name: str, arguments: list[str]) -> bool:
             return any(re.match(remote, place) for place in (*places[1:], *operands[-1:]))
         return any(_STORE_CHANGE.fullmatch(word) for word in operands[:3])
     if name == "curl":
-        return any(re.fullmatch(r"-[a-zA-Z]*T.*|--upload-file|(-X)?(PUT|DELETE)", word) for word in arguments)
+        sending = (
+            r"-[a-zA-Z]*[TdF].*|--(upload-file|data.*|form.*|json)|(-[a-zA-Z]*X|--request=)?(POST|PUT|PATCH|DELETE)"
+        )
+        return any(re.fullmatch(sending, word, re.DOTALL) for word in arguments)
+    if name == "wget":
+        return any(word.startswith(("--post-", "--method", "--body-")) for word in arguments)
+    if name in _SERVER_TOOLS:
+        return not _only_asks(arguments)
     if name == "ssh":
         return not any(word.split()[0] in ("cat", "ls") for word in operands if word.strip())
     return (name in _ELSEWHERE and not _only_asks(arguments)) or (name == "git" and "push" in operands[:3])
@@ -264,7 +281,7 @@ def _shown(words: list[str]) -> str:
 
 def _message(words: list[str], why: str) -> str:
     return (
-        f"`{_shown(words)}` {why}, so it did not run.\nTake that step out for this run. Or, only if it changes "
-        f"nothing that you need, add --allow-program {program_name(words[0])}: its changes are then real, while any "
-        "backup that the script makes is not."
+        f"`{_shown(words)}` {why}, so the write guard did not let it run.\nTake that step out for this run. Or, "
+        f"only if it changes nothing that you need, add --allow-program {program_name(words[0])}: its changes are then "
+        "real, while any backup that the script makes is not."
     )

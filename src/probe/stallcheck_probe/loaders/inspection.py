@@ -12,7 +12,7 @@ from types import CodeType, FrameType
 from typing import Any, Callable
 
 from .. import frames
-from . import batches, pools, randomness
+from . import batches, crops, pools, randomness
 from .unpacking import Unpacked
 
 # A function may draw only now and then, but each look at the generators takes some 50 microseconds.
@@ -35,6 +35,7 @@ class Inspector:
         #: Those of them that have a generator within reach.
         self._suspects: set[FrameType] = set()
         self._unpacked = Unpacked()
+        self._crops = crops.Crops()
         self._state: list[Any] = []
         # Rises whenever a generator is seen to have advanced, or may have.
         self._draws = 0
@@ -47,7 +48,8 @@ class Inspector:
             return fetch(*arguments)
         sys.setprofile(self._on_event)
         try:
-            return fetch(*arguments)
+            with self._crops.watching_opencv():
+                return fetch(*arguments)
         finally:
             sys.setprofile(None)
             # Where following was given up, what these went on to do is unknown.
@@ -64,6 +66,8 @@ class Inspector:
             "unpacked_bytes": self._unpacked.bytes,
             "video_frames": self._unpacked.video_frames,
             "pools": pools.with_several_threads() if in_worker else [],
+            "needed_short_side": self._crops.needed_short_side(),
+            "script_opens_images": self._crops.is_opened_by_script,
             "in_worker": in_worker,
             **batches.census(batch),
         }
@@ -86,6 +90,8 @@ class Inspector:
 
     def _on_call(self, frame: FrameType) -> None:
         code = frame.f_code
+        if code.co_name in crops.NAMES:
+            self._crops.note_call(frame)
         if code in self._finished:
             return
         if frames.in_probe(code) or len(self._functions) >= _MAX_FUNCTIONS:
@@ -114,6 +120,8 @@ class Inspector:
 
     def _on_return(self, frame: FrameType, result: Any) -> None:
         code = frame.f_code
+        if code.co_name in crops.NAMES:
+            self._crops.note_return(frame, result)
         if frame in self._open:
             self._look_at_generators()
             self._draws += frame in self._suspects or randomness.may_draw(frame)
