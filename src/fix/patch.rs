@@ -83,7 +83,7 @@ pub fn apply(files: &BTreeMap<PathBuf, Patched>, replace: impl Fn(&Path, &[u8]) 
         let name = relative(path);
         let now = fs::read(path).with_context(|| format!("cannot read {name}"))?;
         ensure!(now == patched.original, "{name} has changed since it was measured; run the same command again");
-        ensure!(!fs::metadata(path)?.permissions().readonly(), "{name} is read-only; make it writable");
+        ensure!(File::options().write(true).open(path).is_ok(), "{name} is read-only; make it writable");
     }
     for (done, (path, patched)) in files.iter().enumerate() {
         if let Err(error) = replace(path, &patched.content) {
