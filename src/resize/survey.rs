@@ -168,7 +168,9 @@ fn likeness(paths: &[PathBuf; 2]) -> Option<f64> {
 
 /// Masks or coordinates for these images in the folder above, where the copy would leave them as they are.
 fn labels_outside(source: &Source, sizes: &Sizes) -> Option<(PathBuf, String)> {
-    let is_for_labels = |folder: &Path| matches!(Named::of(&folder.join("-")), Some(Named::Mask | Named::Depth));
+    let is_named = |folder: &Path| matches!(Named::of(&folder.join("-")), Some(Named::Mask | Named::Depth));
+    // One with images of its own is another data set.
+    let is_for_labels = |folder: &Path| is_named(folder) && !folder.join("images").is_dir();
     let walk = WalkDir::new(source.real.parent()?).min_depth(1).max_depth(3).sort_by_file_name().into_iter();
     let near = walk.filter_entry(|entry| {
         entry.path() != source.real && (entry.depth() > 1 || entry.file_type().is_file() || is_for_labels(entry.path()))
@@ -182,7 +184,7 @@ fn labels_outside(source: &Source, sizes: &Sizes) -> Option<(PathBuf, String)> {
             is_about_them && !matches!(labels::judge(entry.path(), sizes), Ok(Labels::StillFit) | Err(_))
         }
     })?;
-    let above = source.given.join("..");
+    let above = source.real.parent()?;
     let reason =
         format!("belongs to these images and lies outside the source, so give the folder above: {}", above.display());
     Some((found.into_path(), reason))
