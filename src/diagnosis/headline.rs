@@ -141,7 +141,10 @@ fn summary(case: &Case, causes: &[Cause], limited_by: Option<Resource>) -> Summa
             Some(Resource::Network) => StepLimit::LinkBetweenRanks,
             Some(Resource::Memory) => StepLimit::GpuMemory,
             Some(_) if on_gpu || case.parts.outside_model() >= 2.0 * HOST_OVERHEAD => StepLimit::Host,
-            Some(_) => StepLimit::ModelOnCpu { machine_has_gpu: !evidence.recording.machine.gpus.is_empty() },
+            Some(_) => StepLimit::ModelOnCpu {
+                machine_has_gpu: !evidence.recording.machine.gpus.is_empty()
+                    || evidence.facts.software.other_gpu.is_some(),
+            },
             None => StepLimit::Unknown,
         }),
         Ruling::Unsure(doubt) => Summary::Unsure(doubt),

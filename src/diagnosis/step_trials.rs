@@ -22,6 +22,7 @@ pub struct Outcome {
     /// Of the step, on top of the changes that won before it. Those of the winners multiply to their joint gain.
     pub speedup: Option<Estimate>,
     pub wins: bool,
+    pub effect: Effect,
     pub failure: Option<TrialFailure>,
     /// Seconds, and the steps that repay them.
     pub compiling: Option<(f64, Option<u64>)>,
@@ -88,7 +89,15 @@ fn outcome(trial: &StepTrial) -> Option<Outcome> {
         let seconds = (trial.first_step - trial.pairs[0].1).max(0.0);
         (seconds, ratio(seconds, saved).filter(|_| wins(trial)).map(|steps| steps.ceil() as u64))
     });
-    Some(Outcome { change, speedup: speedup(trial), wins: wins(trial), failure: trial.failure.clone(), compiling })
+    let effect = if trial.is_unchecked && !stands_apart(change) { Effect::Unchecked } else { change.allowed_effect() };
+    Some(Outcome {
+        change,
+        effect,
+        speedup: speedup(trial),
+        wins: wins(trial),
+        failure: trial.failure.clone(),
+        compiling,
+    })
 }
 
 /// A faster step gains the training less, where the loader or the work between epochs takes time too.

@@ -56,7 +56,13 @@ impl Tail {
         let screen = terminal.screen().contents();
         let written = screen.lines().map(str::trim_end).filter(|line| !line.is_empty());
         let lines: Vec<String> = written.map(|line| line.chars().take(MAX_LINE_CHARACTERS).collect()).collect();
-        lines[lines.len().saturating_sub(LINES_SHOWN)..].to_vec()
+        // torchrun's own account of a failure is long, and comes after the rank's traceback.
+        let traceback = lines.iter().position(|line| line.contains("Traceback (most recent call last)"));
+        let is_torchruns =
+            |line: &String| line.replace(['/', '\\'], ".").contains("torch.distributed.elastic.multiprocessing.api");
+        let end = traceback.and_then(|first| Some(first + lines[first..].iter().position(is_torchruns)?));
+        let end = end.filter(|&end| !lines[end].trim_start().starts_with("File ")).unwrap_or(lines.len());
+        lines[end.saturating_sub(LINES_SHOWN)..end].to_vec()
     }
 }
 
@@ -75,6 +81,14 @@ mod tests {
         let redraws: String = (1..=50).map(|step| format!("\r\x1b[2K\x1b[1A\x1b[2Kstep {step}\nloss 1")).collect();
         let lines = lines_of(format!("\x1b[31mwarning\x1b[0m\r\nstep 0\nloss 9{redraws}\nValueError\n"));
         assert_eq!(lines, ["warning", "step 50", "loss 1", "ValueError"]);
+    }
+
+    #[test]
+    fn a_ranks_traceback_is_not_crowded_out_by_torchruns_summary() {
+        let rank = "[rank1]: Traceback (most recent call last):\n[rank1]: KeyError: 'label'\n";
+        let torchrun = "W0101 torch/distributed/elastic/multiprocessing/api.py:900] Sending process 7 closing signal\n";
+        let lines = lines_of(format!("{rank}{torchrun}{}", "  exitcode : 1\n".repeat(30)));
+        assert_eq!(lines.last().unwrap(), "[rank1]: KeyError: 'label'");
     }
 
     #[test]

@@ -48,6 +48,8 @@ pub enum Event {
     StepChanged {
         failure: Option<TrialFailure>,
         first_step: f64,
+        #[serde(default)]
+        is_unchecked: bool,
     },
     /// The answer to `Dissect` and `Trace`, after their `Profile`s.
     Profiled,

@@ -21,6 +21,8 @@ pub struct Software {
     pub torch: Option<String>,
     /// The CUDA version that PyTorch was built for.
     pub cuda: Option<String>,
+    /// A GPU that PyTorch can use, and that NVML does not know.
+    pub other_gpu: Option<OtherGpu>,
     /// What drives the loop: `lightning`, `transformers`, `accelerate`, `fastai`, `timm`, `ultralytics`, `keras`
     /// or `jax`.
     pub framework: Option<String>,
@@ -311,4 +313,13 @@ impl ModelFacts {
     pub fn is_on_cpu(&self) -> bool {
         !self.devices.is_empty() && !self.is_on_gpu()
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OtherGpu {
+    /// Apple's.
+    Mps,
+    /// AMD's.
+    Rocm,
 }

@@ -28,6 +28,8 @@ pub struct StepFacts {
     pub deterministic: bool,
     /// By DistributedDataParallel or its like.
     pub is_wrapped: bool,
+    /// Whether `DataParallel` runs it on several GPUs.
+    pub in_several_threads: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -157,5 +159,7 @@ pub struct StepTrial {
     pub pairs: Vec<(f64, f64)>,
     /// With whatever the change has to prepare, such as compiling.
     pub first_step: f64,
+    /// Whether the step was all zeros or not finite, so that its check showed nothing.
+    pub is_unchecked: bool,
     pub failure: Option<TrialFailure>,
 }

@@ -60,16 +60,23 @@ struct Reply {
 pub struct StepChange {
     pub failure: Option<TrialFailure>,
     pub first_step: f64,
+    pub is_unchecked: bool,
 }
 
 impl StepChange {
     fn worse(self, other: StepChange) -> StepChange {
-        StepChange { failure: self.failure.or(other.failure), first_step: self.first_step.max(other.first_step) }
+        StepChange {
+            failure: self.failure.or(other.failure),
+            first_step: self.first_step.max(other.first_step),
+            is_unchecked: self.is_unchecked || other.is_unchecked,
+        }
     }
 
     fn among(answers: &[Event]) -> Option<StepChange> {
         let each = answers.iter().filter_map(|answer| match answer.clone() {
-            Event::StepChanged { failure, first_step } => Some(StepChange { failure, first_step }),
+            Event::StepChanged { failure, first_step, is_unchecked } => {
+                Some(StepChange { failure, first_step, is_unchecked })
+            }
             _ => None,
         });
         each.reduce(StepChange::worse)

@@ -171,6 +171,27 @@ def gpu(bench, fake_nvml, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def stand_in_folder(tmp_path_factory):
+    sys.path.append(str(ROOT / "tests"))
+    from gpu_stand_in import library
+
+    if not library.can_be_built():
+        pytest.skip("the stand-in GPU needs PyTorch's CUDA build for Linux")
+    return library.build(tmp_path_factory.mktemp("stand-in"))
+
+
+@pytest.fixture
+def cuda(bench, stand_in_folder):
+    """Gives the bench a stand-in GPU, on which PyTorch's own CUDA code runs."""
+    from gpu_stand_in import library
+
+    del bench.environment["CUDA_VISIBLE_DEVICES"], bench.environment["STALLCHECK_NVML"]
+    with library.device(stand_in_folder) as variables:
+        bench.environment.update(variables, STANDIN_SPIN="0")
+        yield
+
+
+@pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     """Makes a folder of JPEGs in two classes."""
     import io

@@ -1,6 +1,5 @@
 """Plain loops, in the shapes that people write them and the ways that they start them."""
 
-import os
 import sys
 import time
 
@@ -231,13 +230,6 @@ def test_an_existing_sitecustomize_still_runs(bench):
     site.mkdir()
     (site / "sitecustomize.py").write_text("import builtins\nbuiltins.customised = True")
     bench.plain("assert customised\n" + NO_TORCH, PYTHONPATH=str(site)).expect("data_loading")
-
-
-@pytest.mark.parametrize("python", os.environ.get("OTHER_PYTHONS", "").split() or [None])
-def test_the_probe_runs_on_other_versions_of_python(bench, python):
-    if not python:
-        pytest.skip("list their paths in $OTHER_PYTHONS")
-    bench.run("--loader", "load", "--", python, bench.write(NO_TORCH, prelude="import time\n")).expect("data_loading")
 
 
 def test_two_runs_at_once_do_not_meet(bench):

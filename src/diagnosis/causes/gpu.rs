@@ -8,6 +8,7 @@ use crate::diagnosis::gpu_load::GpuLoad;
 use crate::diagnosis::thresholds::*;
 use crate::recording::Engine;
 use crate::recording::change::Change;
+use crate::recording::facts::OtherGpu;
 use crate::recording::usage::Throttle;
 
 fn load<'a>(case: &Case<'a>) -> Option<GpuLoad<'a>> {
@@ -29,6 +30,13 @@ fn swept(case: &Case, passes: impl Fn(u32, bool) -> bool) -> Option<f64> {
 
 pub fn not_on_gpu(case: &Case) -> Option<Cause> {
     let (facts, recording) = (case.evidence.facts, case.evidence.recording);
+    if let Some(other) = facts.software.other_gpu.filter(|_| facts.model.is_on_cpu()) {
+        let (gpu, remedy) = match other {
+            OtherGpu::Mps => ("Apple's, through MPS", Remedy::MoveModelToMps),
+            OtherGpu::Rocm => ("AMD's, through ROCm", Remedy::MoveModelToGpu),
+        };
+        return Some(Cause::new(Figures::NotOnGpu { gpu: gpu.into() }, remedy));
+    }
     let gpu = recording.machine.gpus.first().filter(|_| facts.model.is_on_cpu())?;
     let lacks_cuda = recording.engine != Engine::Tch && facts.software.cuda.is_none();
     let remedy = if lacks_cuda { Remedy::InstallCudaBuild } else { Remedy::MoveModelToGpu };

@@ -240,7 +240,7 @@ impl Cause {
     fn with_effect(self, case: &Case) -> Cause {
         let of_change = |change: Change| {
             let trial = case.step_tuning.as_ref().and_then(|tuning| tuning.outcome(change));
-            let is_checked = trial.is_some_and(|trial| trial.failure.is_none());
+            let is_checked = trial.is_some_and(|trial| trial.failure.is_none() && trial.effect != Effect::Unchecked);
             let allowed = change.allowed_effect();
             if is_checked || allowed == Effect::LowerPrecision { allowed } else { Effect::Unchecked }
         };

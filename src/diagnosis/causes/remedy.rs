@@ -126,6 +126,7 @@ pub enum Remedy {
     // The GPU.
     InstallCudaBuild,
     MoveModelToGpu,
+    MoveModelToMps,
     LargerBatch {
         size: u64,
     },

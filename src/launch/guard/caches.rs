@@ -112,6 +112,8 @@ fn compiled(home: &Path, cache: &Path) -> Vec<PathBuf> {
         setting_or("TRITON_HOME", home.into()).join(".triton"),
         home.join(".nv/ComputeCache"),
         home.join(".cupy/kernel_cache"),
+        // MIOpen keeps what it has tuned here.
+        home.join(".config/miopen"),
     ];
     found.extend(
         ["torch_extensions", "torch/kernels", "miopen", "matplotlib", "pip", "uv"].map(|name| cache.join(name)),

@@ -81,6 +81,7 @@ def _software() -> dict[str, Any]:
         "python": "{}.{}.{}".format(*sys.version_info),
         "torch": torch and str(torch.__version__),
         "cuda": torch and torch.version.cuda,
+        "other_gpu": torch and devices.other_gpu(torch),
         "framework": other_framework[0] if other_framework and not _parameters else framework,
         "package": origins.started_package(),
     }
@@ -103,7 +104,9 @@ def _model(selection: Selection) -> dict[str, Any]:
     if placed_on == ["cpu"] and _computes_on_gpu():
         placed_on = [*placed_on, *(f"cuda:{index}" for index in devices.cuda_in_use())]
     if devices.cuda() and precision == "float32":
-        precision = activation_dtype and ("float32" if activation_dtype == "float32" else "mixed")
+        # A compiled model takes no hook on its layers.
+        seen = activation_dtype or (("mixed" if training.uses_autocast else "float32") if is_compiled() else None)
+        precision = seen and ("float32" if seen == "float32" else "mixed")
     return {
         "name": None if model is None else type(getattr(model, "module", model)).__name__,
         "devices": placed_on,
@@ -130,8 +133,10 @@ def _computes_on_gpu() -> bool:
 
 def uses_tf32(backend: Any) -> bool:
     """Since PyTorch 2.9 the older switch raises once the newer one has been set."""
-    precision = getattr(backend, "fp32_precision", None)
-    return bool(backend.allow_tf32 if precision is None else precision == "tf32")
+    try:
+        return bool(backend.fp32_precision == "tf32")
+    except (AttributeError, AssertionError):  # The second is that of PyTorch 2.0 and 2.1.
+        return bool(backend.allow_tf32)
 
 
 @functools.lru_cache(1)

@@ -182,6 +182,7 @@ impl Wording<'_> {
 
             // The GPU.
             Remedy::InstallCudaBuild => "This PyTorch was built without CUDA: install a CUDA build of it.",
+            Remedy::MoveModelToMps => "Move the model and each batch with .to(\"mps\"). A Mac has no \"cuda\" device.",
             Remedy::MoveModelToGpu if self.engine == Engine::Script => {
                 "Move the model and each batch with .to(\"cuda\"), and check torch.cuda.is_available()."
             }

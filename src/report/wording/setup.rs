@@ -1,5 +1,6 @@
 //! The machine's and the run's details, in words.
 
+use crate::diagnosis::findings::Bottleneck;
 use crate::recording::Engine;
 use crate::recording::facts::{LoaderFacts, LoaderKind};
 use crate::report::Report;
@@ -142,6 +143,20 @@ fn listed(what: &str, names: &[String], all: u64) -> Option<String> {
     (!names.is_empty()).then(|| format!("{what}: {}{}.", shown.join(", "), more.unwrap_or_default()))
 }
 
+/// What a look inside the model cannot give for this script.
+fn left_out_of_the_step(report: &Report) -> Option<&'static str> {
+    let facts = Some(&report.run.facts).filter(|_| report.findings.verdict.bottleneck == Bottleneck::Compute)?;
+    let release = facts.software.torch.as_deref()?.split('.').take(2).collect::<Vec<_>>();
+    match release[..] {
+        _ if facts.model.step.in_several_threads => {
+            Some("Not measured. Modules and arithmetic: DataParallel runs the model in threads of its own.")
+        }
+        ["2", "0"] => Some("Not measured. The modules' times need PyTorch 2.1, and the arithmetic 2.2."),
+        ["2", "1"] => Some("Not measured. The step's arithmetic needs PyTorch 2.2."),
+        _ => None,
+    }
+}
+
 pub fn notes(report: &Report) -> Vec<String> {
     let (run, loader, guard) = (&report.run, &report.run.facts.loader, report.run.guard.clone().unwrap_or_default());
     let all = |what: &str, names: &[String]| listed(what, names, names.len() as u64);
@@ -160,6 +175,7 @@ pub fn notes(report: &Report) -> Vec<String> {
         all("Made by the script before training, and left in place", &guard.created),
         all("Held back from servers", &guard.uploads_suppressed),
         all("Skipped in the notebook", &guard.lines_skipped),
+        left_out_of_the_step(report).map(String::from),
     ];
     notes
         .into_iter()

@@ -82,7 +82,7 @@ impl Wording<'_> {
         let row = |outcome: &Outcome| StepTrialRow {
             id: <&str>::from(outcome.change).into(),
             change: self.changes(&[outcome.change]),
-            effect: outcome.change.allowed_effect(),
+            effect: outcome.effect,
             step_speedup: outcome.speedup.map(|gain| gain.mean),
             step_speedup_margin: outcome.speedup.and_then(|gain| gain.margin),
             wins: outcome.wins,

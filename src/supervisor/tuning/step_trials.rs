@@ -119,6 +119,7 @@ impl Runner<'_, '_> {
             let check = Check { allowed: tolerance(change.allowed_effect()), patience: patience.min(self.time_left()) };
             let checked = put(self.session, &changed, Some(check))?;
             (trial.failure, trial.first_step) = (checked.failure, checked.first_step);
+            trial.is_unchecked = checked.is_unchecked;
         }
         let mut seconds = [self.session.step_seconds(); 2];
         // With and without, then without and with, so that a steady drift cancels.

@@ -138,7 +138,11 @@ impl Trainer {
         let factor: Option<f64> = changes.iter().map(factor_of).product();
         self.factor = factor.unwrap_or(1.0);
         let failure = factor.is_none().then_some(TrialFailure::Differs { loss: 0.5, weights: 0.5 });
-        Event::StepChanged { failure, first_step: if changes.contains(&Change::Compile) { 10.0 } else { 0.0 } }
+        Event::StepChanged {
+            failure,
+            is_unchecked: false,
+            first_step: if changes.contains(&Change::Compile) { 10.0 } else { 0.0 },
+        }
     }
 
     async fn profile(&mut self, steps: u64) -> Event {

@@ -102,6 +102,11 @@ class Start:
             yield 1
         return Result(sum(map(float, losses)), copies.of(_weights()), [id(w) in adrift for w in _weights()])
 
+    def says_nothing(self, result: Result) -> bool:
+        """Whether a step is all zeros or not finite, so that any other would agree with it."""
+        update = _norm(result.weights, self.weights)
+        return not math.isfinite(result.loss + update) or (bool(training.held()) and not (result.loss or update))
+
     def distance(self, one: Result, other: Result) -> dict[str, float]:
         """As shares of the loss, and of the update."""
         before, ours, theirs = (

@@ -11,8 +11,9 @@ from ..loaders.source import Source
 from ..step import training
 
 Undo = Callable[[], None]
-# Where `Module.compile` puts what a call of the module runs.
+# Where `Module.compile` puts what a call of the module runs. PyTorch 2.0 has neither.
 _SLOT = "_compiled_call_impl"
+_UNSCALES = "_step_supports_amp_scaling"
 
 
 def _torch() -> Any:
@@ -26,7 +27,9 @@ def _assign(owner: Any, name: str, value: Any) -> Undo:
 
 
 def call_of(module: Any) -> Callable[..., Any]:
-    call: Callable[..., Any] = getattr(module, _SLOT, None) or module._call_impl
+    call: Callable[..., Any] = (
+        (getattr(module, _SLOT) or module._call_impl) if hasattr(module, _SLOT) else module.forward
+    )
     return call
 
 
@@ -38,7 +41,7 @@ def around_roots(wrapper: Callable[..., Any]) -> Undo:
 
     with contextlib.ExitStack() as undo:
         for root in training.roots():
-            undo.callback(_assign(root, _SLOT, wrapped(root, call_of(root))))
+            undo.callback(_assign(root, _SLOT if hasattr(root, _SLOT) else "forward", wrapped(root, call_of(root))))
         return undo.pop_all().close
 
 
@@ -77,6 +80,10 @@ def fuse_optimizer(*_: object) -> Undo:
                 type(rehearsal).step.__wrapped__(rehearsal)  # Past the hooks, which would count it.
                 undo.callback(group.update, fused=group["fused"])
                 group["fused"] = True
+                # With this GradScaler leaves the unscaling to it, and no longer waits for the GPU.
+                if getattr(rehearsal, _UNSCALES, False) and not vars(optimizer).get(_UNSCALES):
+                    undo.callback(vars(optimizer).pop, _UNSCALES)
+                    setattr(optimizer, _UNSCALES, True)
             for parameter, state in optimizer.state.items():
                 if batches.is_tensor(state.get("step")):
                     undo.callback(_move_counter, state, state["step"].device)
@@ -134,6 +141,8 @@ def autocast(*_: object) -> Undo:
 def compile_model(*_: object) -> Undo:
     with contextlib.ExitStack() as undo:
         for root in training.roots():
+            if not hasattr(root, _SLOT):
+                raise NotImplementedError("compiling a model in place needs PyTorch 2.1")
             undo.callback(_assign(root, _SLOT, getattr(root, _SLOT)))
             root.compile(options={"fallback_random": True})  # So that dropout draws as it did, for the check.
         return undo.pop_all().close

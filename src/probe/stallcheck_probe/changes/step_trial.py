@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Generator
 from time import perf_counter
 from typing import Any
@@ -52,6 +53,8 @@ class StepTrial:
     def take_failure(self) -> Any:
         """`TrialFailure` of `src/recording/mod.rs`, once."""
         error, self._error = self._error, None
+        if type(error).__name__ == "TritonMissing":  # Its own text links to builds for Linux.
+            return {"failed": f"it needs the package {'triton-windows' if os.name == 'nt' else 'triton'}"}
         return error and ("out_of_time" if isinstance(error, TookTooLong) else {"failed": ending.last_line(error)})
 
     def check(self, changes: list[dict[str, Any]], allowed: dict[str, float], patience: float) -> Errand:
@@ -79,7 +82,7 @@ class StepTrial:
         failure = self.take_failure() or _objection(changes[-1]["id"], found, noise, allowed)
         if failure:
             yield from self.change_to([])
-        return {"failure": failure, "first_step": first_step}
+        return {"failure": failure, "first_step": first_step, "is_unchecked": start.says_nothing(expected)}
 
 
 def _objection(change: str, found: dict[str, float], noise: dict[str, float], allowed: dict[str, float]) -> Any:

@@ -20,6 +20,8 @@ OVERLAY_USED, FOLDER_REDIRECTED = range(2)
 LAYOUT = slice(8, 16)
 # For each action, so that a long download cannot crowd out a kept checkpoint.
 _MAX_REPORTS = 100
+# Of multiprocessing, and no file of the user's.
+_HEAP = "/dev/shm/pym-"
 
 folder = tree = views = temp = ""
 locked = False
@@ -103,6 +105,6 @@ def own_marker(path: str, status: os.stat_result) -> str:
 
 def report(action: str, path: str) -> None:
     paths = _reported.setdefault(action, set())
-    if len(paths) < _MAX_REPORTS and path not in paths and "__pycache__" not in path:
+    if len(paths) < _MAX_REPORTS and path not in paths and "__pycache__" not in path and not path.startswith(_HEAP):
         paths.add(path)
         on_report(action, path)

@@ -65,6 +65,8 @@ def of_process() -> list[Generator]:
         found.append(of(torch.default_generator, "torch"))
         on_gpus = torch.cuda.default_generators
         found += [of(on_gpus[index], "torch.cuda") for index in devices.cuda_in_use() if on_gpus]
+        if other := devices.other_backend and getattr(torch, devices.other_backend):
+            found.append(Generator(other.__name__, other.get_rng_state, other.set_rng_state, other.manual_seed))
     return found
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from typing import Any
 
 from .. import link, ranks
-from . import operators
+from . import operators, training
 from .errand import Errand, is_undisturbed
 from .modules import ModuleClock
 from .syncs import Syncs
@@ -17,11 +18,11 @@ _PROFILED_STEPS = 3
 
 
 def dissect(steps: int, is_compiled: bool) -> Errand:
-    from .arithmetic import Counter  # It imports from PyTorch.
+    from .arithmetic import CAN_COUNT, Counter  # It imports from PyTorch.
 
     clock, syncs = ModuleClock(), Syncs()
-    # Hooks and dispatch modes would have a compiled model compile again, or run eagerly.
-    is_eager = not is_compiled
+    # Hooks and dispatch modes would have a compiled model compile again, or run eagerly. PyTorch 2.0 lacks the hooks.
+    is_eager = not is_compiled and not training.spreads_over_threads() and sys.modules["torch"].__version__ >= (2, 1)
     modules: dict[str, Any] = {}
     for _ in range(2 * is_eager):
         clock = ModuleClock()
@@ -46,7 +47,7 @@ def dissect(steps: int, is_compiled: bool) -> Errand:
         link.send("profile", syncs=syncs.findings(taken))
         if is_eager:
             modules.update(rows=clock.rows(), steps_counted=taken)
-            link.send("profile", modules=modules, arithmetic=counter.findings(taken))
+            link.send("profile", modules=modules, arithmetic=counter.findings(taken) if CAN_COUNT else None)
 
     profiler = operators.new_profiler() if counter.operations <= _MOST_OPERATIONS else None
     # Ranks must all take the same number of steps, whatever each has counted.

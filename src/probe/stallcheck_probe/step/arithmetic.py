@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import flop_registry
 
 from .. import describe
 from ..changes import step_settings
@@ -18,11 +17,19 @@ from ..loaders import batches
 from . import devices
 from .modules import ModuleClock
 
+try:
+    from torch.utils.flop_counter import flop_registry
+except ImportError:  # Before PyTorch 2.2 only the operations are counted.
+    flop_registry = {}
+
+CAN_COUNT = bool(flop_registry)
 # Seconds for one product, from which its start-up no longer matters.
 _LONG_PRODUCT = 0.008
 _LARGEST_SIDE = 8192
 # A step with fewer operations than this is not worth setting against a peak.
 _NOTABLE_FLOPS = 1e6
+# The name under which PyTorch's formulas take an operation's result.
+_RESULT = "out_val" if torch.__version__ >= (2, 4) else "out"
 
 
 class Counter(TorchDispatchMode):  # type: ignore[misc]
@@ -70,7 +77,8 @@ class Counter(TorchDispatchMode):  # type: ignore[misc]
         backend = (
             getattr(torch.backends.cudnn, "conv", torch.backends.cudnn) if convolves else torch.backends.cuda.matmul
         )
-        has_tf32 = device.type == "cuda" and dtype == torch.float32 and torch.cuda.get_device_capability(device)[0] >= 8
+        is_nvidia = device.type == "cuda" and not torch.version.hip
+        has_tf32 = is_nvidia and dtype == torch.float32 and torch.cuda.get_device_capability(device)[0] >= 8
         with contextlib.ExitStack() as undo:
             if is_tf32 := has_tf32 and describe.uses_tf32(backend):
                 undo.callback(step_settings.allow_tf32())
@@ -80,7 +88,7 @@ class Counter(TorchDispatchMode):  # type: ignore[misc]
 
 def _flops(packet: Any, args: Any, kwargs: Any, result: Any) -> float:
     if packet is not torch.ops.aten.convolution_backward:
-        return float(flop_registry[packet](*args, **kwargs, out_val=result))
+        return float(flop_registry[packet](*args, **kwargs, **{_RESULT: result}))
     # PyTorch's formula counts a grouped convolution as a dense one. Each gradient costs one forward pass.
     (gradient, given, weight), is_transposed, wanted = args[:3], args[7], args[10]
     return float(2 * (given if is_transposed else gradient).numel() * math.prod(weight.shape[1:]) * sum(wanted[:2]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from typing import Any
 
@@ -16,6 +17,14 @@ def cuda() -> Any:
     """`torch.cuda` if the script has started it, else None."""
     module = sys.modules.get("torch.cuda")
     return module if module and module.is_initialized() else None
+
+
+@functools.cache
+def other_gpu(torch: Any) -> str | None:
+    """`OtherGpu` in `src/recording/facts.rs`: a GPU that NVML does not know."""
+    if torch.backends.mps.is_available():
+        return "mps"
+    return "rocm" if torch.version.hip and torch.cuda.device_count() else None
 
 
 def cuda_in_use() -> list[int]:

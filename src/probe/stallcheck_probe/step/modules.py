@@ -72,6 +72,10 @@ class ModuleClock:
                 undo.callback(self._book_waiting)
                 gc.callbacks.append(self._on_collection)
                 undo.callback(gc.callbacks.remove, self._on_collection)
+            elif timed and gc.isenabled():
+                # The GPU would run dry during a collection, and the gap would count for some module.
+                undo.callback(gc.enable)
+                gc.disable()
             yield
 
     def _now(self) -> float:
@@ -168,6 +172,8 @@ class ModuleClock:
 
     def _mark(self, owner: Owner | None) -> None:
         if self._marks is not None:
+            if devices.other_backend:  # It has no events to time its work by.
+                devices.synchronize()
             now, part = self._now(), "backward" if self._in_backward else "forward"
             stamp = now if self._gpu is None else devices.event(self._gpu)
             self._marks.append((owner, part, stamp, now, time.thread_time(), threading.get_ident()))

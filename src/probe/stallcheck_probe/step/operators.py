@@ -7,6 +7,7 @@ import os
 import sys
 from typing import Any
 
+from .. import spans
 from . import devices
 
 _LARGEST = 5
@@ -18,9 +19,13 @@ def new_profiler() -> Any | None:
     module = sys.modules["torch.autograd.profiler"]
     if getattr(module, "_is_profiler_enabled", False):
         return None
-    # Or CUPTI stays attached, and slows what follows.
-    os.environ.setdefault("TEARDOWN_CUPTI", "1")
-    return module.profile(use_kineto=True, **({"use_device": "cuda"} if devices.cuda_in_use() else {}))
+    torch = sys.modules["torch"]
+    # Or CUPTI stays attached, and slows what follows. But it may not come back for a trace, and before CUDA 12.6 it
+    # crashes a graph.
+    if not spans.is_wanted and tuple(map(int, (torch.version.cuda or "0").split(".")[:2])) >= (12, 6):
+        os.environ.setdefault("TEARDOWN_CUPTI", "1")
+    on_gpu = {"use_device": "cuda"} if torch.__version__ >= (2, 4) else {"use_cuda": True}
+    return module.profile(use_kineto=True, **(on_gpu if devices.cuda_in_use() else {}))
 
 
 def is_on_device(event: Any) -> bool:
@@ -29,7 +34,10 @@ def is_on_device(event: Any) -> bool:
 
 def summary(events: list[Any], counted: set[str], steps: int, seconds: float) -> dict[str, Any]:
     """In the device's time where it has any. `counted` names the operators whose arithmetic is known."""
-    kernels = sorted((event.time_range.start, event.time_range.end) for event in events if is_on_device(event))
+    # Before PyTorch 2.5 only its name shows that a span is an annotation. NCCL's kernels mostly wait.
+    on_host = {event.name for event in events if event.device_type.name == "CPU"}
+    working = (e for e in events if is_on_device(e) and e.name not in on_host and not e.name.startswith("nccl"))
+    kernels = sorted((event.time_range.start, event.time_range.end) for event in working)
     totals: dict[str, float] = collections.defaultdict(float)
     in_counted, each_step = 0.0, _MICROSECOND / steps
     for event in events:
@@ -56,9 +64,9 @@ def _is_within(event: Any, names: set[str]) -> bool:
     return event is not None
 
 
-def _covered(spans: list[tuple[float, float]]) -> float:
+def _covered(periods: list[tuple[float, float]]) -> float:
     """Streams overlap."""
     total, reached = 0.0, float("-inf")
-    for start, end in spans:
+    for start, end in periods:
         total, reached = total + max(end - max(start, reached), 0.0), max(reached, end)
     return total

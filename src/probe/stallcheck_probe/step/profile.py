@@ -30,7 +30,7 @@ class StepProfile:
         self._route, self._loads_inline = route, loads_inline
         self._half = max(batches // 2, 1)
         self._parts: list[tuple[str, float]] = []
-        self._marks = _Marks() if devices.cuda() else None
+        self._marks = _Marks() if devices.cuda() or devices.other_backend else None
         self._sampler: Sampler | None = None
         if not self._marks:
             self._start_sampling()

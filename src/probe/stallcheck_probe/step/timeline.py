@@ -38,7 +38,9 @@ def _of_operators(events: list[Any], marked_at: float) -> list[dict[str, Any]]:
     longest = sorted((event for event in events if event is not mark), key=lambda event: -event.time_range.elapsed_us())
     return [
         spans.span(
-            f"GPU stream {event.thread}" if event.device_type.name != "CPU" else f"thread {event.thread}",
+            f"thread {event.thread}"
+            if event.device_type.name == "CPU"
+            else f"GPU stream {getattr(event, 'device_resource_id', event.thread)}",
             event.name[:80],
             marked_at + (event.time_range.start - mark.time_range.end) * _MICROSECOND,
             event.time_range.elapsed_us() * _MICROSECOND,

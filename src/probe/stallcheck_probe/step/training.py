@@ -99,6 +99,8 @@ def unheld() -> list[Any]:
 
 def fusable() -> list[Any]:
     """Where the script has chosen no implementation, and PyTorch has a fused one. The largest comes first."""
+    if _clips_under_amp():
+        return []
     tables = (module for module in modules() if vars(module).get("sparse") is True)
     sparse = {id(each) for module in tables for each in module.parameters()}
 
@@ -112,6 +114,21 @@ def fusable() -> list[Any]:
     stock = (each for each in list(optimizers) if type(each).__module__.startswith("torch.optim."))
     found = (each for each in stock if type(each).__name__ in FUSABLE and all(map(is_open, each.param_groups)))
     return sorted(found, key=lambda each: -sum(one.numel() for group in each.param_groups for one in group["params"]))
+
+
+def _clips_under_amp() -> bool:
+    """Lightning then refuses an optimizer that unscales its own gradients, as a fused one does."""
+    stack = frames.outwards(sys._getframe())
+    of_trainer = (frame for frame in stack if frame.f_globals.get("__name__", "").endswith("trainer.trainer"))
+    trainer: Any = next((frame.f_locals.get("self") for frame in of_trainer), None)
+    precision = type(getattr(trainer, "precision_plugin", None))
+    is_mixed = any(kind.__name__.startswith("MixedPrecision") for kind in precision.__mro__)
+    return is_mixed and bool(trainer.gradient_clip_val)
+
+
+def spreads_over_threads() -> bool:
+    """As `DataParallel` does on several GPUs. Hooks and dispatch modes follow only one thread."""
+    return any(type(each).__name__ == "DataParallel" and len(each.device_ids) > 1 for each in modules())
 
 
 def facts(torch: Any, trains: bool) -> dict[str, Any]:
@@ -138,6 +155,7 @@ def facts(torch: Any, trains: bool) -> dict[str, Any]:
         "channels_last": is_channels_last if filters else None,
         "autocast": uses_autocast,
         "deterministic": bool(torch.backends.cudnn.deterministic or torch.are_deterministic_algorithms_enabled()),
+        "in_several_threads": spreads_over_threads(),
         "is_wrapped": any(type(root).__name__.startswith(_WRAPPERS) for root in roots()),
     }
 
