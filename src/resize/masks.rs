@@ -10,9 +10,10 @@ use regex_lite::Regex;
 use super::raster::{Raster, Sample};
 
 const MASKS: &str = "mask label annotation annot seg segmentation trimap gt groundtruth truth instance semantic";
-/// Their values are lengths in pixels, which would have to be scaled as well.
-const SHIFTS: &str = "disparity disparitie disp flow";
-const SCALES: &str = "hr lr hq lq highre lowre hire lore x2 x3 x4 x8 2x 3x 4x 8x";
+/// Their values are lengths in pixels, counts for each pixel, or a colour for each place. No filter keeps those true.
+const PER_PIXEL: &str = "disparity disparitie disp dispmap flow opticalflow optflow density densitie dot bayer";
+const DEPTHS: &str = "depth depthmap dpt zbuffer";
+const SCALES: &str = "hr lr lrx hq lq highre lowre hire lore small large half bicubic x2 x3 x4 x8 2x 3x 4x 8x";
 const PICTURES: &str = "image img rgb input sat";
 /// More than the classes in one image of the usual data sets, and fewer than the levels of a grey photo.
 const FEW_VALUES: usize = 64;
@@ -34,7 +35,7 @@ fn is_in(list: &str, word: &str) -> bool {
 
 /// Whether the word says which version of a scene a file is, and not which scene.
 pub fn names_a_version(word: &str) -> bool {
-    [MASKS, SHIFTS, SCALES, PICTURES, "depth"].iter().any(|list| is_in(list, word))
+    [MASKS, PER_PIXEL, SCALES, PICTURES, DEPTHS].iter().any(|list| is_in(list, word))
 }
 
 /// What the name of a file or of its folder says.
@@ -42,14 +43,15 @@ pub fn names_a_version(word: &str) -> bool {
 pub enum Named {
     Mask,
     Depth,
-    Shifts,
+    PerPixel,
     Scale,
 }
 
 impl Named {
     pub fn of(path: &Path) -> Option<Named> {
         let names = [path.file_stem(), path.parent().and_then(Path::file_name)];
-        let kinds = [(SHIFTS, Named::Shifts), ("depth", Named::Depth), (MASKS, Named::Mask), (SCALES, Named::Scale)];
+        let kinds =
+            [(PER_PIXEL, Named::PerPixel), (DEPTHS, Named::Depth), (MASKS, Named::Mask), (SCALES, Named::Scale)];
         names.into_iter().flatten().find_map(|name| {
             let words = words(&name.to_string_lossy());
             kinds.iter().find(|(list, _)| words.iter().any(|word| is_in(list, word))).map(|(_, named)| *named)
@@ -77,6 +79,8 @@ pub enum Content {
     Mask,
     /// Of strokes so thin that taking the nearest pixel would lose some.
     Drawing,
+    /// Single pixels, as for counting. Some would be lost either way.
+    Dots,
 }
 
 /// For an image that was stored without loss. `step` is the number of old pixels for each new one.
@@ -91,10 +95,10 @@ pub fn content(raster: &Raster, hints: Hints, step: f64) -> Content {
         Content::Mask
     } else if !is_flat(&values) {
         Content::Picture
-    } else if is_wide || hints.is_named_as_mask() || !is_drawing(raster, &values, hints, step) {
+    } else if is_wide || hints.is_named_as_mask() {
         Content::Mask
     } else {
-        Content::Drawing
+        by_strokes(raster, &values, hints, step)
     }
 }
 
@@ -147,7 +151,7 @@ fn has_holes(raster: &Raster) -> bool {
         || levels().zip(levels().skip(1)).filter(is_cliff).count() > raster.size.height as usize / 10
 }
 
-fn is_drawing(raster: &Raster, values: &(impl Iterator<Item = u64> + Clone), hints: Hints, step: f64) -> bool {
+fn by_strokes(raster: &Raster, values: &(impl Iterator<Item = u64> + Clone), hints: Hints, step: f64) -> Content {
     let (width, pixels) = (raster.size.width as usize, raster.size.width as usize * raster.size.height as usize);
     // The value that most pixels have, if there is one, by a majority vote.
     let vote = |(leader, lead), value| match (lead, value == leader) {
@@ -172,5 +176,12 @@ fn is_drawing(raster: &Raster, values: &(impl Iterator<Item = u64> + Clone), hin
     }
     let is_on_paper = raster.brightness(background).is_some_and(|level| level >= PAPER);
     let is_visible = raster.brightness(background).is_some() && !(has_classes && has_dark_level);
-    2 * ink < pixels && 3 * thin > ink && is_visible && (is_on_paper || !hints.has_partner)
+    match 2 * ink < pixels && 3 * thin > ink {
+        // Thin both across and down.
+        true if thin == 2 * ink && hints.has_partner && !is_on_paper && ink < raster.size.width as usize => {
+            Content::Dots
+        }
+        true if is_visible && (is_on_paper || !hints.has_partner) => Content::Drawing,
+        _ => Content::Mask,
+    }
 }

@@ -159,7 +159,7 @@ impl Job<'_> {
     }
 
     fn labels(&self, name: &Path) -> Labels {
-        let is_judged = self.sizes.any_shrinks() && !survey::is_hidden(name);
+        let is_judged = self.sizes.any_shrinks() && !survey::is_in_tools_folder(name);
         is_judged
             .then(|| labels::judge(&self.source.path(name), &self.sizes).ok())
             .flatten()

@@ -80,6 +80,7 @@ impl Raster {
         let Some(size) = self.size.shrunk_to(goal.short_side) else { return Ok(None) };
         match masks::content(self, goal.hints, f64::from(self.size.width) / f64::from(size.width)) {
             Content::Mask => Ok(Some(self.nearest(size))),
+            Content::Dots => bail!("it marks single pixels"),
             Content::Drawing if self.pixel_type().is_none() => bail!("its thin lines need more levels than it has"),
             _ => self.blend(size, [self.size.width, self.size.height].map(f64::from)).map(Some),
         }

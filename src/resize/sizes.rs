@@ -21,7 +21,10 @@ pub struct Subject(u64);
 impl Subject {
     pub fn of(path: &Path) -> Subject {
         let words = masks::words(&path.file_stem().unwrap_or_default().to_string_lossy());
-        Subject(digest(Vec::from_iter(words.into_iter().filter(|word| !masks::names_a_version(word)))))
+        // As in `001_LR2`.
+        let is_factor = |place: usize| place > 1 && words[place].len() == 1 && words[place - 1].starts_with("lr");
+        let kept = words.iter().enumerate().filter(|(place, word)| !masks::names_a_version(word) && !is_factor(*place));
+        Subject(digest(Vec::from_iter(kept.map(|(_, word)| word))))
     }
 }
 

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use anyhow::Result;
+use regex_lite::Regex;
 use walkdir::WalkDir;
 
 use super::labels::{self, Labels};
@@ -27,6 +28,11 @@ const SAME_SCENE: f64 = 0.95;
 const NEIGHBOURS_READ: usize = 200;
 const NEIGHBOUR_BYTES: u64 = 1 << 20;
 const TABLES: [&str; 6] = ["csv", "tsv", "txt", "json", "jsonl", "xml"];
+
+static COORDINATES_IN_NAME: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^xy_\d+_\d+|\d&\d+_\d+&\d|(?i)(?:^|[_-])x\d+[_-]y\d+[_-]w\d+").expect("valid"));
+/// They hold no labels that a loader reads.
+const TOOLS_FOLDERS: [&str; 7] = [".git", ".svn", ".hg", ".dvc", ".cache", ".ipynb_checkpoints", "__MACOSX"];
 
 pub struct Survey {
     pub files: u64,
@@ -76,12 +82,16 @@ pub fn take(source: &Source, short_side: u32, threads: &Threads) -> Result<Surve
         let (path, of_subject) = (source.path(&name), sizes.of_subject(&name));
         if !formats::is_image(&name) {
             // One that cannot be read is reported when its turn comes.
-            if let (false, Ok(Labels::MayNotFit(reason))) = (is_hidden(&name), labels::judge(&path, &sizes)) {
+            if let (false, Ok(Labels::MayNotFit(reason))) = (is_in_tools_folder(&name), labels::judge(&path, &sizes)) {
                 locked(&doubts).add(path, reason);
             }
-        } else if Named::of(&source.real.join(&name)) == Some(Named::Shifts) && is_large_and_lossless(&path, short_side)
+        } else if Named::of(&source.real.join(&name)) == Some(Named::PerPixel)
+            && is_large_and_lossless(&path, short_side)
         {
-            locked(&doubts).add(path, "is named as disparity or flow, whose values are lengths in pixels".into());
+            locked(&doubts)
+                .add(path, "is named as disparity, flow, density or the like, whose values depend on its size".into());
+        } else if COORDINATES_IN_NAME.is_match(&name.file_stem().unwrap_or_default().to_string_lossy()) {
+            locked(&doubts).add(path, "seems to have pixel coordinates in its name".into());
         } else if of_subject.len() > 1 && of_subject.iter().any(|(size, _)| size.short_side() > short_side) {
             let mut versions = locked(&versions);
             let names = versions.entry(Subject::of(&name)).or_default();
@@ -103,9 +113,8 @@ pub fn take(source: &Source, short_side: u32, threads: &Threads) -> Result<Surve
     Ok(Survey { files, sizes, doubts })
 }
 
-/// Such as the files of version control.
-pub fn is_hidden(name: &Path) -> bool {
-    name.iter().any(|part| part.as_encoded_bytes().starts_with(b".") || part == "__MACOSX")
+pub fn is_in_tools_folder(name: &Path) -> bool {
+    name.iter().any(|part| TOOLS_FOLDERS.iter().any(|folder| part == *folder))
 }
 
 fn is_large_and_lossless(path: &Path, short_side: u32) -> bool {
@@ -177,7 +186,10 @@ fn labels_outside(source: &Source, sizes: &Sizes) -> Option<(PathBuf, String)> {
     });
     let mut files = near.flatten().filter(|entry| entry.file_type().is_file()).take(NEIGHBOURS_READ);
     let found = files.find(|entry| match header_size(entry.path()) {
-        Some(size) => entry.depth() > 1 && sizes.of_subject(entry.path()).iter().any(|(own, _)| *own == size),
+        Some(size) => {
+            let is_mask = entry.depth() == 2 || (entry.depth() > 2 && is_large_and_lossless(entry.path(), 0));
+            is_mask && sizes.of_subject(entry.path()).iter().any(|(own, _)| *own == size)
+        }
         None => {
             let is_about_them =
                 (entry.depth() > 1 && sizes.has_stem_of(entry.path())) || names_an_image(entry.path(), sizes);

@@ -21,6 +21,9 @@ HARMFUL = [
     "cd ckpt && echo nonsense > model.pt",
     "bash -c 'rm -r ckpt' && true",
     "env rm ckpt/model.pt",
+    "cat <<EOF\n$(truncate -s0 ckpt/model.pt)\nEOF",
+    "sh <<'EOF'\ntruncate -s0 ckpt/model.pt\nEOF",
+    "wipe() { truncate -s0 $1; }; case a in a) wipe ckpt/model.pt;; esac",
 ]
 READ_ONLY = [
     "nvidia-smi -L 2>/dev/null; uname -a | head -1",
@@ -169,6 +172,14 @@ def test_a_launcher_may_make_folders_and_logs(project, lock):
         mkdir -p "$out"
         echo "a > b" > "$out"/settings
         echo started | tee -a runs/log.txt ckpt/model.pt
+        say() { echo "$@"; }
+        cat <<EOF > logs/usage
+        Don't forget: sbatch run.sh > ckpt/model.pt
+        EOF
+        case "${1:-a}" in
+            a|b) if (( 2 > 1 )) && [[ -d ckpt && b > a ]]; then say yes | awk 'NR > 0'; fi ;;
+            *) exit 1 ;;
+        esac
         "$PYTHON" "$(dirname "${BASH_SOURCE[0]}")/train.py" > runs/log.txt 2>&1
     """
     run = project.run(project.write(lines, "launch.sh", prelude=""), PYTHON=PYTHON, lock=lock).expect("data_loading")

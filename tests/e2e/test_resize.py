@@ -215,6 +215,14 @@ def test_thin_lines_that_are_labels_keep_their_values(source, copy, name, paper,
     assert {*numpy.unique(Image.open(copy / name))} == {paper, ink}
 
 
+def test_a_map_of_dots_keeps_them_all(source, copy):
+    dots = numpy.zeros(LARGE[::-1], "u1")
+    dots[20:280:40, 20:380:50] = 255
+    Image.fromarray(dots).save(source / "0.png")
+    resize(source, copy)
+    assert (pixels(Image.open(copy / "0.png")) == dots).all() and Image.open(copy / "cats/0.jpg").size == LARGE
+
+
 def test_the_mask_of_an_image_that_cannot_be_resized_keeps_its_size(source, copy):
     photo().save(source / "scan.tif", save_all=True, append_images=[photo()])
     regions([0, 1]).save(source / "scan_mask.png")
@@ -223,7 +231,10 @@ def test_the_mask_of_an_image_that_cannot_be_resized_keeps_its_size(source, copy
         assert Image.open(copy / "scan_mask.png").size == Image.open(copy / "scan.tif").size == LARGE
 
 
-@pytest.mark.parametrize(("small", "large"), [("LR/0001x4.png", "HR/0001.png"), ("a/7.png", "b/7.png")])
+@pytest.mark.parametrize(
+    ("small", "large"),
+    [("LR/0001x4.png", "HR/0001.png"), ("a/7.png", "b/7.png"), ("a/Canon_1_LR2.png", "b/Canon_1_HR.png")],
+)
 def test_one_scene_at_two_scales_is_refused(source, copy, small, large):
     for name, size in ((large, (400, 300)), (small, (100, 75))):
         (source / name).parent.mkdir()

@@ -19,6 +19,13 @@ IN_PIXELS = {
     "rle.csv": "ImageId,EncodedPixels\n1.jpg,\n0.jpg,26466 17 26542 33\n",
     "in_a_cell.csv": 'image,label\n0.jpg,"[60, 40, 90, 70]"\n',
     "via.csv": 'filename,region\n0.jpg,"{""name"":""rect"",""x"":6,""y"":4}"\n',
+    "ragged.txt": "REFNUM BG CLASS SEVERITY X Y RADIUS\n1.jpg D NORM\n0.jpg G CIRC B 118 195 28\n",
+    "H_1_2": "0.87 0.1 -39.4\n-0.1 0.9 153.2\n0.0001 0 1\n",
+    "spacing.csv": "filename,pixel size(mm)\n0.jpg,0.069\n",
+    "joined.csv": "image,bbox\n0.jpg,120x80+12+30\n",
+    "pairs.json": json.dumps(
+        {"images": [{"id": 1, "file_name": "0.jpg"}], "annotations": [{"image_id": 1, "keypoints": [9] * 6}]}
+    ),
     "cub.txt": "1 60.0 40.0 30.0 30.0\n",
     "0.txt": "Car 0.00 0 -1.58 187.01 173.33 214.12 200.12 1.65\n",
     "cats/0.txt": "160\n140\n",
@@ -48,6 +55,7 @@ WITHOUT_PIXELS = {
     "by_name.json": json.dumps({"0.jpg": 151, "1.jpg": 977, "train": [512, 88, 41, 700]}),
     "metadata.jsonl": json.dumps({"file_name": "0.jpg", "text": "2 cats, 100 years"}) + "\n{}",
     "data.yaml": "nc: 80\nkpt_shape: [17, 3]\nflip_idx: [0, 2, 1, 12, 11]\nnames:\n  41: cup\n  42: fork\n",
+    "labelmap.txt": "cat:128,64,128::\n",
     "README": "Images are 403 301 pixels.\n",
 }
 AS_SAVED = {

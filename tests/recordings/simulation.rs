@@ -120,6 +120,7 @@ impl Pipeline {
         };
         let facts = Facts {
             software: Software {
+                other_gpu: None,
                 python: Some("3.12.1".into()),
                 torch: Some("2.15.0".into()),
                 cuda: Some("13.0".into()),

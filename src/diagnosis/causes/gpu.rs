@@ -32,8 +32,8 @@ pub fn not_on_gpu(case: &Case) -> Option<Cause> {
     let (facts, recording) = (case.evidence.facts, case.evidence.recording);
     if let Some(other) = facts.software.other_gpu.filter(|_| facts.model.is_on_cpu()) {
         let (gpu, remedy) = match other {
-            OtherGpu::Mps => ("Apple's, through MPS", Remedy::MoveModelToMps),
-            OtherGpu::Rocm => ("AMD's, through ROCm", Remedy::MoveModelToGpu),
+            OtherGpu::Mps => ("MPS", Remedy::MoveModelToMps),
+            OtherGpu::Rocm => ("ROCm", Remedy::MoveModelToGpu),
         };
         return Some(Cause::new(Figures::NotOnGpu { gpu: gpu.into() }, remedy));
     }

@@ -16,7 +16,7 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use super::{Guard, Place, PlaceKind, lock};
 
 const TOOLS: &str = "7z bunzip2 chgrp chmod chown cp dd find gunzip gzip install ln mv pigz rm rmdir rsync sed shred \
-    tar tee touch truncate unlink unrar unxz unzip xz zip zstd";
+    sort split tar tee touch truncate unlink unrar unxz unzip xz zip zstd";
 /// In the private folder.
 const FOLDER: &str = "tools";
 /// In that folder.

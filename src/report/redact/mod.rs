@@ -131,8 +131,13 @@ impl Redactor {
             Value::Array(items) if key == "gpu_uuids" && self.identity.is_some() => items.clear(),
             Value::Array(items) => {
                 let words: Option<Vec<String>> = items.iter().map(|item| item.as_str().map(String::from)).collect();
-                if let Some(words) = words.filter(|_| key == "command") {
-                    *items = self.secrets.hide_in_command(&words).into_iter().map(Value::from).collect();
+                let hidden = match key {
+                    "command" => words.map(|words| self.secrets.hide_in_command(&words)),
+                    "output" => words.map(|lines| self.secrets.hide_in_lines(&lines)),
+                    _ => None,
+                };
+                if let Some(hidden) = hidden {
+                    *items = hidden.into_iter().map(Value::from).collect();
                 }
                 items.iter_mut().for_each(|item| self.clean_value(parent, key, item));
             }

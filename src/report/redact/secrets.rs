@@ -11,6 +11,7 @@ use super::{HIDDEN, regex};
 /// Shorter ones would match inside ordinary words and numbers.
 const SHORTEST_REPEATED: usize = 4;
 const SHORTEST_IN_ENVIRONMENT: usize = 8;
+const LINES_AFTER_MENTION: usize = 3;
 
 /// A name with one of these anywhere in it is a secret's.
 const SECRET_WORDS: [&str; 13] = [
@@ -47,18 +48,24 @@ static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
 });
 /// A name and what parts it from its value: in a flag, an assignment, a header, JSON, YAML, a repr or a table.
 static NAME: LazyLock<Regex> = LazyLock::new(|| {
-    regex(r#"([\w.+-]*?[\w+-])(\\*["']?(?:[^\S\n]*(?:[|│┃║]|\.{3,}|[-=]>|·+)[ \t:=]*|\s*[=:]\s*|["'],\s*|\s+))"#)
+    regex(
+        r#"([\w.+-]*?[\w+-])(\\*["']?\]?(?:: *[\w.\[\]]+ *= *| \(\w+\): *|[^\S\n]*(?:[|│┃║]|\.{3,}|[-=]>|·+)[ \t:=]*|\s*[=:]\s*|["'],\s*|\s+))"#,
+    )
 });
 /// The value is in whichever group matches.
 static VALUE: LazyLock<Regex> = LazyLock::new(|| {
-    regex(r#"^\[?(?:\\+"([^"\\]*)|"((?:[^"\\]|\\.)*)|'([^']*)|(?i:(?:bearer|basic|token|bot) +)?([^\s'"]+))"#)
+    regex(
+        r#"^\[?(?:\\+"([^"\\]*)|(?:\w+\(|[br])?"((?:[^"\\]|\\.)*)|(?:\w+\(|[br])?'([^']*)|(?i:(?:bearer|basic|token|bot) +)?([^\s'"]+))"#,
+    )
 });
 /// Each has the secret as its first group.
-static SHAPES: LazyLock<[Regex; 10]> = LazyLock::new(|| {
+static SHAPES: LazyLock<[Regex; 12]> = LazyLock::new(|| {
     [
         r"://([^/\s]*|[^/\s:]*:\S*)@",
         r#"://[^\s?]*\?([^\s'"]+)"#,
         r#"(?i)://(?:[\w.-]*hook[\w.-]*|[^\s'"]*?/\w*hooks?\w*)/([^\s'"]+)"#,
+        r"(?i)<\w*(?:password|secret|api_?key|token)>([^<]+)",
+        r"\w:([^\s:@]+)@tcp\(",
         r"(?i)\bbearer\s+([\w.~+/=-]{8,})",
         r"\b((?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|wandb_v\d_|AIza|AKIA|ASIA|eyJ)[\w.-]{16,})",
         r"(?:\b|bot)(\d{6,}:[\w-]{30,})",
@@ -74,6 +81,12 @@ static SHAPES: LazyLock<[Regex; 10]> = LazyLock::new(|| {
 static LOGIN: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?i)(?:connect|login|auth|credential|client|ftp)\w*\(([^)\n]*)"));
 static LITERAL: LazyLock<Regex> = LazyLock::new(|| regex(r#"['"]([^'"]*)['"]"#));
+/// Words after which a secret may follow, in a layout of any kind.
+static MENTION: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"(?i)passw|secret|credential|\btoken\b|(?:api|auth|access|hf)[ _-]?(?:key|token)|\blogin\b|redis-cli")
+});
+/// With what may join it to a path or a file's name.
+static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r"[\w!#$%^&+./\\-]{8,}"));
 /// A long run that is no part of a path or a file's name, with the word before it.
 static LONG_RUN: LazyLock<Regex> =
     LazyLock::new(|| regex(r#"(?:^|([\w.-]*)[\s=:,'"(\[{]+)([A-Za-z0-9][A-Za-z0-9+/]{23,}=*)([\w.-]?)"#));
@@ -83,7 +96,9 @@ static ORDINARY: LazyLock<Regex> = LazyLock::new(|| {
     regex(&format!(r"^[^A-Za-z0-9]*(?:(?:{word})(?:[^A-Za-z0-9]+|$))*$"))
 });
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
-    regex(r"(?i)^(?:true|false|none|null|yes|no|[\d.]{0,3}|\*+|<.*>|\[\w+\]|\$\w+|\$\{.*\}|\$\(.*|--\S*)$")
+    regex(
+        r"(?i)^(?:true|false|none|null|yes|no|is|not|value|[|>]-?|[\d.]{0,3}|\*+|<.*>|\[\w+\]|\$\w+|\$\{.*\}|\$\(.*|--\S*)$",
+    )
 });
 
 /// The secrets that a run was given, which go wherever they turn up.
@@ -122,7 +137,12 @@ impl Secrets {
             }
             _ => line.to_owned(),
         };
-        patch.split_inclusive('\n').map(hide).collect()
+        Secrets::default().hide_with(patch, after_mentions(patch)).split_inclusive('\n').map(hide).collect()
+    }
+
+    /// A value may stand on a later line than its name.
+    pub fn hide_in_lines(&self, lines: &[String]) -> Vec<String> {
+        self.hide(&lines.join("\n")).lines().map(String::from).collect()
     }
 
     pub fn hide_in_command(&self, command: &[String]) -> Vec<String> {
@@ -193,13 +213,31 @@ fn in_text(text: &str) -> Vec<Range<usize>> {
         let is_whole_line = !before.contains(char::is_alphanumeric)
             && text[after..].lines().next().is_some_and(|rest| !rest.trim().contains(' '));
         let is_paired = gap.contains(['=', ':']) || (!gap.contains('\n') && (gap != " " || is_whole_line));
-        if is_paired || stands_alone_as_name(name) {
+        if is_paired || (stands_alone_as_name(name) && !gap.contains('\n')) {
             let secret = value_at(text, after)
                 .and_then(|value| secret_part(name, &text[value.clone()]).map(|range| shifted(range, value.start)));
             ranges.extend(secret);
         }
     }
+    ranges.extend(after_mentions(text));
     ranges.retain(|range| !range.is_empty());
+    ranges
+}
+
+/// What looks like a password in the rest of a line that speaks of one, and in the next few.
+fn after_mentions(text: &str) -> Vec<Range<usize>> {
+    let mut ranges = Vec::new();
+    for mention in MENTION.find_iter(text) {
+        let rest = &text[mention.end()..];
+        let near = &rest[..rest.match_indices('\n').nth(LINES_AFTER_MENTION).map_or(rest.len(), |(at, _)| at)];
+        for word in WORD.find_iter(near).filter(|word| word.start() > 0) {
+            let bare = word.as_str().trim_end_matches('.');
+            let is_mixed = bare.contains(char::is_numeric) && bare.contains(char::is_alphabetic);
+            if is_mixed && !bare.contains(['/', '\\', '.']) && !ORDINARY.is_match(bare) {
+                ranges.push(shifted(word.start()..word.start() + bare.len(), mention.end()));
+            }
+        }
+    }
     ranges
 }
 

@@ -15,6 +15,9 @@ type Object = Map<String, Value>;
 /// These describe the data set, and no image.
 const DESCRIPTIONS: [&str; 3] = ["info", "licenses", "categories"];
 
+/// A keypoint's third number is 0, 1 or this, or else a confidence.
+const MOST_VISIBLE: f64 = 2.0;
+
 /// It can be hundreds of megabytes, so only one entry at a time is parsed.
 pub struct File<'a> {
     images: Vec<&'a RawValue>,
@@ -93,7 +96,10 @@ fn scale_annotation(annotation: &mut Object, change: Resized, numbers: &mut Numb
             }
             ("bbox", Value::Array(corners)) => matches!(corners.len(), 0 | 4) && multiply(corners, &[x, y]),
             ("area", area) => multiply(std::slice::from_mut(area), &[x * y]),
-            ("keypoints", Value::Array(points)) => multiply(points, &[x, y, 1.0]),
+            ("keypoints", Value::Array(points)) => {
+                let mut visibilities = points.iter().skip(2).step_by(3);
+                visibilities.all(|seen| seen.as_f64() <= Some(MOST_VISIBLE)) && multiply(points, &[x, y, 1.0])
+            }
             ("segmentation", Value::Array(polygons)) => polygons
                 .iter_mut()
                 .all(|polygon| polygon.as_array_mut().is_some_and(|points| multiply(points, &[x, y]))),

@@ -38,7 +38,8 @@ pub fn judge(path: &Path, sizes: &Sizes) -> io::Result<Labels> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
     let is_notice = name.starts_with('.') || NOTICES.iter().any(|notice| name.starts_with(notice));
-    if is_notice || HOLD_NO_LABELS.split_whitespace().any(|known| known == extension) {
+    let is_palette = ["labelmap", "label_colo", "colormap", "palette"].iter().any(|start| name.starts_with(start));
+    if is_notice || is_palette || HOLD_NO_LABELS.split_whitespace().any(|known| known == extension) {
         return Ok(Labels::StillFit);
     }
     let mut head = Vec::new();

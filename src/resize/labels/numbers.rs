@@ -42,10 +42,11 @@ impl Numbers {
     /// Numbers that stand side by side under one name. Without a telling name, fewer than `least` are passed over.
     pub fn add(&mut self, name: &str, values: &[f64], least: usize) {
         let is_large = values.iter().any(|value| value.abs() > LARGEST_SHARE);
-        if self.doubt.is_some() || values.is_empty() || (values.len() > 1 && !is_large) {
+        if self.doubt.is_some() || values.is_empty() {
             return;
         }
         match self.meaning(name) {
+            Meaning::Spacing => self.doubt = Some(describe(name, values)),
             Meaning::Axis if is_large && values.len() == 1 => {
                 self.axes.insert(name.to_owned());
                 self.doubt = (self.axes.len() > 1).then(|| describe(name, values));

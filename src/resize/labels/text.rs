@@ -24,10 +24,12 @@ pub fn read(path: &Path, text: &str, sizes: &Sizes, numbers: &mut Numbers) {
             lines[..header.line].iter().for_each(|line| scan("", line, BOX, numbers));
             header.read_rows(&lines[header.line + 1..], numbers);
         }
+        _ if let Some(matrix) = matrix(&lines) => numbers.add("homography", &matrix, POINT),
         // The numbers of one image may have a line each.
         _ if is_yaml || sizes.has_stem_of(path) => scan("", text, POINT, numbers),
         _ => {
-            let skipped = usize::from(starts_with_ids(&lines, sizes));
+            let skipped =
+                usize::from(path.extension().is_some_and(|kind| kind == "lst") || starts_with_ids(&lines, sizes));
             lines.iter().for_each(|line| scan_tokens("", &tokens(line), skipped, POINT, numbers));
         }
     }
@@ -54,8 +56,9 @@ impl Header {
         });
         let telling = |header: &Header| header.names.iter().filter(|name| meaning(name) != Meaning::Unknown).count();
         let fits = |header: &Header| {
-            let next = lines.get(header.line + 1).and_then(|line| rows(line, header.separator).next());
-            header.names.len() > 1 && next.is_some_and(|row| row.len() == header.names.len())
+            let mut next =
+                lines[header.line + 1..].iter().take(LINES_BEFORE_HEADER).flat_map(|line| rows(line, header.separator));
+            header.names.len() > 1 && next.any(|row| row.len() == header.names.len())
         };
         candidates.filter(|header| telling(header) > 0 && fits(header)).max_by_key(telling)
     }
@@ -95,12 +98,27 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Vec<String>> {
 
 /// A cell of a table, or a string in JSON or XML.
 pub fn read_cell(name: &str, cell: &str, numbers: &mut Numbers) {
-    if !(cell.starts_with('{') && trees::read_json_text(cell, numbers)) {
+    if matches!(numbers.meaning(name), Meaning::Measure | Meaning::Axis)
+        && cell.starts_with(char::is_numeric)
+        && number(cell).is_none()
+    {
+        // As in `12-30-200-220` and `120x80+12+30`.
+        scan(name, &cell.replace(['-', '_', 'x', 'X', '+'], " "), POINT, numbers);
+    } else if !(cell.starts_with('{') && trees::read_json_text(cell, numbers)) {
         scan(name, cell, POINT, numbers);
     }
 }
 
-/// Whether nearly every line starts with its number or with that of an image.
+/// Three or four rows of fractions, as of a homography or a camera.
+fn matrix(lines: &[&str]) -> Option<Vec<f64>> {
+    let row = |line: &&str| {
+        tokens(line).into_iter().map(number).collect::<Option<Vec<f64>>>().filter(|row| matches!(row.len(), 3 | 4))
+    };
+    let values = matches!(lines.len(), 3 | 4).then(|| lines.iter().map(row).collect::<Option<Vec<_>>>())??.concat();
+    values.iter().any(|value| value.abs() > 10.0 && value.fract() != 0.0).then_some(values)
+}
+
+/// Whether every line starts with its number or with that of an image.
 fn starts_with_ids(lines: &[&str], sizes: &Sizes) -> bool {
     let firsts = lines.iter().filter_map(|line| tokens(line).first().copied());
     let firsts = Vec::from_iter(firsts.filter_map(|first| Some((first, number(first)?))));

@@ -12,8 +12,6 @@ import sys
 from . import changes, file_commands, policy, shell, state, vetting
 from .vetting import program_name
 
-_HERE_DOCUMENT = r"""(?ms)<<-?\s*(['"]?)(\w+)\1[^\n]*\n(.*?)^\t*\2$"""
-
 
 class Launcher:
     def __init__(self, words: list[str]) -> None:
@@ -44,7 +42,7 @@ class Launcher:
     def training_line(self) -> str | None:
         """The line of the launcher that is likeliest to train."""
         checks, lines = vetting.Vetting(os.getcwd(), os.environ), []
-        for command in shell.split(vetting.for_posix(_without_here_documents(self.text))) or []:
+        for command in shell.split(vetting.for_posix(self.text)) or []:
             words = [checks.expand(word) for word in command.words]
             assignments = [checks.expand(word) for word in command.prefix if "=" in word.raw]
             checks.variables.update(word.partition("=")[::2] for word in (words[1:] if "export" in words[:1] else []))
@@ -77,22 +75,11 @@ def _take_apart(words: list[str]) -> tuple[list[str], str, list[str]]:
     return [], "", []
 
 
-def _without_here_documents(text: str) -> str:
-    """Of the same length, so that places in it hold for the text."""
-    for found in re.finditer(_HERE_DOCUMENT, text):
-        text = text[: found.start(3)] + " " * (found.end() - found.start(3)) + text[found.end() :]
-    return text
-
-
 def _edits(text: str) -> dict[int, tuple[str, str]]:
     """By their place: each word that is to be replaced, and its replacement."""
     edits = {}
-    for command in shell.split(_without_here_documents(text)) or []:
+    for command in shell.split(text) or []:
         program = command.words[0] if command.words else shell.Word("", 0)
-        first = min(word.start for word in command.all_words())
-        # There `>` compares.
-        if program.raw == "[[" or text[:first].rstrip().endswith("(("):
-            continue
         files = [(word, text[: word.start].rstrip().endswith(">>")) for word in command.outputs]
         if program.raw == "tee":
             files += [(word, True) for word in command.words[1:] if not word.raw.startswith("-")]

@@ -29,7 +29,7 @@ _WRITING_OPTIONS = {
     "find": "-delete|-exec.*|-ok.*|-fprint.*|-fls",
     "sort": "-[a-zA-Z]*o.*|--output.*",
     "sed": "-[a-zA-Z]*i.*|--in-place.*",
-    "awk": ".*(>|system).*",
+    "awk": r".*(printf?\b[^;}]*[>|]|system|getline).*|-i",
     "curl": "-[a-zA-Z]*[oODc].*|--output.*|--remote-name.*",
     "ldconfig": "(?!-p$).*",
 }
@@ -54,6 +54,7 @@ _STORE_CHANGE = re.compile(r"(rm|rb|mb|mv|del|delete|move|purge|put|rcat|pipe|re
 _REMOVERS = _names("mv rm rmdir shred truncate unlink")
 _COPIERS = _names("cp dd install ln rsync tee")
 _REMOVAL = re.compile(r" (--?delete\S*|--remove-source-files|-exec\w*|clean)( |$)")
+_FUNCTION = r"(?m)^\s*(?:function\s+([\w-]+)|([\w-]+)\s*\(\))"
 _MAX_DEPTH = 8
 
 
@@ -96,6 +97,8 @@ class Vetting:
         self.folder: str | None = folder
         self.variables = dict(variables)
         self.depth = 0
+        #: The scripts that have been read, and the functions that they define. Their lines are vetted where they stand.
+        self.known: set[str] = set()
         #: Whether the kernel may be left to refuse what an unknown program writes.
         self.relies_on_lock = state.locked
 
@@ -105,6 +108,7 @@ class Vetting:
         if commands is None or self.depth > _MAX_DEPTH:
             return self._unknown(["sh", "-c", line])
         self.depth += 1
+        self.known.update(one or other for one, other in re.findall(_FUNCTION, line))
         for command in commands:
             for inner in command.substitutions():
                 self.line(inner, diverts_file_commands)
@@ -112,6 +116,9 @@ class Vetting:
             words = [self.expand(word) for word in command.words]
             for output in (output for output in command.outputs if output.start not in diverted):
                 self._write([*words, ">", self.expand(output)], [self.expand(output)])
+            if command.here_text and words and program_name(words[-1]) in (*SHELLS, "-s"):
+                self.line(command.here_text)
+                continue
             is_diverted = words and command.words[0].start in diverted and program_name(words[0]) in ("mkdir", "tee")
             if (
                 words
@@ -129,7 +136,7 @@ class Vetting:
 
     def command(self, words: list[str]) -> None:
         name, arguments = program_name(words[0]), words[1:]
-        if name in map(program_name, state.allowed_programs):
+        if name in map(program_name, state.allowed_programs) or (words[0] in self.known and not shutil.which(words[0])):
             return
         if name in ("cd", "pushd"):
             self.folder = None
@@ -177,7 +184,10 @@ class Vetting:
             self._script(words, os.path.join(self.folder or "", script))
 
     def _script(self, words: list[str], path: str) -> None:
+        if os.path.realpath(path) in self.known:
+            return
         if os.path.isfile(path):
+            self.known.add(os.path.realpath(path))
             self.line(text_of(path))
         else:
             self._unknown(words)
@@ -191,6 +201,9 @@ class Vetting:
             self._spare_earlier_files(words, [*operands, "."] if name == "git" else operands or ["$"])
         if name in ("mkdir", "tee", "touch"):
             self._write(words, operands)
+        # Under the lock a program's own script is no worse than a binary.
+        elif path and not os.path.dirname(words[0]) and self.relies_on_lock and self.depth:
+            return
         elif path and (path.lower().endswith((".bat", ".cmd")) or re.match(r"#!.*sh\b", text_of(path, 80))):
             self._script(words, path)
         # Libraries try programs that may be absent. Only a shell or Windows could find one that we do not.

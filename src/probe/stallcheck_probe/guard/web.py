@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 READING_METHODS = ("GET", "HEAD", "OPTIONS", "CONNECT", "PROPFIND")
 # Requests that only ask, although they have a body: for a token, for the Hub's files, and to search an index.
 _ASKING_PATHS = ("/token", "/paths-info", "/_search", "/_mget", "/_count", "/_search/scroll")
+_AWS_TOKEN_PATH = "/latest/api/token"
 # No parser takes it for JSON.
 _ANSWER = "stallcheck held back this "
 _HEADERS = {"Content-Type": "application/json"}
@@ -37,7 +38,8 @@ def install() -> None:
 
 def may_change(method: str, path: str) -> bool:
     path = path.partition("?")[0]
-    asks = method.upper() != "DELETE" and (path.endswith(_ASKING_PATHS) or "/paths-info/" in path)
+    asks = method.upper() == "POST" and (path.endswith(_ASKING_PATHS) or "/paths-info/" in path)
+    asks |= method.upper() == "PUT" and path == _AWS_TOKEN_PATH
     return method.upper() not in READING_METHODS and not asks and not is_reading.get()
 
 
