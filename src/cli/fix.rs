@@ -35,6 +35,11 @@ pub fn run(arguments: Fix, interrupted: &AtomicBool) -> Result<Exit> {
     drop(launcher);
     if interrupted.load(Ordering::Relaxed) {
         outcome.first.ending.status = Status::Interrupted;
+        outcome
+            .first
+            .ending
+            .message
+            .get_or_insert("interrupted before a change was proved. Nothing was changed.".into());
     }
     if matches!(outcome.first.ending.status, Status::Interrupted | Status::BrokeOff) {
         return run::conclude(outcome.first, Additions::default(), &arguments, &gates);

@@ -284,6 +284,9 @@ impl<'a> Evidence<'a> {
         // A hand-written loader may work ahead in threads or processes of its own.
         let cpu = |pace: &Pace| pace.per_batch(|usage| Some(usage.cpu? - usage.trainer_cpu.unwrap_or(0.0)));
         let extra = self.cached.as_ref().and_then(|cached| Some(cpu(&self.full)? - cpu(cached)?));
+        // They work for the loader alone too. The model's own threads do not, and spin for longer on a busy machine.
+        let alone = self.loader_only.as_ref().and_then(cpu);
+        let extra = extra.map(|extra| extra.min(alone.unwrap_or(extra)));
         CONTENTION_FACTOR * extra.filter(|_| self.facts.loader.kind == LoaderKind::Custom).unwrap_or(0.0).max(0.0)
     }
 

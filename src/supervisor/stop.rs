@@ -54,6 +54,7 @@ impl Stop {
 
     /// `stage` is what was running, and `output` the end of what the workload printed.
     pub fn ending(&self, stage: &str, output: Vec<String>) -> Ending {
+        let stage = stage.trim_start_matches("inside ");
         let hint = |message: &str| hint(&format!("{}\n{message}", output.join("\n")), stage);
         let (status, message, shows_output) = match self {
             Stop::Interrupted => (Status::Interrupted, format!("interrupted during {stage}"), false),

@@ -41,6 +41,12 @@ def case(expected, **parts):
 
 
 CASES = {
+    "a note on a rare path, in a method with another word for self": case(
+        ["fetch_state dataset.bad"],
+        top="class Notes:\n    def note(me, index):\n        me.bad.append(index)",
+        init="self.bad = []",
+        fetch="if index == 499:\n    Notes.note(self, index)",
+    ),
     "only read": case([], init="self.table = np.arange(500)", fetch="value = self.table[index] + random.random()"),
     "mapped": case([], init="self.table = np.load('rows.npy', mmap_mode='r')", fetch="value = self.table[index]"),
     "opened on first use": case(

@@ -366,6 +366,14 @@ fn not_on_gpu_only_where_there_is_one() {
 }
 
 #[test]
+fn a_model_on_the_cpu_of_a_mac_is_told_of_mps() {
+    let found = separates("not_on_gpu", [Some(stallcheck::recording::facts::OtherGpu::Mps), None], |other| {
+        Pipeline { gpu: false, ..HEALTHY }.with(|recording| recording.ranks[0].facts.software.other_gpu = other)
+    });
+    assert!(found.verdict.causes[0].fix.contains(".to(\"mps\")"));
+}
+
+#[test]
 fn small_batches() {
     separates(
         "small_batches",

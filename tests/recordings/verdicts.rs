@@ -220,3 +220,23 @@ fn a_slower_step_is_laid_to_the_loader_only_where_that_runs_beside_it() {
     };
     assert_eq!([last_part(8), last_part(0)], ["slowed by the loader", "unexplained"]);
 }
+
+#[test]
+fn the_models_own_threads_on_a_busy_machine_are_not_taken_for_a_hand_written_loaders() {
+    use stallcheck::recording::facts::LoaderKind;
+    use stallcheck::recording::timing::Stage;
+
+    let found = Pipeline { workers: 0, cpu: 0.001, gpu: false, ..HEALTHY }.with(|recording| {
+        recording.ranks[0].facts.loader.kind = LoaderKind::Custom;
+        for window in &mut recording.ranks[0].windows {
+            window.usage.trainer_cpu = window.usage.cpu;
+            if window.stage == Stage::FullStep {
+                window.times.seconds *= 2.5;
+                window.usage.seconds *= 2.5;
+                window.usage.trainer_run_queue = Some(window.usage.seconds / 2.0);
+                window.usage.cpu = window.usage.cpu.map(|cpu| cpu + window.usage.seconds / 2.0);
+            }
+        }
+    });
+    assert_eq!(found.verdict.bottleneck, Bottleneck::Inconclusive);
+}

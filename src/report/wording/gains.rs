@@ -24,7 +24,7 @@ pub fn epoch(verdict: &Verdict) -> String {
 pub fn cause(cause: &Cause) -> String {
     let (effect, warning) = match cause.effect {
         Some(Effect::Unchecked) => {
-            (None, " Its effect on the results was not checked: stallcheck fix or verify does that.")
+            (None, " Its effect on the results was not checked: after the edit, stallcheck verify does that.")
         }
         Some(Effect::Differs) => (None, " It changes what the model learns."),
         effect => (effect.map(step::effect), ""),

@@ -83,6 +83,12 @@ def _local_names(function: ast.AST) -> set[str]:
     return (bound | {node.arg for node in nodes if isinstance(node, ast.arg)}) - set(declared)
 
 
+def _receiver(code: CodeType, definition: ast.AST) -> str | None:
+    """What a method calls its `self`."""
+    classes = (node for node in ast.walk(syntax.tree(code.co_filename) or definition) if isinstance(node, ast.ClassDef))
+    return code.co_varnames[0] if code.co_argcount and any(definition in each.body for each in classes) else None
+
+
 def _root(node: ast.AST) -> str | None:
     while isinstance(node, (ast.Subscript, ast.Attribute)):
         node = node.value
@@ -116,12 +122,15 @@ class Uses:
         self._graph = graph
         found = ((code, _definition(code)) for code in graph.functions)
         self._fetch = [(code, definition) for code, definition in found if definition]
+        self._locals: dict[CodeType, set[str]] = {}
         self._in_fetch = {node for _, definition in self._fetch for node in ast.walk(definition)}
         self._globals = {each.name for each in graph.values.values() if each.path == each.name and each.is_own}
 
     def _fetch_nodes(self) -> Iterator[tuple[CodeType, Any, set[str]]]:
         for code, definition in self._fetch:
-            local = _local_names(definition) - {"self", "cls"}
+            if code not in self._locals:
+                self._locals[code] = _local_names(definition) - {"self", "cls", _receiver(code, definition)}
+            local = self._locals[code]
             yield from ((code, node, local) for node in ast.walk(definition))
 
     def mention(self, name: str) -> Use | None:
