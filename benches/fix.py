@@ -23,7 +23,7 @@ STEPS = 105
 
 START = """\
 import sys, time
-import rig, torch
+import torch
 from torch.utils.data import DataLoader
 
 torch.set_num_threads(1)
@@ -82,6 +82,7 @@ WORKLOADS = {
 
 def write_workloads(folder: Path) -> None:
     for name, (middle, edits) in WORKLOADS.items():
+        middle = "import rig\n" * ("rig." in middle) + middle
         (folder / f"{name}.py").write_text(START + middle + LOOP)
         for old, new in zip(edits[::2], edits[1::2]):
             middle = middle.replace(old, new)

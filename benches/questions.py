@@ -16,12 +16,15 @@ import numpy
 from harness import ROOT
 from PIL import Image
 
+sys.path.append(str(ROOT / "tests"))
+from gpu_stand_in import library
+
 SLOWS_DOWN = ["sh", "-c", '(sleep 25; $SLOW_DISK_SET_RATE 40) & exec "$@"', "sh"]
 
 
 def prepare(folder: Path) -> None:
     shutil.copytree(ROOT / "benches/asked", folder, dirs_exist_ok=True)
-    for part in ("photos/all", "pairs", "gpu"):
+    for part in ("photos/all", "pairs"):
         (folder / part).mkdir(parents=True)
     photo = Image.merge("RGB", [Image.effect_noise((480, 360), 30) for _ in "rgb"]).resize((1440, 1080))
     photo.save(folder / "photos/all/0.jpg", quality=90)
@@ -29,30 +32,28 @@ def prepare(folder: Path) -> None:
         os.link(folder / "photos/all/0.jpg", folder / f"photos/all/{index}.jpg")
     for index in range(120):
         numpy.save(folder / f"pairs/{index}.npy", numpy.ones(1_000_000, "float32"))
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "nvml.so", ROOT / "tests/tools/fake_nvml.c"], check=True)
     os.sync()
 
 
-def main(folder: Path, binary: str, *names: str) -> None:
+def main(folder: Path, device: dict[str, str], binary: str, *names: str) -> None:
     run = [Path(binary).resolve(), "run"]
-    fake_gpu = ["env", f"STALLCHECK_NVML={folder}/nvml.so", f"FAKE_NVML={folder}/gpu"]
+    on_gpu = ["env", *map("=".join, device.items())]
     commands = {
-        "laptop": [*fake_gpu, "WSL_DISTRO_NAME=Ubuntu", *run, "--allow-writes", "gpu"],
+        "laptop": [*on_gpu, "WSL_DISTRO_NAME=Ubuntu", *run],
         "array_pairs": [ROOT / "tests/tools/slow-disk", "400", "pairs", *SLOWS_DOWN, *run, "--soak", "30s"],
         "large_photos": run,
         "handwritten": [*run, "--loader", "load_batch"],
-        "batch_size": [*fake_gpu, *run, "--allow-writes", "gpu"],
+        "batch_size": [*on_gpu, *run],
     }
     environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests/workloads")}
     prepare(folder)
     for name in names or commands:
         print(f"\n== {name}", flush=True)
-        (folder / "gpu/utilization.txt").write_text("  0")
         subprocess.run([*commands[name], "--", sys.executable, f"{name}.py"], cwd=folder, env=environment, check=True)
 
 
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
-        main(Path(name), *sys.argv[1:])
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as name, library.device(library.build(Path(name))) as device:
+        main(Path(name), device, *sys.argv[1:])

@@ -13,7 +13,7 @@ use super::stacks;
 use super::thresholds::{
     CONTENTION_FACTOR, CORES_BUSY, LARGE_PART, LOADER_LEEWAY, NEIGHBOURS, STALL, SWAPPING, TWO_THREADS,
 };
-use crate::recording::facts::{Facts, LoaderKind};
+use crate::recording::facts::{Facts, GpuAbilities, LoaderKind};
 use crate::recording::inspection::Inspection;
 use crate::recording::machine::Images;
 use crate::recording::timing::Stage;
@@ -318,6 +318,25 @@ impl<'a> Evidence<'a> {
         let load = GpuLoad::busiest(self.recording, &self.facts.model, &pace.windows)?;
         let left_out = share_idle_at_restarts(&pace.windows);
         Some(GpuLoad { waiting: self.share_waiting_for_ranks(pace) * (1.0 - left_out), left_out, ..load })
+    }
+
+    /// From PyTorch, or for another framework from NVML.
+    pub fn gpu_abilities(&self) -> Option<GpuAbilities> {
+        let by_nvml = || {
+            let gpu = self.gpu(&self.full)?.gpu;
+            let is_ampere = gpu.bfloat16 == Some(true);
+            let tensor_cores = gpu.tensor_cores == Some(true);
+            Some(GpuAbilities { name: gpu.name.clone(), tensor_cores, bfloat16: is_ampere, tf32: is_ampere })
+        };
+        self.facts.model.gpu.clone().or_else(by_nvml).filter(|_| self.facts.model.is_on_gpu())
+    }
+
+    /// The share of a step with free data in which the model's GPU works: by its driver, or else by the profiler.
+    pub fn gpu_busy(&self) -> Option<f64> {
+        let by_profiler =
+            || ratio(self.record.profile.operators.as_ref()?.device_busy?, self.free_step() - self.full.epoch_end);
+        let by_driver = self.gpu_with_free_data().and_then(|load| load.utilization());
+        by_driver.or_else(by_profiler).map(|share| share.min(1.0)).filter(|_| !self.facts.model.is_on_cpu())
     }
 
     /// NCCL waits in a kernel, which NVML counts as work.

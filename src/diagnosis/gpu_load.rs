@@ -23,12 +23,20 @@ pub struct GpuLoad<'a> {
 impl<'a> GpuLoad<'a> {
     /// The GPUs that the model is known to use, else all that it might.
     pub fn of_each(recording: &'a Recording, model: &ModelFacts, spans: &[(f64, f64)]) -> Vec<GpuLoad<'a>> {
-        let is_used = |gpu: &Gpu| match &gpu.uuid {
+        let all = || recording.machine.gpus.iter().enumerate();
+        // PyTorch has no UUIDs before 2.5, and sysfs has none. The model's memory then shows where it is.
+        let has_grown = |position: usize, gpu: &Gpu| {
+            let used = recording.timeline.iter().filter_map(|moment| moment.gpus.get(position)?.memory_used_bytes);
+            let growth = used.max().zip(gpu.memory_used_before).map(|(most, before)| most.saturating_sub(before));
+            model.peak_gpu_bytes.is_some() && growth >= model.peak_gpu_bytes.map(|bytes| bytes / 2)
+        };
+        let any_has_grown = all().any(|(position, gpu)| has_grown(position, gpu));
+        let is_used = |&(position, gpu): &(usize, &Gpu)| match &gpu.uuid {
             Some(uuid) if !model.gpu_uuids.is_empty() => model.gpu_uuids.contains(uuid),
-            _ => true,
+            _ => !any_has_grown || has_grown(position, gpu),
         };
         let within = |at: f64| spans.iter().any(|&(start, end)| start <= at && at <= end);
-        let gpus = recording.machine.gpus.iter().enumerate().filter(|(_, gpu)| is_used(gpu));
+        let gpus = all().filter(is_used);
         let load = |(position, gpu)| {
             let moments = recording.timeline.iter().filter(|moment| within(moment.at));
             let readings = moments.filter_map(|moment| moment.gpus.get(position)).copied().collect();

@@ -108,10 +108,8 @@ fn limited_by(case: &Case, causes: &[Cause]) -> Option<Resource> {
         _ if includes(causes, &[CauseId::GpuMemoryFull]) => Some(Resource::Memory),
         Ruling::Compute | Ruling::NewShapes => {
             let model = &evidence.facts.model;
-            let utilization =
-                evidence.gpu_with_free_data().and_then(|load| load.utilization()).filter(|_| !model.is_on_cpu());
             let cores = evidence.step_alone()?.rate(|usage| usage.cpu).map(|cores| cores / evidence.ranks_on_node());
-            match utilization {
+            match evidence.gpu_busy() {
                 Some(busy) if busy >= GPU_STARVED => Some(Resource::Gpu),
                 Some(_) => Some(Resource::Cpu),
                 None if case.parts.outside_model() >= 2.0 * HOST_OVERHEAD => Some(Resource::Cpu),

@@ -77,6 +77,8 @@ pub struct BatchSize {
     pub size: u64,
     pub used_bytes: f64,
     pub total_bytes: f64,
+    /// The framework has taken that memory whether it needs it or not.
+    pub is_reserved: bool,
     /// The largest that should fit, if that is larger.
     pub room_for: Option<u64>,
     pub larger: Option<LargerBatch>,
@@ -180,6 +182,7 @@ fn batch_size(case: &Case) -> Option<BatchSize> {
         size,
         used_bytes,
         total_bytes,
+        is_reserved: evidence.facts.reserves_gpu_memory(),
         room_for: (room > size).then_some(room),
         larger: larger_batch(case),
     })

@@ -349,6 +349,7 @@ pub fn step_part(stack: &Stack, on_gpu: bool) -> StepPart {
         Some(StepPart::Forward) if stack.before_model && passes(stack, &TRANSFORM_FILES) => StepPart::Preparing,
         Some(part) => part,
         None if copies => StepPart::Transfer,
+        None if stack.source.contains("autocast") => StepPart::Rest,
         None if steps_environment(stack) || (stack.before_model && !logs(stack)) => StepPart::Preparing,
         None => StepPart::Rest,
     }

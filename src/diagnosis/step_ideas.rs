@@ -3,7 +3,7 @@
 use super::case::Case;
 use super::findings::Bottleneck;
 use super::parts::{StepPart, share_of};
-use super::thresholds::{MOSTLY, NEARLY_AS_GOOD, OPTIMIZER, PADDING};
+use super::thresholds::{AS_GOOD, MOSTLY, NEARLY_AS_GOOD, OPTIMIZER, PADDING};
 use super::verdict::{Doubt, Ruling};
 use crate::recording::change::{Change, DebugMode};
 use crate::recording::usage::Usage;
@@ -22,7 +22,7 @@ pub fn of(case: &Case, tunes: bool) -> Vec<Change> {
     let awake = |usage: &Usage| Some(usage.cpu? + usage.trainer_run_queue.unwrap_or(0.0));
     let cores = evidence.step_alone().and_then(|pace| pace.rate(awake));
     let tunes = tunes && model.trains && (model.is_on_gpu() || cores.is_none_or(|cores| cores >= MOSTLY));
-    let is_ampere = evidence.gpu(&evidence.full).is_some_and(|load| load.gpu.bfloat16 == Some(true));
+    let gpu = evidence.gpu_abilities().unwrap_or_default();
     let is_float32 = !Change::Autocast.is_in_force(facts);
     let wanted = [
         (Change::DebugOff(DebugMode::Anomaly), true),
@@ -36,8 +36,8 @@ pub fn of(case: &Case, tunes: bool) -> Vec<Change> {
             Change::CudnnBenchmark,
             tunes && model.is_on_cuda() && model.tf32_convolutions.is_some() && !step.deterministic,
         ),
-        (Change::Tf32, tunes && model.is_on_cuda() && is_ampere && is_float32),
-        (Change::Autocast, tunes && !model.compiled && (model.is_on_cpu() || (model.is_on_cuda() && is_ampere))),
+        (Change::Tf32, tunes && gpu.tf32 && is_float32),
+        (Change::Autocast, tunes && !model.compiled && (model.is_on_cpu() || gpu.bfloat16)),
         (Change::Compile, tunes),
     ];
     wanted
@@ -45,6 +45,15 @@ pub fn of(case: &Case, tunes: bool) -> Vec<Change> {
         .filter(|(change, is_wanted)| *is_wanted && !change.is_in_force(facts))
         .map(|idea| idea.0)
         .collect()
+}
+
+/// Whether a change that only fresh launches can show is worth them. Each such change makes only convolutions faster.
+pub fn is_worth_launches(case: &Case) -> bool {
+    let Some(anatomy) = case.anatomy.as_ref().filter(|anatomy| !anatomy.operators.is_empty()) else { return true };
+    let convolutions = anatomy.operators.iter().filter(|(name, _)| name.contains("conv"));
+    let seconds: f64 = convolutions.map(|(_, seconds)| seconds).sum();
+    // At best they take half of the time.
+    case.pipeline.speedup(|pipeline| pipeline.scale_step(1.0 - seconds / anatomy.step / 2.0)) > AS_GOOD
 }
 
 pub fn is_worth_trimming(case: &Case) -> bool {

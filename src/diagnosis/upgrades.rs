@@ -33,10 +33,11 @@ pub fn predict(case: &Case) -> Vec<(Upgrade, f64)> {
     let free_storage = case.data_gain(|pipeline| pipeline.scale_storage(0.0));
     let lacks_memory = evidence.share_beyond_memory() > Some(0.0) || evidence.is_swapping();
     let model = &evidence.facts.model;
-    let utilization = evidence.gpu_with_free_data().and_then(|load| load.utilization()).filter(|_| model.is_on_gpu());
+    let utilization = evidence.gpu_busy().filter(|_| model.is_on_gpu());
     let exchange = super::ranks::exchange(case).map_or(0.0, |found| found.1);
     let in_model = utilization.unwrap_or(1.0).min(1.0 - exchange).min(1.0 - case.parts.outside_model());
-    let gpu_is_unused = model.is_on_cpu() && !evidence.recording.machine.gpus.is_empty();
+    let gpu_is_unused = model.is_on_cpu()
+        && (!evidence.recording.machine.gpus.is_empty() || evidence.facts.software.other_gpu.is_some());
     let faster_gpu =
         case.pipeline.speedup(|pipeline| pipeline.scale_step(if gpu_is_unused { 1.0 } else { 1.0 - in_model / 2.0 }));
     // Against the best use of today's cores, or a missing num_workers would sell a CPU.
@@ -54,8 +55,11 @@ pub fn predict(case: &Case) -> Vec<(Upgrade, f64)> {
         (Upgrade::MoreCores, more_cores.max(1.0)),
         (Upgrade::MoreMemory, if lacks_memory { free_storage } else { 1.0 }),
         (Upgrade::FasterDisk { remote: evidence.is_remote() }, if evidence.is_swapping() { 1.0 } else { free_storage }),
-        (Upgrade::FasterGpu { has_one: model.is_on_gpu() || gpu_is_unused }, faster_gpu),
     ];
+    // Without its load, a GPU that is full cannot be told from one that waits for the CPU.
+    if utilization.is_some() || !model.is_on_gpu() || case.ruling().is_data_side() {
+        gains.push((Upgrade::FasterGpu { has_one: model.is_on_gpu() || gpu_is_unused }, faster_gpu));
+    }
     gains.extend(resizing.map(|found| (Upgrade::ResizedImages, found.speedup)));
     gains.extend(
         is_images.then(|| (Upgrade::GpuAugmentation, case.gain_without(movable * case.parts.loader_seconds()))),

@@ -66,6 +66,8 @@ pub struct Dropped {
     pub change: Change,
     pub way: Option<Way>,
     pub why: Why,
+    /// Where fresh launches timed it alone.
+    pub speedup: Option<f64>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -96,6 +98,7 @@ pub fn run(command: Vec<OsString>, lower_precision: bool, launcher: &mut dyn Lau
             break;
         }
     }
+    search.try_by_launches();
     search.prove(&original);
     Ok(search.outcome)
 }
@@ -132,7 +135,7 @@ impl Search<'_> {
             for (change, _) in open.extract_if(.., |(_, ways)| ways.is_empty()) {
                 let has_failed = |each: &Dropped| each.change == change && each.why != Why::Ignored;
                 if !self.outcome.dropped.iter().any(has_failed) {
-                    self.outcome.dropped.push(Dropped { change, way: None, why: Why::NoWay });
+                    self.outcome.dropped.push(Dropped { change, way: None, why: Why::NoWay, speedup: None });
                 }
             }
             // These two do nothing without the workers that they were tried with.
@@ -165,6 +168,44 @@ impl Search<'_> {
         }
     }
 
+    /// Times each change that has no trial, on top of the plan so far.
+    fn try_by_launches(&mut self) {
+        for change in tried::for_fresh_launches(self.latest()) {
+            let Some(spellings) = self.latest().spellings.clone().filter(|_| !self.outcome.is_interrupted) else {
+                return;
+            };
+            let in_plan =
+                |way: &Way| Some((self.outcome.plan.with(&[(change, way.clone())], &spellings)?, way.clone()));
+            let Some((plan, way)) = spellings.of(change).iter().find_map(in_plan) else { continue };
+            if let Err((why, speedup)) = self.time_alone(plan) {
+                self.outcome.dropped.push(Dropped { change, way: Some(way), why, speedup });
+            }
+        }
+    }
+
+    /// It is timed even where its results cannot be checked, since nothing else would tell the user its gain.
+    fn time_alone(&mut self, plan: Plan) -> Result<(), (Why, Option<f64>)> {
+        self.launcher.expect(3 + 2 * PAIRS.0);
+        let results = match self.results(&plan) {
+            Err(why) if !matches!(why, Why::Unchecked(_)) => return Err((why, None)),
+            results => results,
+        };
+        let terms = Terms { caches: self.judge.caches(), ..self.terms(&plan) };
+        let timing = self.time(&self.outcome.plan.clone(), &plan, &terms);
+        if let Some(why) = objection(&timing) {
+            return Err((why, None));
+        }
+        let speedup = timing.speedup().map(|speedup| speedup.mean);
+        let results = results.map_err(|why| (why, speedup))?;
+        (self.fixing.loader_is_tuned, self.fixing.tried) = (true, [self.fixing.tried.clone(), plan.changes()].concat());
+        let recording = self.launch(&plan, Purpose::Search).map_err(|why| (why, None))?;
+        // As the only change, it has just been timed against the original.
+        self.outcome.timing = self.outcome.last.is_none().then_some(timing);
+        (self.outcome.plan, self.outcome.last, self.outcome.results) = (plan, Some(recording), Some(results));
+        self.caches = terms.caches;
+        Ok(())
+    }
+
     /// Finds whose fault a failure was, by adding one change at a time.
     fn sift(&mut self, open: &mut [(Change, VecDeque<Way>)], spellings: &Spellings) {
         let mut passed: Vec<(Change, Way)> = Vec::new();
@@ -189,7 +230,7 @@ impl Search<'_> {
 
     fn drop(&mut self, change: Change, way: Option<Way>, why: Why) {
         if way.as_ref().is_some_and(|way| way.kind != Spelling::Implied) {
-            self.outcome.dropped.push(Dropped { change, way, why });
+            self.outcome.dropped.push(Dropped { change, way, why, speedup: None });
         }
     }
 
@@ -257,33 +298,45 @@ impl Search<'_> {
 
     /// Goes back to the original unless the plan gains enough.
     fn prove(&mut self, original: &Plan) {
-        if self.outcome.last.is_none() || self.outcome.is_interrupted {
+        if self.outcome.last.is_none() || self.outcome.timing.is_some() || self.outcome.is_interrupted {
             return;
         }
-        let (first, plan) = (&self.outcome.first, self.outcome.plan.clone());
-        // Work between epochs takes long to reach, so where it is slight, each launch is not asked to.
-        let periodic = Evidence::of_job(first).map(|evidence| (evidence.full.epoch_end, evidence.full.total.mean));
-        let terms = Terms {
-            expected: plan.changes(),
-            periodic: periodic.filter(|(work, total)| *work < SLIGHT * total).map(|(work, _)| work),
-            ceiling: tried::ceiling(first, &plan.changes()),
-            caches: self.caches,
-        };
-        let timing = Timing::measure(self.launcher, &original.version(), &plan.version(), &terms);
-        let could_gain = |speedup| speed::interval(&speedup).is_some_and(|(_, high)| high > NEARLY_AS_GOOD);
-        self.outcome.is_interrupted |= timing.failure == Some(Failure::Interrupted);
-        let why = match (&timing.failure, timing.speedup()) {
-            (Some(Failure::Failed(error)), _) => Some(Why::Failed(error.clone())),
-            (Some(_), _) | (_, None) => Some(Why::NotTimed),
-            (_, Some(speedup)) if speed::is_worthwhile(&speedup) => None,
-            (_, Some(speedup)) if could_gain(speedup) => Some(Why::TooNoisy),
-            _ => Some(Why::GainsTooLittle),
-        };
-        if let Some(why) = why {
+        let plan = self.outcome.plan.clone();
+        let timing = self.time(original, &plan, &self.terms(&plan));
+        if let Some(why) = objection(&timing) {
             plan.made.into_iter().for_each(|(change, way)| self.drop(change, Some(way), why.clone()));
             (self.outcome.plan, self.outcome.last, self.outcome.results) = (original.clone(), None, None);
         }
         self.outcome.timing = Some(timing);
+    }
+
+    fn terms(&self, plan: &Plan) -> Terms {
+        let first = &self.outcome.first;
+        // Work between epochs takes long to reach, so where it is slight, each launch is not asked to.
+        let periodic = Evidence::of_job(first).map(|evidence| (evidence.full.epoch_end, evidence.full.total.mean));
+        Terms {
+            expected: plan.changes(),
+            periodic: periodic.filter(|(work, total)| *work < SLIGHT * total).map(|(work, _)| work),
+            ceiling: tried::ceiling(first, &plan.changes()),
+            caches: self.caches,
+        }
+    }
+
+    fn time(&mut self, before: &Plan, after: &Plan, terms: &Terms) -> Timing {
+        let timing = Timing::measure(self.launcher, &before.version(), &after.version(), terms);
+        self.outcome.is_interrupted |= timing.failure == Some(Failure::Interrupted);
+        timing
+    }
+}
+
+fn objection(timing: &Timing) -> Option<Why> {
+    let could_gain = |speedup| speed::interval(&speedup).is_some_and(|(_, high)| high > NEARLY_AS_GOOD);
+    match (&timing.failure, timing.speedup()) {
+        (Some(Failure::Failed(error)), _) => Some(Why::Failed(error.clone())),
+        (Some(_), _) | (_, None) => Some(Why::NotTimed),
+        (_, Some(speedup)) if speed::is_worthwhile(&speedup) => None,
+        (_, Some(speedup)) if could_gain(speedup) => Some(Why::TooNoisy),
+        _ => Some(Why::GainsTooLittle),
     }
 }
 

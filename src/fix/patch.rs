@@ -140,6 +140,14 @@ mod tests {
     }
 
     #[test]
+    fn a_file_is_outside_the_project_unless_the_script_lies_beside_or_above_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let files = two_files(folder.path());
+        assert_eq!(outside_project(&files, &["python".into(), "train.py".into()]).len(), 2);
+        assert!(outside_project(&files, &["python".into(), folder.path().join("a.py").into()]).is_empty());
+    }
+
+    #[test]
     fn a_write_that_fails_takes_the_earlier_ones_back() {
         let folder = tempfile::tempdir().unwrap();
         let files = two_files(folder.path());

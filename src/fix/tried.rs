@@ -4,9 +4,9 @@ use crate::diagnosis::case::Case;
 use crate::diagnosis::causes::{Cause, Remedy};
 use crate::diagnosis::estimate::Estimate;
 use crate::diagnosis::evidence::Evidence;
-use crate::diagnosis::step_trials;
 use crate::diagnosis::thresholds::AS_GOOD;
 use crate::diagnosis::verdict::judge;
+use crate::diagnosis::{step_ideas, step_trials};
 use crate::recording::Recording;
 use crate::recording::change::{Change, DebugMode, Effect};
 
@@ -24,6 +24,15 @@ pub fn winners(recording: &Recording) -> Vec<Change> {
     let won = outcomes.filter(|outcome| outcome.wins && outcome.speedup.is_some_and(matters));
     changes.extend(won.map(|outcome| outcome.change).filter(|&change| change != Change::TrimPadding));
     changes
+}
+
+/// Those that no trial can show, and that may gain 5%.
+pub fn for_fresh_launches(recording: &Recording) -> Vec<Change> {
+    let case = Evidence::of_job(recording).map(Case::new).filter(step_ideas::is_worth_launches);
+    let ideas = |case: Case| {
+        step_ideas::of(&case, true).into_iter().filter(move |idea| idea.needs_fresh_launch(&recording.ranks[0].facts))
+    };
+    case.into_iter().flat_map(ideas).collect()
 }
 
 /// Those that won, each with its gain for the step.

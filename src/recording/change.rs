@@ -77,6 +77,17 @@ impl Change {
         }
     }
 
+    /// Whether a trial in the running loop would miss its gain.
+    pub fn needs_fresh_launch(self, facts: &Facts) -> bool {
+        match self {
+            // PyTorch keeps the plan that it has found for a shape, whatever the flag says later.
+            Change::CudnnBenchmark => true,
+            // DDP has laid out its buckets, and would copy each gradient into the old layout.
+            Change::ChannelsLast => facts.model.step.is_wrapped,
+            _ => false,
+        }
+    }
+
     /// As opposed to the loader.
     pub fn is_of_step(self) -> bool {
         use Change::*;

@@ -190,6 +190,8 @@ pub struct ModelFacts {
     pub name: Option<String>,
     /// Where the parameters are, or are brought for the step: `cpu`, `cuda:0`, `mps`.
     pub devices: Vec<String>,
+    /// The one that the model is on, as PyTorch describes it.
+    pub gpu: Option<GpuAbilities>,
     /// UUIDs of the GPUs in use, with their `GPU-` prefix.
     pub gpu_uuids: Vec<String>,
     /// `float32`, `float16`, `bfloat16`, `float64` or `mixed`.
@@ -212,6 +214,16 @@ pub struct ModelFacts {
 }
 
 /// A line of source code.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct GpuAbilities {
+    pub name: String,
+    /// Whether it has units that multiply matrices faster in 16 bits.
+    pub tensor_cores: bool,
+    pub bfloat16: bool,
+    pub tf32: bool,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Place {
@@ -298,6 +310,13 @@ impl LoaderFacts {
             [.., 1..=4, height, width] | [.., height, width, 1..=4] if height.min(width) >= 16 => Some((width, height)),
             _ => None,
         }
+    }
+}
+
+impl Facts {
+    /// JAX and TensorFlow take most of a card at the start, whatever they need.
+    pub fn reserves_gpu_memory(&self) -> bool {
+        matches!(self.software.framework.as_deref(), Some("keras" | "jax")) && self.model.peak_gpu_bytes.is_none()
     }
 }
 

@@ -164,6 +164,8 @@ pub enum TrialFailure {
     /// The script must be rid of this first.
     Needs(Hazard),
     Shortage(Shortage),
+    /// The running loop would not show its gain.
+    NeedsFreshLaunch,
     OutOfTime,
     /// With the workload's error.
     Failed(String),

@@ -74,6 +74,9 @@ pub struct Dropped {
     /// `differs` or `unchecked`, where that is why.
     #[serde(default)]
     pub results: Option<Effect>,
+    /// Where fresh launches timed it alone, and it gained.
+    #[serde(default)]
+    pub measured_speedup: Option<f64>,
     pub summary: String,
 }
 

@@ -1,4 +1,4 @@
-//! NVIDIA GPUs, through NVML.
+//! The GPUs: NVIDIA's through NVML, and those of another maker once the model is known to be on one.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -9,6 +9,8 @@ use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
+use super::other_gpus::Card;
+use crate::recording::facts::OtherGpu;
 use crate::recording::machine::Gpu;
 use crate::recording::usage::{GpuReading, Throttle};
 
@@ -23,6 +25,10 @@ const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(170);
 pub struct Gpus {
     nvml: Option<Nvml>,
     described: Vec<Gpu>,
+    /// Not yet known to matter. Most are the graphics of a laptop, which train nothing.
+    others: Vec<Card>,
+    /// Where there are any, `described` is of these.
+    followed: Vec<Card>,
     /// Why each kind of reading is missing.
     gaps: BTreeMap<String, String>,
 }
@@ -51,7 +57,7 @@ fn reason(error: &NvmlError) -> String {
 impl Gpus {
     /// Never fails: without NVML there are no GPUs, and [`Gpus::unavailable`] says why.
     pub fn open() -> Gpus {
-        let mut gpus = Gpus::default();
+        let mut gpus = Gpus { others: Card::find_idle(), ..Gpus::default() };
         let attempts = library_paths().into_iter().map(|path| Nvml::builder().lib_path(&path).init());
         let found =
             attempts.reduce(|best, next| if matches!(best, Err(NvmlError::LibloadingError(_))) { next } else { best });
@@ -84,6 +90,17 @@ impl Gpus {
         }
     }
 
+    /// Reads the cards of this kind from now on, in place of NVIDIA's.
+    pub fn follow(&mut self, kind: OtherGpu, name: &str) {
+        self.followed.extend(self.others.drain(..).filter(|card| card.kind == kind));
+        self.described = (0..).zip(&self.followed).map(|(index, card)| card.describe(index, name)).collect();
+        self.nvml = None;
+        self.gaps.clear();
+        if self.followed.is_empty() {
+            self.gaps.insert("GPU readings".into(), "the system gives none, or the GPU was busy before the run".into());
+        }
+    }
+
     pub fn described(&self) -> &[Gpu] {
         &self.described
     }
@@ -110,7 +127,7 @@ impl Gpus {
     }
 
     pub fn read(&mut self) -> Vec<GpuReading> {
-        let Some(nvml) = &self.nvml else { return Vec::new() };
+        let Some(nvml) = &self.nvml else { return self.followed.iter().map(Card::read).collect() };
         let mut gaps = Gaps(&mut self.gaps);
         let read_one = |gpu: &Gpu| {
             let device = gaps.known("GPU readings", nvml.device_by_index(gpu.index))?;

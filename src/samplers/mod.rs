@@ -10,6 +10,7 @@ pub mod limits;
 mod linux;
 pub mod machine;
 pub mod mount;
+mod other_gpus;
 pub mod page_cache;
 mod portable;
 pub mod processes;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::gpu::Gpus;
 use super::{Backend, Limits, Seen, Sighting, Targets};
+use crate::recording::facts::OtherGpu;
 use crate::recording::machine::Machine;
 use crate::recording::usage::{Moment, Usage};
 
@@ -69,6 +70,10 @@ impl Sampler {
         {
             state.limits = limits;
         }
+    }
+
+    pub fn follow_gpu(&self, kind: OtherGpu, name: &str) {
+        self.state().gpus.follow(kind, name);
     }
 
     pub fn note(&self, sighting: Sighting) {

@@ -116,6 +116,10 @@ impl<'a> Session<'a> {
     /// Forgets what was measured of any earlier loader.
     pub fn begin(&mut self) {
         self.nodes = Nodes::of(&self.trainers);
+        let other = |member: &Member| member.facts.software.other_gpu.zip(member.facts.model.gpu.clone());
+        if let Some((kind, gpu)) = self.trainers.members.iter().find_map(other) {
+            self.trainers.workload.follow_gpu(kind, &gpu.name);
+        }
         self.recording = Recording {
             engine: self.recording.engine,
             machine: self.trainers.workload.machine(),

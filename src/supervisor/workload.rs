@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::job::Job;
 use crate::protocol::{Event, Order};
+use crate::recording::facts::OtherGpu;
 use crate::recording::machine::{DataSet, Machine, Neighbour};
 use crate::recording::usage::{Calibration, Moment, Usage};
 
@@ -45,6 +46,9 @@ pub trait Meters {
     fn follow_trainers(&mut self, pids: Vec<u32>);
 
     fn follow_workers(&mut self, pids: Vec<u32>);
+
+    /// The model is on a GPU that NVML does not know.
+    fn follow_gpu(&mut self, _kind: OtherGpu, _name: &str) {}
 
     /// The running totals now. Subtract two with [`Usage::since`].
     fn totals(&self) -> Usage;

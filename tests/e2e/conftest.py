@@ -147,30 +147,6 @@ def await_line():
 
 
 @pytest.fixture(scope="session")
-def fake_nvml(tmp_path_factory):
-    library = tmp_path_factory.mktemp("nvml") / "libnvidia-ml.so.1"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, ROOT / "tests/tools/fake_nvml.c"], check=True)
-    return library
-
-
-@pytest.fixture
-def gpu(bench, fake_nvml, tmp_path):
-    """Gives the bench a fake GPU. Call it to set that GPU's readings."""
-    folder = tmp_path / "gpu"
-    folder.mkdir()
-    bench.environment.update(STALLCHECK_NVML=str(fake_nvml), FAKE_NVML=str(folder))
-    del bench.environment["CUDA_VISIBLE_DEVICES"]
-
-    def set_readings(**readings):
-        for name, value in readings.items():
-            (folder / f"{name}.txt").write_text(f"{value:3}")
-
-    set_readings(utilization=0, utilization1=0)
-    set_readings.flags = ["--allow-writes", folder]
-    return set_readings
-
-
-@pytest.fixture(scope="session")
 def stand_in_folder(tmp_path_factory):
     sys.path.append(str(ROOT / "tests"))
     from gpu_stand_in import library
@@ -181,14 +157,19 @@ def stand_in_folder(tmp_path_factory):
 
 
 @pytest.fixture
-def cuda(bench, stand_in_folder):
-    """Gives the bench a stand-in GPU, on which PyTorch's own CUDA code runs."""
+def gpu(bench, stand_in_folder, tmp_path):
+    """Gives the bench a stand-in GPU, on which PyTorch's own CUDA code runs. Call it to plant NVML's readings."""
     from gpu_stand_in import library
 
+    def plant(**readings):
+        for name, value in readings.items():
+            (tmp_path / "readings" / name).write_text(str(value))
+
+    (tmp_path / "readings").mkdir()
     del bench.environment["CUDA_VISIBLE_DEVICES"], bench.environment["STALLCHECK_NVML"]
     with library.device(stand_in_folder) as variables:
-        bench.environment.update(variables, STANDIN_SPIN="0")
-        yield
+        bench.environment.update(variables, STANDIN_SPIN="0", STANDIN_READINGS=str(tmp_path / "readings"))
+        yield plant
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from multiprocessing import shared_memory
 from pathlib import Path
 
 import pytest
-from guarded import PYTHON, WORKLOADS, populate, project_fixture, snapshot, with_and_without_lock  # noqa: F401
+from guarded import PYTHON, WORKLOADS, needs_lock, populate, project_fixture, snapshot, with_and_without_lock  # noqa: F401
 from test_failures import on_mount
 
 # Set this for a longer hunt.
@@ -319,6 +319,18 @@ def test_a_folder_that_is_named_as_a_cache_is_filled(project, name):
     cache.mkdir()
     run = project.script("Path(os.environ['NUMBA_CACHE_DIR'], 'f.nbi').write_text('new')", NUMBA_CACHE_DIR=str(cache))
     assert (cache / "f.nbi").read_text() == "new" and "NUMBA_CACHE_DIR" not in run.stderr
+
+
+@needs_lock
+def test_miopen_keeps_what_it_has_tuned_and_the_heap_of_multiprocessing_is_no_file_of_the_users(project):
+    run = project.script("""
+        import ctypes, multiprocessing
+        multiprocessing.Value("i")
+        tuned = Path.home() / ".config/miopen"
+        tuned.mkdir(parents=True, exist_ok=True)
+        assert ctypes.CDLL(None).creat(os.fsencode(tuned / "find.db"), 0o600) >= 0
+    """)
+    assert (project.home / ".config/miopen/find.db").exists() and "pym-" not in run.stdout
 
 
 def test_old_checkpoints_make_room_and_a_large_file_is_not_copied(project):

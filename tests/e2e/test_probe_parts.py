@@ -27,17 +27,18 @@ def test_no_variable_of_another_thread_is_read_in_a_free_threaded_python(bench):
     bench.with_probe(source, prelude="import sys\n")
 
 
-def test_a_rank_whose_gpu_has_work_queued_waits_for_the_others(bench):
+def test_a_rank_whose_gpu_has_work_queued_waits_for_the_others(bench, gpu):
     bench.with_probe("""
-        import itertools, threading, fake_device
+        import itertools, threading, on_device
         from stallcheck_probe import heartbeat, ranks
-        fake_device.install()
-        ranks.world_size, heartbeat._EVERY, fake_device.QUEUE = 2, 0, 1e9
+        torch.empty(1, device="cuda")
+        ranks.world_size, heartbeat._EVERY = 2, 0
         def waits():
             return list(itertools.islice(heartbeat._heartbeats(0), 2))[-1]["waits_for_others"]
         assert not waits()
-        fake_device.launch(1e6)
+        on_device.launch(1e6)
         assert waits()
+        os._exit(0)
     """)
 
 
@@ -61,20 +62,20 @@ def test_a_function_that_waits_for_workers_to_start_is_not_taken_for_the_loader(
     """)
 
 
-def test_the_probes_own_wait_for_the_device_is_left_out_of_the_samples(bench):
+def test_the_probes_own_wait_for_the_device_is_left_out_of_the_samples(bench, gpu):
     bench.with_probe("""
-        import fake_device
+        import on_device
         from stallcheck_probe import stacks
         from stallcheck_probe.step import devices
-        fake_device.install()
+        torch.empty(1, device="cuda")
         def is_sampled(wait):
             sampler = stacks.Sampler(0.005)
             sampler.active = True
-            fake_device.launch(400)
+            on_device.launch(400)
             wait()
             sampler.stop()
             return "synchronize" in str(sampler.take())
-        assert is_sampled(fake_device.item) and not is_sampled(devices.synchronize)
+        assert is_sampled(torch.cuda.synchronize) and not is_sampled(devices.synchronize)
     """)
 
 
@@ -194,4 +195,16 @@ def test_a_copy_of_any_kind_of_tensor_is_equal_and_its_own(bench):
         for copy, value in zip(made, expected, strict=True):
             assert copy.dtype == value.dtype and torch.equal(copy.to_dense(), value) and not copy.requires_grad
         assert copies.of([]) == []
+    """)
+
+
+def test_a_step_is_repeated_with_the_generator_of_apples_gpu_too(bench):
+    bench.with_probe("""
+        from stallcheck_probe.changes import numerics
+        from stallcheck_probe.step import devices
+        restored, devices.other_backend = [], "mps"
+        torch.mps.get_rng_state = lambda *_: torch.tensor([7])
+        torch.mps.set_rng_state = lambda state, *_: restored.append(int(state))
+        numerics.Start()._restore()
+        assert restored == [7]
     """)

@@ -127,6 +127,12 @@ CASES = {
         MODEL + "optimizer = torch.optim.Adam(p for p in model.parameters())",
         "Adam((p for p in model.parameters()), fused=True)",
     ),
+    "a fused optimizer that an old PyTorch has only for CUDA": case(
+        {"id": "fused_optimizer"},
+        MODEL
+        + "torch.__version__ = type(torch.__version__)('2.3.1')\noptimizer = torch.optim.Adam(model.parameters())",
+        "fused=torch.cuda.is_available())",
+    ),
     "freezing": case(FREEZE, PROBE, "0.1)\n" + FREEZING),
     "freezing in the optimizer's own branch": case(
         FREEZE,

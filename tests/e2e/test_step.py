@@ -143,16 +143,15 @@ def test_an_optimizer_is_fused_beside_others_that_cannot_be(bench):
 
 def test_each_wait_for_the_device_is_counted_at_its_line(bench, gpu):
     source = """
-        import fake_device
-        fake_device.install()
-        learner = rig.Learner(fake_device.Model(device=5, host=40))
+        import on_device
+        learner = rig.Learner(on_device.Model(device=5, host=40))
         for batch in DataLoader(rig.Timed()):
             learner.step(batch)
             for _ in range(8):
-                fake_device.item()
+                learner.model.weight[0, 0].item()
             torch.cuda.synchronize()
     """
-    run = bench.script(source, *gpu.flags).expect("compute")
+    run = bench.script(source).expect("compute")
     model = run.report["model"]
     assert [sync["per_step"] for sync in model["syncs"]] == [8, 1] and model["device_idle_share"] > 0.5
     assert model["syncs"][1]["place"]["line"] == line_of(bench, "synchronize")

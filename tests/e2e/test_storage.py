@@ -1,6 +1,7 @@
 """Slow disks and mounts, soaks, and `watch`. The disks are real, and need root."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -175,3 +176,11 @@ def test_an_unprivileged_user_on_read_only_data(bench, files):
     script = bench.write(READER.format(read=READS["read"]), prelude="import os, time\n")
     flags = ["--loader", "load", "--", python, script]
     bench.run(*flags, under=[*slow_disk(files), *NOBODY], PYTHONPATH="", HOME="/nonexistent").expect("disk_io")
+
+
+def test_data_below_a_folder_that_a_cache_variable_names_is_still_found(bench, files):
+    cache = bench.report.parent / "numba-cache"
+    shutil.copytree(files, cache / "samples", copy_function=os.link)
+    source = READER.format(read=READS["read"])
+    run = bench.plain(source, SLOW_DATA=str(cache / "samples"), NUMBA_CACHE_DIR=str(cache))
+    assert run.report["data"]["files"] == 200, run

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -93,6 +94,19 @@ class Bench:
             self._runs[plant, flags] = self._run(plant, flags)
         self.log.append(self._runs[plant, flags].output)
         return self._runs[plant, flags]
+
+    def verify(self, before: Plant, after: Plant) -> Any:
+        """The report's field of that name."""
+        report = self.scratch / "report"
+        report.unlink(missing_ok=True)
+        time.sleep(SETTLING if self.machine.gpus else 0)
+        original = (subprocess.list2cmdline if os.name == "nt" else shlex.join)(self._command(before))
+        words = [str(self.binary), "verify", "--json", str(report), "--before", original, "--", *self._command(after)]
+        status, *output = self._call(words)
+        self.log += output
+        if not report.exists():
+            raise Broke(f"stallcheck exited with {status}: {last_line(''.join(output))}")
+        return json.loads(report.read_bytes())["verify"]
 
     @contextlib.contextmanager
     def beside_another_job(self) -> Iterator[None]:

@@ -15,7 +15,7 @@ MEASURED_WITHIN, PREDICTED_WITHIN = 0.1, 0.2
 # What a fix gains depends on the card. From here on, its cause must be named.
 CLEAR_GAIN = 1.2
 # As in src/diagnosis/step_ideas.rs. Each is tried on top of the winners of full precision before it.
-TRIAL_ORDER = ("fused_optimizer", "channels_last", "cudnn_benchmark", "tf32", "autocast", "compile")
+TRIAL_ORDER = ("fused_optimizer", "channels_last", "tf32", "autocast", "compile")
 
 
 @dataclass
@@ -106,6 +106,20 @@ class Trial:
         else:
             outcome.findings.append(near("step's gain", row["step_speedup"], gain, MEASURED_WITHIN))
         return outcome
+
+
+@dataclass(frozen=True)
+class Launches:
+    """One change that only fresh launches can show, as `verify` times it, against the script edited in the same way."""
+
+    plant: Plant
+    change: str
+
+    def __call__(self, bench: Bench) -> Outcome:
+        changed = self.plant.plus(f"--change={self.change}")
+        found = bench.verify(self.plant, changed)
+        gain = near("gain", found["speedup"], gain_of(bench, self.plant, changed), MEASURED_WITHIN)
+        return Outcome([Finding(found["results"] != "differs", f"results {found['results']}"), gain])
 
 
 HEALTHY = Plant(("Healthy",))

@@ -108,7 +108,7 @@ PARTS: dict[str, list[Row]] = {
     ],
     "kernels": [
         Row("tune-channels-last", Trial(plant("Images"), "channels_last", "memory_layout")),
-        Row("tune-cudnn", Trial(plant("Images"), "cudnn_benchmark"), GPU),
+        Row("verify-cudnn", cases.Launches(plant("Images"), "cudnn_benchmark"), GPU),
         Row("tune-compile", Trial(plant("Unfused"), "compile", "not_compiled", budget="90s")),
     ],
     "sharing": [

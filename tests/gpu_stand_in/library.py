@@ -1,18 +1,24 @@
 """Builds `stand_in.c`, which is preloaded and answers for NVIDIA's libraries under the unpatched PyTorch.
 
+    python tests/gpu_stand_in/library.py COMMAND...    runs a command on it
+
 Its kernels only take time, by a formula, and its memory reads as zeros. These variables change it:
 
     STANDIN_SLOWDOWN  multiplies each kernel's time (1)
     STANDIN_GPUS      1 or 2 (1)
     STANDIN_SPIN      waiting spins, as CUDA does; 0 sleeps, so that tests can share cores (1)
     STANDIN_TUNED     the time of the convolution that only cudnn.benchmark finds (0.6)
+    STANDIN_READINGS  a folder of files that replace NVML's readings, to plant a hot, lost or shared card
     STANDIN_MAJOR, STANDIN_MEMORY   the compute capability (8), and the bytes of memory (24e9)
 """
 
 import contextlib
+import os
 import re
 import subprocess
+import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 PACKAGES = Path(sysconfig.get_path("platlib"))
@@ -58,3 +64,8 @@ def device(folder):
         yield {"STANDIN_SHM": segment, "LD_PRELOAD": str(folder / "libcuda.so.1"), "LD_LIBRARY_PATH": str(folder)}
     finally:
         subprocess.run(["ipcrm", "-m", segment], check=True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as built, device(build(Path(built))) as variables:
+        sys.exit(subprocess.call(sys.argv[1:], env={**os.environ, **variables}))

@@ -5,6 +5,7 @@ use stallcheck::recording::change::Change;
 use stallcheck::recording::spelling::{Spelling, Spellings, Way};
 use stallcheck::recording::{Recording, Trial, TrialFailure};
 use stallcheck::report::fix::ToRun;
+use stallcheck::report::redact::Redactor;
 use stallcheck::report::wording::Wording;
 use stallcheck::report::{Report, layout, text};
 use stallcheck::verify::findings::{Difference, LoaderName};
@@ -19,7 +20,7 @@ fn searched() -> Recording {
 
 fn said(why: Why) -> String {
     let way = Way { kind: Spelling::Flag, arguments: vec!["--workers=8".into()], ..Way::default() };
-    let dropped = vec![Dropped { change: Change::Workers(8), way: Some(way), why }];
+    let dropped = vec![Dropped { change: Change::Workers(8), way: Some(way), why, speedup: None }];
     text_of(Outcome { first: searched(), dropped, ..Outcome::default() })
 }
 
@@ -32,7 +33,10 @@ fn text_of(outcome: Outcome) -> String {
 #[test]
 fn a_change_that_launches_disproved_is_not_advised() {
     let text = said(Why::GainsTooLittle);
-    assert!(text.starts_with("Nothing was changed. What won its trial was not confirmed by fresh launches."), "{text}");
+    assert!(
+        text.starts_with("Nothing was changed. What might have gained was not confirmed by fresh launches."),
+        "{text}"
+    );
     assert!(text.contains("by --workers=8: fresh launches did not gain 5%.") && !text.contains(ADVICE), "{text}");
 }
 
@@ -76,4 +80,16 @@ fn what_needs_a_flag_is_offered_in_one_line() {
         text.contains("With --lower-precision, fix also tries torch.set_float32") && text.contains("1.6x"),
         "{text}"
     );
+}
+
+#[test]
+fn a_secret_beside_the_edit_is_in_no_form_of_the_report_and_the_json_says_so() {
+    let patch = "--- a/c.yaml\n+++ b/c.yaml\n@@ -1,2 +1,2 @@\n db_password: tr0ub4dor\n-workers: 0\n+workers: 8\n";
+    let outcome = Outcome { first: searched(), ..Outcome::default() };
+    let fix = Wording::of(&outcome.first).fix(&outcome, ToRun { patch: Some(patch.into()), ..ToRun::default() });
+    let report = Report { fix: Some(fix), ..Report::of(&outcome.first) };
+    let shown = Redactor::new(None, &[], std::iter::empty()).report(&report).unwrap();
+    assert!(!serde_json::to_string(&shown).unwrap().contains("tr0ub4dor"));
+    let to_run = shown.fix.unwrap().to_run;
+    assert!(to_run.patch_is_redacted && to_run.patch.unwrap().contains("+workers: 8"));
 }

@@ -1,7 +1,10 @@
 //! What real GPUs report, and machines of 16 to 128 cores.
 
+use stallcheck::recording::machine::Gpu;
+use stallcheck::recording::step::Operators;
+use stallcheck::recording::timing::Stack;
 use stallcheck::recording::timing::Stage::{CachedBatch, FullStep, LoaderOnly};
-use stallcheck::recording::usage::Throttle;
+use stallcheck::recording::usage::{GpuReading, Throttle};
 use stallcheck::recording::{Recording, Role};
 use stallcheck::report::findings::Findings;
 
@@ -50,8 +53,7 @@ fn the_second_thread_of_a_core_is_not_worth_a_core() {
 #[test]
 fn one_thread_pins_the_batches_of_all_workers() {
     let found = NO_WORKERS.with(|recording| {
-        let sample =
-            |file, seconds| stallcheck::recording::timing::Stack { seconds, ..stack(vec![library(file, "work")], "") };
+        let sample = |file, seconds| Stack { seconds, ..stack(vec![library(file, "work")], "") };
         let samples = vec![sample("torch/utils/data/_utils/pin_memory.py", 1.0), sample("PIL/ImageFile.py", 3.0)];
         recording.ranks[0].profile.loader_stacks = samples;
     });
@@ -141,4 +143,63 @@ fn a_rank_that_waits_in_nccl_has_no_busy_gpu() {
     recording.ranks.push(stallcheck::recording::RankRecord { rank: 1, ..recording.ranks[0].clone() });
     in_readings(&mut recording, |reading| reading.utilization = Some(0.6));
     assert!(diagnose(&recording).stages.cached_batch.load.gpu_utilization < Some(0.15));
+}
+
+#[test]
+fn without_uuids_the_gpu_whose_memory_grew_is_the_models_and_not_the_busiest() {
+    let found = CPU_BOUND.with(|recording| {
+        let model = &mut recording.ranks[0].facts.model;
+        (model.gpu_uuids, model.peak_gpu_bytes) = (Vec::new(), Some(1_000_000_000));
+        recording.machine.gpus[0].memory_used_before = Some(0);
+        let theirs = Gpu { index: 1, memory_used_before: Some(1_600_000_000), ..recording.machine.gpus[0].clone() };
+        recording.machine.gpus.push(theirs);
+        for moment in &mut recording.timeline {
+            moment.gpus.push(GpuReading { utilization: Some(1.0), ..moment.gpus[0] });
+        }
+    });
+    assert!(found.stages.full_step.load.gpu_utilization < Some(0.4));
+}
+
+#[test]
+fn memory_that_jax_has_reserved_says_nothing_of_the_batch() {
+    let on_windows_with = |framework: &str| {
+        HEALTHY.with(|recording| {
+            recording.machine.windows = true;
+            recording.ranks[0].facts.software.framework = Some(framework.into());
+            in_readings(recording, |reading| reading.memory_used_bytes = Some(7_900_000_000));
+        })
+    };
+    let says = |found: &Findings| {
+        let fits = found.answers.iter().any(|each| each.answer.contains("may not fit"));
+        (fits, ids(found).contains(&"gpu_memory_full"))
+    };
+    assert_eq!(["lightning", "jax"].map(|name| says(&on_windows_with(name))), [(true, true), (false, false)]);
+}
+
+#[test]
+fn a_gpu_of_unknown_load_gets_no_forecast_and_one_that_the_profiler_saw_is_the_limit() {
+    let found = |device_busy| {
+        HEALTHY.with(|recording| {
+            recording.machine.gpus.clear();
+            recording.ranks[0].profile.operators = Some(Operators { seconds: 0.1, device_busy, ..Default::default() });
+        })
+    };
+    let says = |found: Findings| {
+        (found.verdict.summary.contains("not known"), found.what_would_help.iter().any(|row| row.id == "faster_gpu"))
+    };
+    assert_eq!([None, Some(0.093)].map(found).map(says), [(true, false), (false, true)]);
+}
+
+#[test]
+fn entering_autocast_is_not_preparing_data() {
+    let prepares = |file: &str, line| {
+        let found = HEALTHY.with(|recording| {
+            let profile = &mut recording.ranks[0].profile;
+            profile.step_parts = vec![("forward".into(), 0.6), ("rest".into(), 0.4)];
+            let sample = stack(vec![library("train.py", "train"), library(file, "enter")], line);
+            profile.step_stacks = vec![Stack { before_model: true, ..sample }];
+        });
+        found.breakdown.step.iter().any(|part| part.name.contains("preparing"))
+    };
+    assert!(prepares("mixing.py", "x = mix(x)") && !prepares("torch/amp/autocast_mode.py", "with autocast('cuda'):"));
 }

@@ -11,8 +11,7 @@ use crate::diagnosis::verdict::Ruling;
 
 pub fn host_overhead(case: &Case) -> Option<Cause> {
     // Work outside the model that keeps the GPU busy is no overhead.
-    let utilization = case.evidence.gpu_with_free_data().and_then(|load| load.utilization());
-    let gpu_works = case.evidence.facts.model.is_on_gpu() && utilization >= Some(GPU_BUSY);
+    let gpu_works = case.evidence.facts.model.is_on_gpu() && case.evidence.gpu_busy() >= Some(GPU_BUSY);
     let share = Some(case.parts.overhead()).filter(|&share| share >= HOST_OVERHEAD && !gpu_works)?;
     let largest = case.parts.overheads.first().filter(|part| part.share >= share / 3.0 && part.kind != Overhead::Rest);
     let saved = largest.map_or(share, |part| part.share + share * logging_beside(part, case));

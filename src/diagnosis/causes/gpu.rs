@@ -16,7 +16,7 @@ fn load<'a>(case: &Case<'a>) -> Option<GpuLoad<'a>> {
 }
 
 fn utilization_with_free_data(case: &Case) -> Option<f64> {
-    load(case).and(case.evidence.gpu_with_free_data())?.utilization()
+    case.evidence.gpu_busy().filter(|_| case.evidence.facts.model.is_on_gpu())
 }
 
 /// The best rate of the sweep's points that pass, over that of the run's own settings.
@@ -54,15 +54,14 @@ pub fn small_batches(case: &Case) -> Option<Cause> {
 }
 
 pub fn no_mixed_precision(case: &Case) -> Option<Cause> {
-    let (facts, gpu) = (case.evidence.facts, load(case)?.gpu);
-    let applies = gpu.tensor_cores == Some(true) && facts.model.precision.as_deref() == Some("float32");
+    let (facts, gpu) = (case.evidence.facts, case.evidence.gpu_abilities()?);
+    let applies = gpu.tensor_cores && facts.model.precision.as_deref() == Some("float32");
     if !applies || utilization_with_free_data(case) < Some(GPU_BUSY) {
         return None;
     }
-    let bfloat16 = gpu.bfloat16 == Some(true);
-    let uses_tf32 = bfloat16 && [facts.model.tf32_products, facts.model.tf32_convolutions].contains(&Some(true));
-    let figures = Figures::NoMixedPrecision { gpu: gpu.name.clone(), uses_tf32 };
-    let cause = Cause::new(figures, Remedy::MixedPrecision { bfloat16 });
+    let uses_tf32 = gpu.tf32 && [facts.model.tf32_products, facts.model.tf32_convolutions].contains(&Some(true));
+    let figures = Figures::NoMixedPrecision { gpu: gpu.name, uses_tf32 };
+    let cause = Cause::new(figures, Remedy::MixedPrecision { bfloat16: gpu.bfloat16 });
     Some(match swept(case, |batch_size, amp| amp && Some(u64::from(batch_size)) == facts.loader.batch_size) {
         Some(gain) => cause.measured(gain, None),
         None => super::step::credited(cause, case, Change::Autocast),
@@ -96,7 +95,7 @@ fn unthrottled_mhz(case: &Case, throttled: &GpuLoad) -> Option<f64> {
 }
 
 pub fn memory_full(case: &Case) -> Option<Cause> {
-    let load = load(case)?;
+    let load = load(case).filter(|_| !case.evidence.facts.reserves_gpu_memory())?;
     let total = load.gpu.memory_bytes? as f64;
     let used = load.peak_memory_bytes().max(case.evidence.facts.model.peak_gpu_bytes)? as f64;
     // Elsewhere a GPU that runs out of memory stops the script, and one that is nearly full is no slower.

@@ -66,7 +66,7 @@ fn beside_a_loader<'a>(case: &Case<'a>) -> Option<(f64, Vec<&'a Stack>)> {
     let evidence = &case.evidence;
     let on_gpu = evidence.facts.model.is_on_gpu();
     // What keeps the GPU busy has been put there on purpose.
-    let gpu_works = on_gpu && evidence.gpu_with_free_data().and_then(|load| load.utilization()) >= Some(GPU_BUSY);
+    let gpu_works = on_gpu && evidence.gpu_busy() >= Some(GPU_BUSY);
     let share = Some(share_of(&case.parts.step, &StepPart::Preparing)).filter(|&share| share >= HOST_OVERHEAD)?;
     let all = stacks::of_step(&evidence.record.profile);
     let samples = all.filter(|stack| stacks::step_part(stack, on_gpu) == StepPart::Preparing);

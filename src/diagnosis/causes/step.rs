@@ -183,7 +183,7 @@ pub fn not_compiled(case: &Case) -> Option<Cause> {
 
 pub fn no_tf32(case: &Case) -> Option<Cause> {
     let (evidence, facts) = (&case.evidence, case.evidence.facts);
-    let gpu = evidence.gpu(&evidence.full).filter(|_| facts.model.is_on_cuda())?.gpu;
+    let gpu = evidence.gpu_abilities().filter(|_| facts.model.is_on_cuda())?;
     let figures = Figures::NoTf32 { gpu: gpu.name.clone() };
     if outcome(case, Change::Tf32).is_some() {
         return if_it_won(case, figures, Change::Tf32, None);
@@ -191,6 +191,6 @@ pub fn no_tf32(case: &Case) -> Option<Cause> {
     // Convolutions have TF32 by default, so most of the arithmetic is in float32 only where it is in products.
     let anatomy =
         case.anatomy.as_ref().filter(|anatomy| anatomy.peak.as_ref().is_some_and(|peak| peak.1 == "float32"))?;
-    let applies = gpu.bfloat16 == Some(true) && !Change::Tf32.is_in_force(facts);
+    let applies = gpu.tf32 && !Change::Tf32.is_in_force(facts);
     (applies && anatomy.in_counted >= Some(MOSTLY)).then(|| advise(case, figures, Change::Tf32, None))
 }

@@ -103,13 +103,14 @@ def _model(selection: Selection) -> dict[str, Any]:
     _, placed_on, precision = _placement
     if placed_on == ["cpu"] and _computes_on_gpu():
         placed_on = [*placed_on, *(f"cuda:{index}" for index in devices.cuda_in_use())]
-    if devices.cuda() and precision == "float32":
+    if (devices.cuda() or devices.other_backend) and precision == "float32":
         # A compiled model takes no hook on its layers.
         seen = activation_dtype or (("mixed" if training.uses_autocast else "float32") if is_compiled() else None)
         precision = seen and ("float32" if seen == "float32" else "mixed")
     return {
         "name": None if model is None else type(getattr(model, "module", model)).__name__,
         "devices": placed_on,
+        "gpu": None if placed_on == ["cpu"] else devices.abilities(),
         "precision": precision,
         "trains": selection.primary_trains and discovery.trains,
         "threads": torch.get_num_threads(),

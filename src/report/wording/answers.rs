@@ -88,13 +88,15 @@ fn task_manager(utilization: f64, workers: u32) -> String {
 fn batch_size(found: &BatchSize) -> String {
     let room =
         found.room_for.map_or("a larger one may not fit".into(), |size| format!("up to about {size} should fit"));
-    let memory = format!(
-        "Batches of {} use {} of {} at most, so {room}. \
-         Memory in use is not work done: an idle GPU can be full, and a busy one nearly empty.",
-        found.size,
-        bytes(found.used_bytes),
-        bytes(found.total_bytes)
-    );
+    let (used, total) = (bytes(found.used_bytes), bytes(found.total_bytes));
+    let fits = match found.is_reserved {
+        true => {
+            format!("JAX and TensorFlow reserve memory at the start, so {used} of {total} says nothing of what fits.")
+        }
+        false => format!("Batches of {} use {used} of {total} at most, so {room}.", found.size),
+    };
+    let memory =
+        format!("{fits} Memory in use is not work done: an idle GPU can be full, and a busy one nearly empty.");
     let twice = |busy: f64| format!("The GPU is busy {} of the time, and twice the batch", percent(busy));
     let outlook = match found.larger {
         None => return memory,

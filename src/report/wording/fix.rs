@@ -105,13 +105,20 @@ impl Wording<'_> {
             Some(way) => format!("{}, {}", self.changes(&[dropped.change]), self.way(way)),
             None => self.line_to_paste(&[dropped.change]),
         };
-        let summary = format!("{what}: {}.", why.trim_end_matches('.'));
+        let gain = dropped.speedup.map(|gain| format!("fresh launches ran {} as fast, but ", speedup(gain)));
+        let summary = format!("{what}: {}{}.", gain.unwrap_or_default(), why.trim_end_matches('.'));
         let results = match dropped.why {
             Why::AltersTraining(_) => Some(Effect::Differs),
             Why::Unchecked(_) => Some(Effect::Unchecked),
             _ => None,
         };
-        Dropped { setting: dropped.change, spelling: dropped.way.as_ref().map(|way| way.kind), results, summary }
+        Dropped {
+            setting: dropped.change,
+            spelling: dropped.way.as_ref().map(|way| way.kind),
+            results,
+            measured_speedup: dropped.speedup,
+            summary,
+        }
     }
 }
 
@@ -145,7 +152,7 @@ pub fn lead(fix: &Fix, verify: Option<&Verify>) -> Block {
                 "What was faster could not be shown to give the same results.".into()
             }
             (_, true) => "What would gain has to be done by hand.".into(),
-            _ if !fix.dropped.is_empty() => "What won its trial was not confirmed by fresh launches.".into(),
+            _ if !fix.dropped.is_empty() => "What might have gained was not confirmed by fresh launches.".into(),
             _ => {
                 let is_advised = fix.remaining.iter().any(|cause| !cause.fix.is_empty());
                 let more = if is_advised { " The advice below has to be followed by hand." } else { "" };

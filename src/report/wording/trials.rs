@@ -55,6 +55,7 @@ impl Wording<'_> {
                 "not applicable: the step does not repeat from the same batch and random state, so it cannot be checked"
                     .into()
             }
+            TrialFailure::NeedsFreshLaunch => "skipped: only fresh launches show it, as stallcheck fix makes".into(),
             TrialFailure::OutOfTime => "skipped: the budget ran out".into(),
             TrialFailure::Failed(ref error) => format!("failed: {}", self.quote(error)),
         }

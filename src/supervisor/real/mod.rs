@@ -19,6 +19,7 @@ use crate::launch::unprobed::Lookout;
 use crate::launch::{self, Keeper};
 use crate::protocol::Order;
 use crate::recording::Engine;
+use crate::recording::facts::OtherGpu;
 use crate::recording::machine::{DataSet, Machine};
 use crate::recording::usage::{Calibration, Moment, Usage};
 use crate::samplers::gpu::Gpus;
@@ -132,6 +133,10 @@ impl Meters for RealWorkload {
 
     fn follow_workers(&mut self, pids: Vec<u32>) {
         self.sampler.retarget(|targets| targets.workers = pids);
+    }
+
+    fn follow_gpu(&mut self, kind: OtherGpu, name: &str) {
+        self.sampler.follow_gpu(kind, name);
     }
 
     fn totals(&self) -> Usage {

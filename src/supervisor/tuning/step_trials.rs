@@ -51,7 +51,10 @@ pub fn try_step_changes(session: &mut Session, job: &Job) -> Result<(), Stop> {
     let mut runner = Runner { session, job, reserve };
     for change in ideas {
         let base = step_trials::winners(&runner.session.recording);
-        let failure = shortage.map(TrialFailure::Shortage);
+        let failure = match change.needs_fresh_launch(&runner.session.record().facts) {
+            true => Some(TrialFailure::NeedsFreshLaunch),
+            false => shortage.map(TrialFailure::Shortage),
+        };
         runner.run(StepTrial { changes: vec![change], base, failure, ..StepTrial::default() })?;
     }
     let winners = step_trials::winners(&runner.session.recording);

@@ -14,12 +14,19 @@ def test_resnet50_on_small_images_is_compute_and_broken_images_are_named(bench, 
     folder = photos((64, 64), 24)
     (folder / "class0/broken.jpg").write_bytes(b"\xff\xd8 no picture")
     before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
-    run = bench.run("--data", folder, "--model", "resnet50", "--image-size", 64, "--batch-size", 4).expect("compute")
+    flags = ["--model", "resnet50", "--image-size", 64, "--batch-size", 4, "--device", "cpu"]
+    run = bench.run("--data", folder, *flags).expect("compute")
     assert run.report["run"]["engine"] == "tch" and "not yours" in run.verdict["caveats"][0]
     assert {"forward", "backward"} <= {part["name"] for part in run.report["breakdown"]["step"]}
     assert run.report["run"]["skipped_image_count"] == 1 and "broken.jpg" in run.stdout
     assert next(iter(run.causes)) == "not_on_gpu" and run.verdict["limited_by"] == "cpu"
     assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == before
+
+
+def test_an_image_folder_trains_on_the_gpu_and_reads_its_load(bench, photos, gpu):
+    flags = ["--model", "resnet18", "--image-size", 64, "--batch-size", 16, "--amp"]
+    run = bench.run("--data", photos((64, 64), 64), *flags, STANDIN_SLOWDOWN="100").expect("compute")
+    assert run.report["run"]["model"]["devices"] == ["cuda:0"] and run.verdict["limited_by"] == "gpu"
 
 
 @pytest.mark.alone

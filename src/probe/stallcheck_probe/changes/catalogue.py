@@ -20,7 +20,6 @@ APPLY: dict[str, Callable[[Source, Any], Undo]] = {
     "freeze_unheld": step_settings.freeze_unheld,
     "fused_optimizer": step_settings.fuse_optimizer,
     "channels_last": step_settings.channels_last,
-    "cudnn_benchmark": step_settings.autotune_cudnn,
     "tf32": step_settings.allow_tf32,
     "autocast": step_settings.autocast,
     "compile": step_settings.compile_model,

@@ -120,10 +120,6 @@ def allow_tf32(*_: object) -> Undo:
         return _assign(matmul, "fp32_precision", "tf32")
 
 
-def autotune_cudnn(*_: object) -> Undo:
-    return _assign(_torch().backends.cudnn, "benchmark", True)
-
-
 def autocast(*_: object) -> Undo:
     torch, device = _torch(), training.parameters()[0].device.type
 
@@ -140,7 +136,7 @@ def autocast(*_: object) -> Undo:
 
 def compile_model(*_: object) -> Undo:
     with contextlib.ExitStack() as undo:
-        for root in training.roots():
+        for root in training.compilable():
             if not hasattr(root, _SLOT):
                 raise NotImplementedError("compiling a model in place needs PyTorch 2.1")
             undo.callback(_assign(root, _SLOT, getattr(root, _SLOT)))

@@ -164,13 +164,18 @@ def _debug_off(_: Script, mode: str) -> Iterator[Way]:
 def _fused_optimizer(*_: object) -> Iterator[Way]:
     fusable = set(map(id, training.fusable()))
     at_calls = []
+    # Before PyTorch 2.4 it raises on a CPU, and the script may be run on one too.
+    is_for_cuda = sys.modules["torch"].__version__ < (2, 4)
     for site in (site for site in sites.found.values() if site.kind == "optimizer" and site.made in fusable):
         trail = Trail("fuse")
         trail.follow_argument(site.stack, "fused", True)
         yield from settings.ways(trail, False)
         # A class that a flag picks may have no fused form.
         named = (each for each in trail.arguments[:1] if last_name(each.call.func) in training.FUSABLE)
-        at_calls += [edit for argument in named for edit in settings.at_call(argument, "True").edits]
+        for argument in named:
+            value = "torch.cuda.is_available()" if is_for_cuda else "True"
+            imports = argument.source.import_torch(sources.own()[argument.source]) if is_for_cuda else []
+            at_calls += [*imports, *settings.at_call(argument, value).edits]
     if at_calls:
         yield Way("source", edits=at_calls)
 
@@ -218,12 +223,14 @@ _SPELL: dict[str, Callable[[Script, Any], Iterator[Way]]] = {
     "freeze_unheld": _freeze_unheld,
     "fused_optimizer": _fused_optimizer,
     "channels_last": _as_line(
-        "channels_last use_channels_last", model_lines.on_each_root("to(memory_format=torch.channels_last)")
+        "channels_last use_channels_last", model_lines.on_each(training.roots, "to(memory_format=torch.channels_last)")
     ),
     "cudnn_benchmark": _cudnn_benchmark,
     "tf32": _as_line("tf32 allow_tf32 use_tf32", lambda _: ['torch.set_float32_matmul_precision("high")']),
     "autocast": _autocast,
     # Unlike torch.compile(model), this keeps the keys of its checkpoints.
-    "compile": _as_line("compile torch_compile use_compile compile_model", model_lines.on_each_root("compile()")),
+    "compile": _as_line(
+        "compile torch_compile use_compile compile_model", model_lines.on_each(training.compilable, "compile()")
+    ),
     "trim_padding": lambda *_: iter(()),
 }

@@ -37,9 +37,9 @@ def before_optimizer(lines_for: Lines) -> Iterator[Way]:
                 yield Way("source", edits=imports + edits)
 
 
-def on_each_root(method: str) -> Lines:
+def on_each(modules: Callable[[], list[Any]], method: str) -> Lines:
     def lines(name_of: Callable[[Any], str | None]) -> list[str] | None:
-        names = [name_of(root) for root in training.roots()]
+        names = [name_of(module) for module in modules()]
         return [f"{name}.{method}" for name in names] if all(names) and len(names) <= _MOST_LINES else None
 
     return lines

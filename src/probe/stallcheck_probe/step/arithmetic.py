@@ -77,8 +77,7 @@ class Counter(TorchDispatchMode):  # type: ignore[misc]
         backend = (
             getattr(torch.backends.cudnn, "conv", torch.backends.cudnn) if convolves else torch.backends.cuda.matmul
         )
-        is_nvidia = device.type == "cuda" and not torch.version.hip
-        has_tf32 = is_nvidia and dtype == torch.float32 and torch.cuda.get_device_capability(device)[0] >= 8
+        has_tf32 = device.type == "cuda" and dtype == torch.float32 and (devices.abilities() or {}).get("tf32")
         with contextlib.ExitStack() as undo:
             if is_tf32 := has_tf32 and describe.uses_tf32(backend):
                 undo.callback(step_settings.allow_tf32())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 import sys
 from typing import Any
 
@@ -25,6 +26,23 @@ def other_gpu(torch: Any) -> str | None:
     if torch.backends.mps.is_available():
         return "mps"
     return "rocm" if torch.version.hip and torch.cuda.device_count() else None
+
+
+def abilities() -> dict[str, Any] | None:
+    """`GpuAbilities` in `src/recording/facts.rs`, of the GPU in use."""
+    if other_backend == "mps":
+        # Whether bfloat16 works depends on the release of macOS, so it is left to a trial.
+        return {"name": "Apple GPU", "tensor_cores": False, "bfloat16": True, "tf32": False}
+    if not (used := cuda_in_use()):
+        return None
+    card = cuda().get_device_properties(used[0])
+    if sys.modules["torch"].version.hip:
+        # CDNA, and RDNA from its third generation on.
+        has_units = bool(re.match(r"gfx(908|90a|9[45]|1[1-9])", getattr(card, "gcnArchName", "")))
+        return {"name": card.name, "tensor_cores": has_units, "bfloat16": has_units, "tf32": False}
+    # The GTX 16 series has the compute capability but not the cores.
+    has_units, is_ampere = card.major >= 7 and "GTX" not in card.name, card.major >= 8
+    return {"name": card.name, "tensor_cores": has_units, "bfloat16": is_ampere, "tf32": is_ampere}
 
 
 def cuda_in_use() -> list[int]:

@@ -19,6 +19,8 @@ _MOST_LINES = 12
 class Syncs:
     def __init__(self) -> None:
         self._counts: collections.Counter[tuple[Any, ...]] = collections.Counter()
+        # It is made during a fetch. In a framework, this line of the user's runs the whole training.
+        self._around_loop = frames.own_caller()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -44,7 +46,17 @@ class Syncs:
     def _note(self) -> None:
         is_ours = any(frame.f_code is devices.synchronize.__code__ for frame in frames.outwards(sys._getframe()))
         if not is_ours:
-            self._counts[tuple((frames.own_caller() or {}).items())] += 1
+            self._counts[tuple((self._place() or {}).items())] += 1
+
+    def _place(self) -> dict[str, Any] | None:
+        own = frames.own_caller()
+        if own != self._around_loop:
+            return own
+        for frame in frames.outwards(sys._getframe()):
+            package = frame.f_globals.get("__name__", "").partition(".")[0]
+            if package not in ("torch", "warnings") and not frames.in_probe(frame.f_code):
+                return frames.place(frame)
+        return own
 
     def findings(self, steps: int) -> list[dict[str, Any]]:
         most = self._counts.most_common(_MOST_LINES)

@@ -76,6 +76,11 @@ def roots() -> list[Any]:
     return list(_roots.values()) or ([] if discovery.model is None else [discovery.model])
 
 
+def compilable() -> list[Any]:
+    """Dynamo skips the frames of DDP's wrapper, and with them a model that is made of PyTorch's own modules."""
+    return [root.module if type(root).__name__ == "DistributedDataParallel" else root for root in roots()]
+
+
 def modules() -> list[Any]:
     return list({id(module): module for root in roots() for module in root.modules()}.values())
 
