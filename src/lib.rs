@@ -3,7 +3,9 @@
 
 pub mod cli;
 pub mod diagnosis;
+pub mod edit;
 pub mod fix;
+pub mod fixes;
 pub mod images;
 pub mod launch;
 pub mod protocol;
@@ -11,6 +13,7 @@ pub mod recording;
 pub mod report;
 pub mod resize;
 pub mod samplers;
+pub mod secrets;
 pub mod supervisor;
 pub mod survey;
 pub mod trainer;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::recording::Recording;
 use crate::recording::audit::{Audit, AuditOptions};
 use crate::supervisor;
-use crate::supervisor::job::{Fixing, Job, Purpose, Training};
+use crate::supervisor::job::{Goal, Job, Precision, Training};
 use crate::supervisor::progress::Progress;
 use crate::units::duration;
 use crate::verify::{Launcher, Version};
@@ -33,8 +33,7 @@ impl<'a> RealLauncher<'a> {
 
     /// As `stallcheck run` does.
     pub fn diagnose(&mut self, version: &Version) -> Result<Recording> {
-        let job = self.begin(version, "finding the bottleneck");
-        self.supervise(&job)
+        self.run(version, if self.launches == 0 { self.job.goal.clone() } else { Goal::Diagnose })
     }
 
     /// The report is of the first launch, so only that one soaks, traces or measures for a gate.
@@ -45,9 +44,9 @@ impl<'a> RealLauncher<'a> {
         let left = left.map(|seconds| format!(" About {} left, or more.", duration(seconds).replace(".0 s", " s")));
         self.progress.say(&format!("Launch {}, {subject}: {purpose}.{}", self.launches, left.unwrap_or_default()));
         self.left = self.left.saturating_sub(1).max(1);
-        let mut job = self.job.clone();
+        let mut job = Job { expected: version.expected.clone(), ..self.job.clone() };
         if self.launches > 1 {
-            job = Job { soak: None, trace: false, precise: false, makes_baseline: false, tune: false, ..job };
+            job = Job { soak: None, trace: false, precision: Precision::Verdict, ..job };
         }
         if let Training::Script { command, options } = &mut job.training {
             command.clone_from(&version.command);
@@ -60,7 +59,7 @@ impl<'a> RealLauncher<'a> {
     fn supervise(&mut self, job: &Job) -> Result<Recording> {
         let began = Instant::now();
         let recording = supervisor::run(job, &self.progress, self.interrupted)?.context("nothing ran")?;
-        let is_timed = matches!(job.fixing, Some(Fixing { purpose: Purpose::Time { .. }, .. }));
+        let is_timed = matches!(job.goal, Goal::Time { .. });
         let seconds = began.elapsed().as_secs_f64();
         let like_it = if is_timed { seconds } else { seconds - recording.ending.seconds.unwrap_or(0.0) + TIMING };
         self.usual = Some(self.usual.map_or(like_it, |usual| usual.midpoint(like_it)));
@@ -69,13 +68,14 @@ impl<'a> RealLauncher<'a> {
 }
 
 impl Launcher for RealLauncher<'_> {
-    fn run(&mut self, version: &Version, fixing: Fixing) -> Result<Recording> {
-        let purpose = match fixing.purpose {
-            Purpose::Search => "looking for changes",
-            Purpose::Check => "checking that they are in force",
-            Purpose::Time { .. } => "timing",
+    fn run(&mut self, version: &Version, goal: Goal) -> Result<Recording> {
+        let purpose = match goal {
+            Goal::Diagnose | Goal::Tune => "finding the bottleneck",
+            Goal::Search(_) => "looking for changes",
+            Goal::Check => "checking that they are in force",
+            Goal::Time { .. } => "timing",
         };
-        let job = Job { tune: fixing.purpose == Purpose::Search, fixing: Some(fixing), ..self.begin(version, purpose) };
+        let job = Job { goal, ..self.begin(version, purpose) };
         self.supervise(&job)
     }
 

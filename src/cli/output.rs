@@ -8,9 +8,10 @@ use serde::Serialize;
 
 use super::arguments::Output;
 use crate::report::document::Document;
-use crate::report::redact::{Identity, Redactor, secrets};
+use crate::report::redact::{Identity, Redactor};
 use crate::report::{html, markdown, read, text};
 use crate::samplers::machine;
+use crate::secrets;
 
 /// A slip on the command line must not cost anyone these.
 const NEVER_REPLACED: [&str; 9] = ["py", "ipynb", "sh", "pt", "pth", "ckpt", "safetensors", "bin", "h5"];

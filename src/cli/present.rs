@@ -4,11 +4,11 @@ use anyhow::Result;
 
 use super::arguments::{self, Output, VerdictName};
 use super::{Exit, complain};
-use crate::diagnosis::findings::Bottleneck;
+use crate::diagnosis::case::verdict::Bottleneck;
 use crate::recording::Recording;
 use crate::recording::ending::{Ending, Status};
 use crate::report::fix::Fix;
-use crate::report::gates::{Gates, Outcome};
+use crate::report::gates::{GateStatus, Gates};
 use crate::report::html::charts;
 use crate::report::survey::{self, SurveyReport};
 use crate::report::verify::Verify;
@@ -74,7 +74,8 @@ pub fn report(report: &Report, gates: &Gates, output: &Output) -> Result<Exit> {
     }
     let output = if report.is_partial() { &output.for_partial_report() } else { output };
     output.write(&report, &layout::of(&report), &charts::of(&report))?;
-    let unpassed: Vec<_> = report.gates.iter().filter(|gate| gates.any() && gate.outcome != Outcome::Passed).collect();
+    let unpassed: Vec<_> =
+        report.gates.iter().filter(|gate| gates.any() && gate.outcome != GateStatus::Passed).collect();
     unpassed
         .iter()
         .for_each(|gate| complain(&[], &format!("gate {}: {}", gate.outcome.label().to_lowercase(), gate.reason)));

@@ -10,7 +10,7 @@ use clap::{Args, value_parser};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Exit, output};
-use crate::resize::{self, Doubts, Event, Options, Outcome};
+use crate::resize::{self, Doubts, Event, FileResult, Options};
 use crate::supervisor::progress::Progress;
 use crate::units::{bytes, count, counted, duration};
 
@@ -134,16 +134,16 @@ struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, outcome: &Outcome, bytes: u64) {
+    fn add(&mut self, outcome: &FileResult, bytes: u64) {
         *match outcome {
-            Outcome::Resized => &mut self.resized,
-            Outcome::SmallEnough => &mut self.small_enough,
-            Outcome::LabelsScaled => &mut self.labels_scaled,
-            Outcome::NotAnImage => &mut self.not_images,
-            Outcome::Unchanged(_) => &mut self.unchanged,
-            Outcome::AlreadyThere => &mut self.already_there,
-            Outcome::LeftOut(_) => &mut self.left_out,
-            Outcome::Unreadable(_) => &mut self.unreadable,
+            FileResult::Resized => &mut self.resized,
+            FileResult::SmallEnough => &mut self.small_enough,
+            FileResult::LabelsScaled => &mut self.labels_scaled,
+            FileResult::NotAnImage => &mut self.not_images,
+            FileResult::Unchanged(_) => &mut self.unchanged,
+            FileResult::AlreadyThere => &mut self.already_there,
+            FileResult::LeftOut(_) => &mut self.left_out,
+            FileResult::Unreadable(_) => &mut self.unreadable,
         } += 1;
         self.bytes += bytes;
     }
@@ -163,16 +163,16 @@ impl Tally {
     }
 }
 
-fn warning(outcome: &Outcome) -> Option<String> {
+fn warning(outcome: &FileResult) -> Option<String> {
     match outcome {
-        Outcome::Unchanged(reason) => Some(format!("cannot be resized, and is copied as it is: {reason}")),
-        Outcome::LeftOut(reason) => Some(format!("is left out: {reason}")),
-        Outcome::Unreadable(reason) => Some(format!("cannot be read: {reason}")),
-        Outcome::Resized
-        | Outcome::SmallEnough
-        | Outcome::LabelsScaled
-        | Outcome::NotAnImage
-        | Outcome::AlreadyThere => None,
+        FileResult::Unchanged(reason) => Some(format!("cannot be resized, and is copied as it is: {reason}")),
+        FileResult::LeftOut(reason) => Some(format!("is left out: {reason}")),
+        FileResult::Unreadable(reason) => Some(format!("cannot be read: {reason}")),
+        FileResult::Resized
+        | FileResult::SmallEnough
+        | FileResult::LabelsScaled
+        | FileResult::NotAnImage
+        | FileResult::AlreadyThere => None,
     }
 }
 

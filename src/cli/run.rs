@@ -19,7 +19,7 @@ use crate::recording::{Engine, Recording};
 use crate::report::gates::Gates;
 use crate::report::trace;
 use crate::samplers::machine;
-use crate::supervisor::job::{Job, Training};
+use crate::supervisor::job::{Goal, Job, Precision, Training};
 use crate::supervisor::progress::Progress;
 use crate::{supervisor, trainer};
 
@@ -61,14 +61,17 @@ pub fn job(arguments: &Run, gates: &Gates) -> Result<(Job, Option<Keeper>)> {
         training,
         budget,
         soak,
-        tune,
+        goal: if tune { Goal::Tune } else { Goal::Diagnose },
+        expected: Vec::new(),
         cold,
         trace: arguments.trace.is_some(),
-        precise: arguments.precise || gates.any(),
-        makes_baseline: arguments.precise,
+        precision: match (arguments.precise, gates.any()) {
+            (true, _) => Precision::Baseline,
+            (false, true) => Precision::Gate,
+            (false, false) => Precision::Verdict,
+        },
         share_gpu,
         show_output,
-        fixing: None,
     };
     gates.check_engine(job.engine())?;
     ensure!(!(job.trace && job.engine() == Engine::Tch), "--trace needs PyTorch's profiler: add --engine python");

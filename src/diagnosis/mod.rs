@@ -1,44 +1,22 @@
 //! All judgement: a pure function from a recording to findings. `docs/method.md` gives the reasoning.
 //!
 //! Findings are numbers and types. `report::wording` has every word that a user reads about them.
+//!
+//! Each folder builds on the ones before it: `evidence` (the figures), `case` (the verdict, the forecast and the
+//! trials), `causes` (the rules) and `findings` (what a report shows).
 
-pub mod anatomy;
 pub mod case;
 pub mod causes;
-pub mod caveats;
 pub mod estimate;
 pub mod evidence;
 pub mod findings;
-mod forecast;
-pub mod gpu_load;
-pub mod headline;
-mod loading;
-pub mod observed;
-mod pace;
-pub mod parts;
-pub mod periodic;
-pub mod questions;
-pub mod ranks;
-pub mod reading;
-pub mod resizing;
-mod sampled;
-pub mod settings;
-pub mod shift;
-pub mod soak;
 pub mod speed;
-mod stacks;
-mod stages;
-pub mod step_ideas;
-pub mod step_trials;
 pub mod survey;
 pub mod thresholds;
-pub mod trials;
-pub mod upgrades;
-pub mod verdict;
 
-use case::Case;
-use evidence::Evidence;
-use findings::{Breakdown, Diagnosis};
+use case::{Case, ranks};
+use evidence::{Evidence, soak};
+use findings::{Breakdown, Diagnosis, headline, observed, questions, stages, upgrades};
 
 use crate::recording::{Engine, Recording};
 

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::estimate::{Estimate, mean, student_t};
-use super::thresholds::AS_GOOD;
+use crate::diagnosis::estimate::{Estimate, mean, student_t};
+use crate::diagnosis::thresholds::AS_GOOD;
 
 /// The fewest pairs of launches, and the most.
 pub const PAIRS: (usize, usize) = (3, 14);

@@ -3,22 +3,22 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::resizing::{ResizedCopy, survey_could_draft};
-use super::thresholds::{CACHE_SHARE_OF_MEMORY, NEAR_BEST, SMALL_FILE_BYTES, SURVEY_WORTHWHILE};
+use crate::diagnosis::case::resizing::{ResizedCopy, survey_could_draft};
+use crate::diagnosis::thresholds::{CACHE_SHARE_OF_MEMORY, NEAR_BEST, SMALL_FILE_BYTES, SURVEY_WORTHWHILE};
 use crate::images::augment::side_for_sharp_crops;
 use crate::recording::survey::{Order, Pass, Survey};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Assessment {
     /// `None` where no uncached rate could be measured.
-    pub reading: Option<Reading>,
+    pub reading: Option<ReadRate>,
     pub decoded_per_second: Option<f64>,
     /// What would help, largest gain first, then what is undecided, then what would not help.
     pub findings: Vec<Finding>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Reading {
+pub struct ReadRate {
     pub bytes_per_second: f64,
     /// Unknown for containers that could not be looked into.
     pub samples_per_second: Option<f64>,
@@ -131,7 +131,7 @@ pub enum Reason {
 }
 
 pub fn assess(survey: &Survey) -> Assessment {
-    let reading = survey.storage.best_pass().map(|best| Reading {
+    let reading = survey.storage.best_pass().map(|best| ReadRate {
         bytes_per_second: best.bytes_per_second,
         samples_per_second: stored_per_second(survey),
         cpu_is_the_limit: cpu_is_the_limit(survey),

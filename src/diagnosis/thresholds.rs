@@ -1,4 +1,6 @@
-//! Every number that a judgement turns on. Shares are of the full step unless they say otherwise.
+//! The thresholds of the verdict and the causes. A number that only one formula uses stands beside it.
+//!
+//! Shares are of the full step unless they say otherwise.
 
 /// From here the data side is worth fixing before anything else: it would gain 1.2x.
 pub const STALL: f64 = 0.15;

@@ -1,106 +1,62 @@
-//! `stallcheck fix`: finds changes that win, spells them, and proves the result by launching it. See `docs/fix.md`.
+//! `stallcheck fix`: takes the candidates that win their trials, and has `verify` decide on them. See `docs/fix.md`.
 
-pub mod patch;
-pub mod plan;
-pub mod shell;
-mod tried;
+mod result;
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use anyhow::Result;
+pub use result::{Dropped, FixResult, Why};
 
-use crate::diagnosis::diagnose;
+use crate::diagnosis::case::{Case, step_trials};
 use crate::diagnosis::evidence::Evidence;
-use crate::diagnosis::findings::Diagnosis;
 use crate::diagnosis::speed::{self, PAIRS};
-use crate::diagnosis::thresholds::NEARLY_AS_GOOD;
+use crate::diagnosis::thresholds::{AS_GOOD, NEARLY_AS_GOOD};
+use crate::edit::choices::{Choices, Snapshot};
+use crate::edit::plan::Plan;
+use crate::fixes::{self, Candidate, Trait, Trial};
 use crate::recording::Recording;
 use crate::recording::change::{Change, Effect};
+use crate::recording::edits::{Edit, EditKind};
 use crate::recording::ending::Status;
-use crate::recording::spelling::{Spelling, Spellings, Way};
-use crate::supervisor::job::{Fixing, Purpose};
-use crate::verify::findings::{Difference, Doubt, Results};
+use crate::supervisor::job::{Goal, Searched};
+use crate::verify::findings::{Doubt, Results};
 use crate::verify::timing::{Failure, Terms, Timing};
-use crate::verify::{Judge, Launcher};
-use plan::Plan;
+use crate::verify::{Judge, Launcher, Version};
 
 /// Each looks at the script as the one before has left it.
 const MOST_ROUNDS: usize = 3;
 /// Of the training's time.
 const SLIGHT: f64 = 0.05;
 
-#[derive(Debug, Default)]
-pub struct Outcome {
-    /// Of the script as written.
-    pub first: Recording,
-    /// Of the script under `plan`, where that differs.
-    pub last: Option<Recording>,
-    pub plan: Plan,
-    /// Of `plan`, where it changes anything.
-    pub results: Option<Results>,
-    /// Also of changes that were then given up for gaining too little.
-    pub timing: Option<Timing>,
-    /// Changes to lower precision that won a trial, and were not allowed. With their gain for the step.
-    pub offers: Vec<(Change, f64)>,
-    pub dropped: Vec<Dropped>,
-    /// In trials, with the step as `plan` leaves it.
-    pub lost: Vec<Change>,
-    pub is_interrupted: bool,
-}
+type Files = BTreeMap<PathBuf, Vec<u8>>;
 
-impl Outcome {
-    /// What slows the script under `plan`.
-    pub fn remaining(&self) -> Diagnosis {
-        let mut diagnosis = diagnose(self.last.as_ref().unwrap_or(&self.first));
-        let is_unmade = |change: &Change| !self.plan.changes().iter().any(|made| made.is_same_kind(*change));
-        let launched = self.dropped.iter().filter(|dropped| dropped.why != Why::NoWay).map(|dropped| dropped.change);
-        let dropped = Vec::from_iter(launched.filter(is_unmade).chain(self.offers.iter().map(|offer| offer.0)));
-        diagnosis.causes.retain(|cause| !tried::is_disproved(cause, &self.lost) && !tried::is_dropped(cause, &dropped));
-        diagnosis
-    }
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Dropped {
-    pub change: Change,
-    pub way: Option<Way>,
-    pub why: Why,
-    /// Where fresh launches timed it alone.
-    pub speedup: Option<f64>,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Why {
-    /// It won its trial, and nothing of the user's can safely make it.
-    NoWay,
-    Ignored,
-    /// With the launch's message.
-    Failed(String),
-    AltersTraining(Box<Difference>),
-    Unchecked(Doubt),
-    /// Beside what it was meant to do.
-    LowersPrecision,
-    NotTimed,
-    GainsTooLittle,
-    /// The launches show no gain, and disagree by so much that they could hide one.
-    TooNoisy,
-}
-
-pub fn run(command: Vec<OsString>, lower_precision: bool, launcher: &mut dyn Launcher) -> Result<Outcome> {
-    let (original, fixing) = (Plan { command, ..Plan::default() }, Fixing { lower_precision, ..Fixing::default() });
-    let first = launcher.run(&original.version(), fixing.clone())?;
+pub fn run(command: Vec<OsString>, lower_precision: bool, launcher: &mut dyn Launcher) -> Result<FixResult> {
+    let original = Plan { command, ..Plan::default() };
+    let first = launcher.run(&version(&original), Goal::Search(Searched::default()))?;
     let is_interrupted = first.ending.status == Status::Interrupted;
-    let outcome = Outcome { first, plan: original.clone(), is_interrupted, ..Outcome::default() };
-    let mut search = Search { launcher, judge: Judge::of(original.version()), caches: (false, false), fixing, outcome };
+    let result = FixResult { first, plan: original.clone(), is_interrupted, ..FixResult::default() };
+    let (judge, searched) = (Judge::of(version(&original)), Searched::default());
+    let mut search = Search { launcher, judge, caches: (false, false), searched, lower_precision, result };
     for round in 1..=MOST_ROUNDS {
         if !search.go_round(round == MOST_ROUNDS) {
             break;
         }
     }
-    search.try_by_launches();
+    while search.try_one_by_launches() {}
     search.prove(&original);
-    Ok(search.outcome)
+    Ok(search.result)
+}
+
+fn version(plan: &Plan) -> Version {
+    Version {
+        command: plan.command.clone(),
+        variables: plan.variables.clone(),
+        files: plan.files.iter().map(|(path, file)| (path.clone(), file.content.clone())).collect(),
+        expected: plan.changes(),
+        is_changed: !plan.made.is_empty(),
+    }
 }
 
 struct Search<'a> {
@@ -108,224 +64,294 @@ struct Search<'a> {
     judge: Judge,
     /// As `Judge::caches` had it for the plan.
     caches: (bool, bool),
-    fixing: Fixing,
-    outcome: Outcome,
+    searched: Searched,
+    lower_precision: bool,
+    result: FixResult,
+}
+
+/// A plan that runs, and learns the same.
+struct Passed {
+    plan: Plan,
+    recording: Recording,
+    results: Results,
+}
+
+/// `ignored` are the changes that were not in force, where that is why.
+struct Miss {
+    why: Why,
+    ignored: Vec<Change>,
+}
+
+impl From<Why> for Miss {
+    fn from(why: Why) -> Miss {
+        Miss { why, ignored: Vec::new() }
+    }
 }
 
 impl Search<'_> {
     fn latest(&self) -> &Recording {
-        self.outcome.last.as_ref().unwrap_or(&self.outcome.first)
+        self.result.last.as_ref().unwrap_or(&self.result.first)
+    }
+
+    fn candidate(&self, change: &Change) -> Candidate {
+        fixes::candidate(change, &self.result.first.ranks[0].facts)
+    }
+
+    /// Of the changes that the latest launch has found edits for, those that are new and wanted.
+    fn open_choices(&self, is_wanted: impl Fn(&Case, &Change) -> bool) -> Option<(Vec<Choices>, Files)> {
+        let latest = self.latest();
+        let is_sound = !self.result.is_interrupted && latest.ending.status != Status::BrokeOff;
+        let (found, case) = (latest.edits.as_ref().filter(|_| is_sound)?, Case::new(Evidence::of_job(latest)?));
+        let wanted = found
+            .changes
+            .iter()
+            .filter(|each| !self.searched.tried.contains(&each.change) && is_wanted(&case, &each.change));
+        let snapshot = Snapshot::of(found, &self.result.plan);
+        Some((wanted.map(|each| snapshot.choices(each)).collect(), snapshot.files))
+    }
+
+    /// Notes what the latest launch's trials need no launch for: what lost, and what wins only with a flag.
+    fn note_trials(&mut self) {
+        let latest = self.result.last.as_ref().unwrap_or(&self.result.first);
+        let Some(case) = Evidence::of_job(latest).map(Case::new) else { return };
+        let best = case.best_loader_toggles();
+        let timed = latest.trials.iter().filter(|trial| trial.failure.is_none()).flat_map(|trial| &trial.changes);
+        self.result.lost.extend(timed.filter(|toggle| !best.contains(toggle)));
+        for trial in case.step_tuning.iter().flat_map(|tuning| &tuning.outcomes) {
+            let change = Change::from(trial.change);
+            let is_offer = trial.wins && trial.effect == Effect::LowerPrecision && !self.lower_precision;
+            self.result.offers.extend(trial.speedup.filter(|_| is_offer).map(|gain| (change.clone(), gain.mean)));
+            self.result.lost.extend((trial.failure.is_none() && !trial.wins).then_some(trial.change));
+            self.searched.tried.push(change);
+        }
     }
 
     /// Adopts what won in the latest launch. False if nothing came of it.
     fn go_round(&mut self, is_last: bool) -> bool {
-        let latest = self.latest();
-        let is_sound = !self.outcome.is_interrupted && latest.ending.status != Status::BrokeOff;
-        let Some(spellings) = latest.spellings.clone().filter(|_| is_sound) else { return false };
-        let wanted = tried::winners(latest).into_iter().filter(|&change| self.fixing.allows(change));
-        let mut open = Vec::from_iter(wanted.map(|change| (change, VecDeque::from(spellings.of(change).to_vec()))));
-        let tried = Vec::from_iter(latest.step_trials.iter().flat_map(|trial| trial.changes.clone()));
-        let lost = tried::losers(latest);
-        let offers = tried::of_lower_precision(latest).into_iter().filter(|(change, _)| !self.fixing.allows(*change));
-        self.outcome.offers.extend(Vec::from_iter(offers));
-        self.outcome.lost.extend(lost);
-        self.fixing.tried.extend(tried.into_iter().chain(open.iter().map(|(change, _)| *change)));
-        let mut is_sifted = false;
+        let found = self.open_choices(|case, change| {
+            let candidate = self.candidate(change);
+            has_won(case, &candidate) && (self.lower_precision || candidate.effect != Effect::LowerPrecision)
+        });
+        self.note_trials();
+        let Some((mut open, files)) = found else { return false };
+        for choices in &open {
+            self.searched.tried.push(choices.change.clone());
+            choices
+                .problem
+                .iter()
+                .for_each(|problem| self.drop(&choices.change, None, Why::Unreadable(problem.clone())));
+        }
+        let mut is_isolated = false;
         loop {
-            for (change, _) in open.extract_if(.., |(_, ways)| ways.is_empty()) {
-                let has_failed = |each: &Dropped| each.change == change && each.why != Why::Ignored;
-                if !self.outcome.dropped.iter().any(has_failed) {
-                    self.outcome.dropped.push(Dropped { change, way: None, why: Why::NoWay, speedup: None });
+            for Choices { change, .. } in open.extract_if(.., |choices| choices.edits.is_empty()) {
+                if !self.result.dropped.iter().any(|each| each.change == change && each.why != Why::Ignored) {
+                    self.drop(&change, None, Why::NoEdit);
                 }
             }
-            // These two do nothing without the workers that they were tried with.
             let has_workers = self.latest().ranks[0].facts.loader.workers > Some(0)
-                || open.iter().any(|each| matches!(each.0, Change::Workers(_)));
-            open.retain(|(change, _)| {
-                has_workers || !matches!(change, Change::PersistentWorkers(_) | Change::PrefetchFactor(_))
-            });
-            let chosen = Vec::from_iter(open.iter().map(|(change, ways)| (*change, ways[0].clone())));
-            if chosen.is_empty() || self.outcome.is_interrupted {
+                || open.iter().any(|each| self.candidate(&each.change).has(Trait::MayReachOtherLoaders));
+            open.retain(|each| has_workers || !self.candidate(&each.change).has(Trait::NeedsWorkers));
+            let chosen = Vec::from_iter(open.iter().map(|each| (each.change.clone(), each.edits[0].clone())));
+            if chosen.is_empty() || self.result.is_interrupted {
                 return false;
             }
-            self.fixing.loader_is_tuned = is_last || !chosen.iter().any(|(change, _)| change.is_of_step());
-            match self.attempt(&chosen, &spellings, Purpose::Search) {
-                Ok(passed) => return self.adopt(passed, chosen),
-                Err(Miss::Ignored(ignored)) if ignored.iter().any(|one| open.iter().any(|each| each.0 == *one)) => {
-                    for (change, ways) in open.iter_mut().filter(|(change, _)| ignored.contains(change)) {
-                        self.drop(*change, ways.pop_front(), Why::Ignored);
-                    }
+            let changes_step = chosen.iter().any(|(change, _)| !self.candidate(change).is_of_loader());
+            self.searched.loader_is_tuned = is_last || !changes_step;
+            match self.attempt(&chosen, &files, Goal::Search(self.searched.clone())) {
+                Ok(passed) => return self.adopt_if_faster(passed, chosen, changes_step),
+                Err(Miss { ignored, .. }) if open.iter().any(|each| ignored.contains(&each.change)) => {
+                    open.iter_mut()
+                        .filter(|each| ignored.contains(&each.change))
+                        .for_each(|each| self.drop_first(each, Why::Ignored));
                 }
                 // Each of them has passed a check, so the fault shows only later, and is not known to be whose.
-                Err(miss) if is_sifted || open.len() == 1 => {
-                    open.last_mut().into_iter().for_each(|(change, ways)| self.drop_first(*change, ways, miss.why()));
+                Err(miss) if is_isolated || open.len() == 1 => {
+                    open.last_mut().into_iter().for_each(|last| self.drop_first(last, miss.why.clone()));
                 }
                 Err(_) => {
-                    self.sift(&mut open, &spellings);
-                    is_sifted = true;
+                    self.isolate_failure(&mut open, &files);
+                    is_isolated = true;
                 }
             }
         }
-    }
-
-    /// Times each change that has no trial, on top of the plan so far.
-    fn try_by_launches(&mut self) {
-        for change in tried::for_fresh_launches(self.latest()) {
-            let Some(spellings) = self.latest().spellings.clone().filter(|_| !self.outcome.is_interrupted) else {
-                return;
-            };
-            let in_plan =
-                |way: &Way| Some((self.outcome.plan.with(&[(change, way.clone())], &spellings)?, way.clone()));
-            let Some((plan, way)) = spellings.of(change).iter().find_map(in_plan) else { continue };
-            if let Err((why, speedup)) = self.time_alone(plan) {
-                self.outcome.dropped.push(Dropped { change, way: Some(way), why, speedup });
-            }
-        }
-    }
-
-    /// It is timed even where its results cannot be checked, since nothing else would tell the user its gain.
-    fn time_alone(&mut self, plan: Plan) -> Result<(), (Why, Option<f64>)> {
-        self.launcher.expect(3 + 2 * PAIRS.0);
-        let results = match self.results(&plan) {
-            Err(why) if !matches!(why, Why::Unchecked(_)) => return Err((why, None)),
-            results => results,
-        };
-        let terms = Terms { caches: self.judge.caches(), ..self.terms(&plan) };
-        let timing = self.time(&self.outcome.plan.clone(), &plan, &terms);
-        if let Some(why) = objection(&timing) {
-            return Err((why, None));
-        }
-        let speedup = timing.speedup().map(|speedup| speedup.mean);
-        let results = results.map_err(|why| (why, speedup))?;
-        (self.fixing.loader_is_tuned, self.fixing.tried) = (true, [self.fixing.tried.clone(), plan.changes()].concat());
-        let recording = self.launch(&plan, Purpose::Search).map_err(|why| (why, None))?;
-        // As the only change, it has just been timed against the original.
-        self.outcome.timing = self.outcome.last.is_none().then_some(timing);
-        (self.outcome.plan, self.outcome.last, self.outcome.results) = (plan, Some(recording), Some(results));
-        self.caches = terms.caches;
-        Ok(())
     }
 
     /// Finds whose fault a failure was, by adding one change at a time.
-    fn sift(&mut self, open: &mut [(Change, VecDeque<Way>)], spellings: &Spellings) {
-        let mut passed: Vec<(Change, Way)> = Vec::new();
-        for (change, ways) in open {
-            while let Some(way) = ways.front().filter(|_| !self.outcome.is_interrupted) {
-                passed.push((*change, way.clone()));
-                let Err(miss) = self.attempt(&passed, spellings, Purpose::Check) else { break };
+    fn isolate_failure(&mut self, open: &mut [Choices], files: &Files) {
+        let mut passed: Vec<(Change, Edit)> = Vec::new();
+        for choices in open {
+            while let Some(edit) = choices.edits.front().filter(|_| !self.result.is_interrupted) {
+                passed.push((choices.change.clone(), edit.clone()));
+                let Err(miss) = self.attempt(&passed, files, Goal::Check) else { break };
                 passed.pop();
-                self.drop_first(*change, ways, miss.why());
+                self.drop_first(choices, miss.why);
             }
         }
     }
 
-    /// With the other ways that would give the same results. A flag and its default reach the same loaders.
-    fn drop_first(&mut self, change: Change, ways: &mut VecDeque<Way>, why: Why) {
-        let first = ways.pop_front();
-        if let (Some(first), Why::AltersTraining(_) | Why::Unchecked(_)) = (&first, &why) {
-            ways.retain(|way| way.at_call || first.at_call || way.cures != first.cures || change.is_of_step());
+    /// With the other edits that would give the same results. A flag and its default reach the same loaders.
+    fn drop_first(&mut self, choices: &mut Choices, why: Why) {
+        let first = choices.edits.pop_front();
+        if let (Some(first), Why::AltersTraining(_) | Why::Unchecked(_)) = (&first, &why)
+            && self.candidate(&choices.change).is_of_loader()
+        {
+            choices.edits.retain(|edit| edit.at_call || first.at_call || edit.cures != first.cures);
         }
-        self.drop(change, first, why);
+        self.drop(&choices.change, first, why);
     }
 
-    fn drop(&mut self, change: Change, way: Option<Way>, why: Why) {
-        if way.as_ref().is_some_and(|way| way.kind != Spelling::Implied) {
-            self.outcome.dropped.push(Dropped { change, way, why, speedup: None });
+    fn drop(&mut self, change: &Change, edit: Option<Edit>, why: Why) {
+        if edit.as_ref().is_none_or(|edit| edit.kind != EditKind::Implied) {
+            self.result.dropped.push(Dropped { change: change.clone(), edit, why, speedup: None });
         }
     }
 
-    fn attempt(&mut self, ways: &[(Change, Way)], spellings: &Spellings, purpose: Purpose) -> Result<Passed, Miss> {
-        let plan = self.outcome.plan.with(ways, spellings).ok_or(Miss::Other(Why::Ignored))?;
-        if plan.runs_as(&self.outcome.plan) {
-            return Err(Miss::Other(Why::Ignored));
-        }
-        self.launcher.expect(3 + 2 * PAIRS.0);
-        let results = self.results(&plan).map_err(Miss::Other)?;
+    fn attempt(&mut self, edits: &[(Change, Edit)], files: &Files, goal: Goal) -> Result<Passed, Miss> {
+        let plan =
+            self.result.plan.with(edits, files).filter(|plan| !plan.runs_as(&self.result.plan)).ok_or(Why::Ignored)?;
+        let results = self.results(&plan)?;
         self.launcher.expect(1 + 2 * PAIRS.0);
-        let recording = self.launch(&plan, purpose).map_err(Miss::Other)?;
-        let has_taken = |change: &Change| recording.ranks.iter().all(|record| change.has_taken(&record.facts));
-        let ignored = Vec::from_iter(plan.changes().into_iter().filter(|change| !has_taken(change)));
-        if ignored.is_empty() { Ok(Passed { plan, recording, results }) } else { Err(Miss::Ignored(ignored)) }
+        let recording = self.launch(&plan, goal)?;
+        let is_ignored = |change: &Change| recording.ranks.iter().any(|rank| fixes::is_absent(change, &rank.facts));
+        let ignored = Vec::from_iter(plan.changes().into_iter().filter(is_ignored));
+        if ignored.is_empty() {
+            Ok(Passed { plan, recording, results })
+        } else {
+            Err(Miss { why: Why::Ignored, ignored })
+        }
     }
 
     /// Only those that `fix` may leave the script with.
     fn results(&mut self, plan: &Plan) -> Result<Results, Why> {
-        let Some(results) = self.judge.results(self.launcher, &plan.version()) else {
-            self.outcome.is_interrupted = true;
+        self.launcher.expect(3 + 2 * PAIRS.0);
+        let Some(results) = self.judge.results(self.launcher, &version(plan)) else {
+            self.result.is_interrupted = true;
             return Err(Why::NotTimed);
         };
-        let is_shared = |(change, way): &(Change, Way)| matches!(change, Change::Workers(_)) && !way.at_call;
+        let is_shared =
+            |(change, edit): &(Change, Edit)| self.candidate(change).has(Trait::MayReachOtherLoaders) && !edit.at_call;
         if let Some(place) = self.judge.unreached_loader().filter(|_| plan.made.iter().any(is_shared)) {
-            return Err(Why::Unchecked(Doubt::UnreachedLoader(place.clone())));
+            return Err(Why::Unchecked(Doubt::UnreachedLoader(place.clone()).into()));
         }
         match results {
-            Results::Same(Effect::LowerPrecision, _) if !self.fixing.lower_precision => Err(Why::LowersPrecision),
+            Results::Same(Effect::LowerPrecision, _) if !self.lower_precision => Err(Why::LowersPrecision),
             Results::Same(..) => Ok(results),
             Results::Differs(difference) => Err(Why::AltersTraining(Box::new(difference))),
-            Results::Unchecked(doubt) => Err(Why::Unchecked(doubt)),
+            Results::Unchecked(doubt) => Err(Why::Unchecked(doubt.into())),
         }
     }
 
     /// The recording has a rank.
-    fn launch(&mut self, plan: &Plan, purpose: Purpose) -> Result<Recording, Why> {
-        let fixing = Fixing { purpose, expected: plan.changes(), ..self.fixing.clone() };
-        let recording =
-            self.launcher.run(&plan.version(), fixing).map_err(|error| Why::Failed(format!("{error:#}")))?;
+    fn launch(&mut self, plan: &Plan, goal: Goal) -> Result<Recording, Why> {
+        let recording = self.launcher.run(&version(plan), goal).map_err(|error| Why::Failed(format!("{error:#}")))?;
         let ending = &recording.ending;
-        self.outcome.is_interrupted |= ending.status == Status::Interrupted;
+        self.result.is_interrupted |= ending.status == Status::Interrupted;
         if recording.ranks.is_empty() || matches!(ending.status, Status::BrokeOff | Status::Interrupted) {
             return Err(Why::Failed(ending.last_words()));
         }
         Ok(recording)
     }
 
-    fn adopt(&mut self, Passed { plan, recording, results }: Passed, added: Vec<(Change, Way)>) -> bool {
+    fn adopt_if_faster(&mut self, passed: Passed, added: Vec<(Change, Edit)>, changes_step: bool) -> bool {
         // The first round's changes are left to the proof, which has more launches to go by.
-        let step =
-            |recording| Evidence::of_job(recording).map(|evidence| evidence.full.total.mean - evidence.full.epoch_end);
-        if self.outcome.last.as_ref().is_some_and(|last| step(&recording) >= step(last)) {
-            added.into_iter().for_each(|(change, way)| self.drop(change, Some(way), Why::GainsTooLittle));
+        let step = |recording| Evidence::of_job(recording).map(|found| found.full.total.mean - found.full.epoch_end);
+        if self.result.last.as_ref().is_some_and(|last| step(&passed.recording) >= step(last)) {
+            added.into_iter().for_each(|(change, edit)| self.drop(&change, Some(edit), Why::GainsTooLittle));
             return false;
         }
-        if added.iter().any(|(change, _)| change.is_of_step()) {
-            // A faster step asks more of the loader.
-            self.outcome.lost.retain(|change| change.is_of_step());
-        }
-        (self.outcome.plan, self.outcome.last, self.outcome.results) = (plan, Some(recording), Some(results));
-        self.caches = self.judge.caches();
+        // A faster step asks more of the loader.
+        let lost =
+            self.result.lost.iter().filter(|&&toggle| !(changes_step && self.candidate(&toggle.into()).is_of_loader()));
+        self.result.lost = lost.copied().collect();
+        self.adopt(passed);
         true
+    }
+
+    fn adopt(&mut self, Passed { plan, recording, results }: Passed) {
+        (self.result.plan, self.result.last, self.result.results) = (plan, Some(recording), Some(results));
+        self.caches = self.judge.caches();
+    }
+
+    /// Times the next change that has no trial, on top of the plan so far. False if none is left.
+    fn try_one_by_launches(&mut self) -> bool {
+        let found = self.open_choices(|case, change| {
+            let is_proposed = || fixes::propose(case, true).iter().any(|(proposed, _)| proposed == change);
+            self.candidate(change).trial == Trial::FreshLaunches && is_proposed()
+        });
+        let Some((Some(Choices { change, edits, .. }), files)) =
+            found.map(|(open, files)| (open.into_iter().next(), files))
+        else {
+            return false;
+        };
+        self.searched.tried.push(change.clone());
+        let in_plan = |edit: Edit| Some((self.result.plan.with(&[(change.clone(), edit.clone())], &files)?, edit));
+        if let Some((plan, edit)) = edits.into_iter().find_map(in_plan)
+            && let Err((why, speedup)) = self.time_alone(plan)
+        {
+            self.result.dropped.push(Dropped { change, edit: Some(edit), why, speedup });
+        }
+        true
+    }
+
+    /// It is timed even where its results cannot be checked, since nothing else would tell the user its gain.
+    fn time_alone(&mut self, plan: Plan) -> Result<(), (Why, Option<f64>)> {
+        let results = match self.results(&plan) {
+            Err(why) if !matches!(why, Why::Unchecked(_)) => return Err((why, None)),
+            results => results,
+        };
+        let timing = self.time(&self.result.plan.clone(), &plan);
+        objection(&timing).map_or(Ok(()), |why| Err((why, None)))?;
+        let results = results.map_err(|why| (why, timing.speedup().map(|speedup| speedup.mean)))?;
+        self.searched.loader_is_tuned = true;
+        let recording = self.launch(&plan, Goal::Search(self.searched.clone())).map_err(|why| (why, None))?;
+        // As the only change, it has just been timed against the original.
+        self.result.timing = self.result.last.is_none().then_some(timing);
+        self.adopt(Passed { plan, recording, results });
+        Ok(())
     }
 
     /// Goes back to the original unless the plan gains enough.
     fn prove(&mut self, original: &Plan) {
-        if self.outcome.last.is_none() || self.outcome.timing.is_some() || self.outcome.is_interrupted {
+        if self.result.last.is_none() || self.result.timing.is_some() || self.result.is_interrupted {
             return;
         }
-        let plan = self.outcome.plan.clone();
-        let timing = self.time(original, &plan, &self.terms(&plan));
+        let plan = self.result.plan.clone();
+        let timing = self.time(original, &plan);
         if let Some(why) = objection(&timing) {
-            plan.made.into_iter().for_each(|(change, way)| self.drop(change, Some(way), why.clone()));
-            (self.outcome.plan, self.outcome.last, self.outcome.results) = (original.clone(), None, None);
+            plan.made.into_iter().for_each(|(change, edit)| self.drop(&change, Some(edit), why.clone()));
+            (self.result.plan, self.result.last, self.result.results) = (original.clone(), None, None);
         }
-        self.outcome.timing = Some(timing);
+        self.result.timing = Some(timing);
     }
 
-    fn terms(&self, plan: &Plan) -> Terms {
-        let first = &self.outcome.first;
+    fn time(&mut self, before: &Plan, after: &Plan) -> Timing {
+        let case = Evidence::of_job(&self.result.first).map(Case::new);
         // Work between epochs takes long to reach, so where it is slight, each launch is not asked to.
-        let periodic = Evidence::of_job(first).map(|evidence| (evidence.full.epoch_end, evidence.full.total.mean));
-        Terms {
-            expected: plan.changes(),
-            periodic: periodic.filter(|(work, total)| *work < SLIGHT * total).map(|(work, _)| work),
-            ceiling: tried::ceiling(first, &plan.changes()),
-            caches: self.caches,
-        }
-    }
-
-    fn time(&mut self, before: &Plan, after: &Plan, terms: &Terms) -> Timing {
-        let timing = Timing::measure(self.launcher, &before.version(), &after.version(), terms);
-        self.outcome.is_interrupted |= timing.failure == Some(Failure::Interrupted);
+        let full = case.as_ref().map(|case| &case.evidence.full);
+        let periodic = full.filter(|full| full.epoch_end < SLIGHT * full.total.mean).map(|full| full.epoch_end);
+        let only_feeds = after.made.iter().all(|(change, _)| self.candidate(change).has(Trait::OnlySavesWaiting));
+        let wait = case.and_then(|case| case.judgement.stall).and_then(|stall| Some(stall.mean + stall.margin?));
+        let ceiling = wait.filter(|&share| only_feeds && share < 1.0).map(|share| 1.0 / (1.0 - share));
+        let terms = Terms { periodic, ceiling, caches: self.caches };
+        let timing = Timing::measure(self.launcher, &version(before), &version(after), &terms);
+        self.result.is_interrupted |= timing.failure == Some(Failure::Interrupted);
         timing
+    }
+}
+
+/// Its trial, and by enough to gain the whole training 5%.
+fn has_won(case: &Case, candidate: &Candidate) -> bool {
+    let best = case.best_loader_toggles();
+    match candidate.trial {
+        Trial::Loader(toggle) => best.contains(&toggle),
+        Trial::Step(toggle) => {
+            let won = case.step_tuning.as_ref().and_then(|tuning| tuning.outcome(toggle)).filter(|trial| trial.wins);
+            // With a faster loader the step is a larger share of the time.
+            won.and_then(|trial| trial.speedup)
+                .is_some_and(|gain| !best.is_empty() || step_trials::for_the_whole(case, gain).mean > AS_GOOD)
+        }
+        Trial::FreshLaunches => false,
+        Trial::Unneeded => true,
     }
 }
 
@@ -337,24 +363,5 @@ fn objection(timing: &Timing) -> Option<Why> {
         (_, Some(speedup)) if speed::is_worthwhile(&speedup) => None,
         (_, Some(speedup)) if could_gain(speedup) => Some(Why::TooNoisy),
         _ => Some(Why::GainsTooLittle),
-    }
-}
-
-/// A plan that runs, and learns the same.
-struct Passed {
-    plan: Plan,
-    recording: Recording,
-    results: Results,
-}
-
-enum Miss {
-    /// These are not in force.
-    Ignored(Vec<Change>),
-    Other(Why),
-}
-
-impl Miss {
-    fn why(&self) -> Why {
-        if let Miss::Other(why) = self { why.clone() } else { Why::Ignored }
     }
 }

@@ -128,7 +128,8 @@ impl Decoder {
     }
 }
 
-fn recognise(start: &[u8]) -> Result<(ImageFormat, &'static str)> {
+/// By content, since many a `.jpg` is a PNG.
+pub fn recognise(start: &[u8]) -> Result<(ImageFormat, &'static str)> {
     ensure!(!start.is_empty(), "the file is empty");
     Ok(match image::guess_format(start) {
         Ok(format @ ImageFormat::Jpeg) => (format, "JPEG"),

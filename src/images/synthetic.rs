@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use fast_image_resize::Resizer;
 use fastrand::Rng;
-use jpeg_encoder::{ColorType, Encoder, SamplingFactor};
+use libjpeg_turbo_rs::{Encoder, PixelFormat, Subsampling};
 
 use super::augment::{Crop, resize};
 use super::decode::Picture;
@@ -52,9 +52,6 @@ fn photo((width, height): (u32, u32), random: &mut Rng) -> Result<Vec<u8>> {
 
 /// Quality 90 with chroma at half resolution, as data sets are usually saved.
 pub fn encode_jpeg(picture: Picture) -> Result<Vec<u8>> {
-    let mut jpeg = Vec::new();
-    let mut encoder = Encoder::new(&mut jpeg, 90);
-    encoder.set_sampling_factor(SamplingFactor::R_4_2_0);
-    encoder.encode(picture.pixels, picture.width.try_into()?, picture.height.try_into()?, ColorType::Rgb)?;
-    Ok(jpeg)
+    let encoder = Encoder::new(picture.pixels, picture.width as usize, picture.height as usize, PixelFormat::Rgb);
+    Ok(encoder.quality(90).subsampling(Subsampling::S420).encode()?)
 }

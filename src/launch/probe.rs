@@ -29,7 +29,7 @@ pub struct ProbeOptions {
     pub allowed: Allowed,
     pub trace: bool,
     /// Whether to note where settings come from.
-    pub spells: bool,
+    pub finds_edits: bool,
     /// Whether every batch is to have the samples of the first.
     pub revisits: bool,
     /// Set for a launch that checks results, and times nothing.
@@ -62,7 +62,7 @@ impl Probe {
             "allowed_hosts": options.allowed.hosts,
             "allowed_libraries": options.allowed.libraries,
             "trace": options.trace,
-            "spells": options.spells,
+            "finds_edits": options.finds_edits,
             "revisits": options.revisits,
             "audit": options.audit,
             "patched": copies,

@@ -9,10 +9,10 @@ pub mod channel;
 use serde::{Deserialize, Serialize};
 
 use crate::recording::TrialFailure;
-use crate::recording::change::Change;
+use crate::recording::change::{Change, Toggle};
+use crate::recording::edits::FoundEdits;
 use crate::recording::facts::{Facts, Place, SkippedImage};
 use crate::recording::periodic::Gap;
-use crate::recording::spelling::Spellings;
 use crate::recording::timing::{LoaderWork, Profile, Stage, Times};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -53,8 +53,8 @@ pub enum Event {
     },
     /// The answer to `Dissect` and `Trace`, after their `Profile`s.
     Profiled,
-    /// The answer to `Spell`.
-    Spelled(Spellings),
+    /// The answer to `FindEdits`.
+    FoundEdits(FoundEdits),
     /// The answer to `Publish` and `Collect`. No value means that there is none yet.
     Relayed {
         value: Option<String>,
@@ -124,11 +124,11 @@ pub enum Order {
     Run(Run),
     /// Undo any earlier changes, make these, and restart the loader.
     Configure {
-        changes: Vec<Change>,
+        changes: Vec<Toggle>,
     },
     /// Put exactly these changes to the step into force.
     ChangeStep {
-        changes: Vec<Change>,
+        changes: Vec<Toggle>,
         /// Of the last of them.
         check: Option<Check>,
     },
@@ -140,7 +140,7 @@ pub enum Order {
         steps: u64,
     },
     /// Find the flags, variables and edits that would make these changes.
-    Spell {
+    FindEdits {
         changes: Vec<Change>,
     },
     Resume,

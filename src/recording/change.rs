@@ -1,20 +1,28 @@
-//! What can be changed about a training run. Advice and trials are both made of these.
+//! What can be changed about a training run. Each change has its file in `fixes`.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
+use serde_json::Value;
 use strum::IntoStaticStr;
 
-use super::facts::{Facts, Settings};
+use super::facts::Settings;
 
 /// What PyTorch uses where a loader with workers names no `prefetch_factor`.
 pub const DEFAULT_PREFETCH_FACTOR: u32 = 2;
 
-/// In JSON, `{"id": "workers", "value": 4}`.
+/// Such as `{"id": "workers", "value": 4}`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    pub id: String,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub value: Value,
+}
+
+/// A change that a running loop can switch on and off, or that a cause advises. In JSON it is that `Change`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
 #[serde(tag = "id", content = "value", rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Change {
+pub enum Toggle {
     Workers(u32),
     PersistentWorkers(bool),
     PrefetchFactor(u32),
@@ -23,10 +31,11 @@ pub enum Change {
     CapThreads,
     DebugOff(DebugMode),
     /// Stops the gradients of parameters that no optimizer holds.
-    FreezeUnheld,
+    #[serde(rename = "freeze_unheld")]
+    #[strum(serialize = "freeze_unheld")]
+    FreezeUntrained,
     FusedOptimizer,
     ChannelsLast,
-    CudnnBenchmark,
     /// For matrix products.
     Tf32,
     /// To bfloat16.
@@ -60,108 +69,61 @@ pub enum Effect {
 }
 
 impl Change {
-    /// The most that a check allows it. Only a check shows what it has.
-    pub fn allowed_effect(self) -> Effect {
-        match self {
-            // Each worker has a random generator of its own, which is seeded when it starts.
-            Change::Workers(_) | Change::PersistentWorkers(_) => Effect::Rounding,
-            // A sum depends on how many threads share it.
-            Change::CapThreads => Effect::Rounding,
-            Change::PrefetchFactor(_) | Change::PinMemory(_) => Effect::Identical,
-            Change::DebugOff(_) | Change::FreezeUnheld => Effect::Identical,
-            Change::FusedOptimizer | Change::ChannelsLast | Change::CudnnBenchmark | Change::Compile => {
-                Effect::Rounding
-            }
-            Change::TrimPadding => Effect::Rounding,
-            Change::Tf32 | Change::Autocast => Effect::LowerPrecision,
-        }
+    pub fn new(id: &str, value: impl Serialize) -> Change {
+        Change { id: id.into(), value: serde_json::json!(value) }
     }
 
-    /// Whether a trial in the running loop would miss its gain.
-    pub fn needs_fresh_launch(self, facts: &Facts) -> bool {
-        match self {
-            // PyTorch keeps the plan that it has found for a shape, whatever the flag says later.
-            Change::CudnnBenchmark => true,
-            // DDP has laid out its buckets, and would copy each gradient into the old layout.
-            Change::ChannelsLast => facts.model.step.is_wrapped,
-            _ => false,
-        }
+    pub fn toggle(&self) -> Option<Toggle> {
+        Toggle::deserialize(serde_json::json!(self)).ok()
     }
 
-    /// As opposed to the loader.
-    pub fn is_of_step(self) -> bool {
-        use Change::*;
-        !matches!(self, Workers(_) | PersistentWorkers(_) | PrefetchFactor(_) | PinMemory(_) | CapThreads)
+    /// Another number of workers takes the place of the first. A second debug mode does not.
+    pub fn overrides(&self, earlier: &Change) -> bool {
+        self.id == earlier.id && (self.value.is_number() || self.value == earlier.value)
     }
+}
 
-    /// Whether the script runs so already, or has nothing for this to work on.
-    pub fn is_in_force(self, facts: &Facts) -> bool {
-        let (model, step, loader) = (&facts.model, &facts.model.step, &facts.loader);
-        match self {
-            Change::DebugOff(mode) => step.debug_switches.iter().all(|switch| switch.mode != mode),
-            Change::FreezeUnheld => step.unheld.is_none(),
-            Change::FusedOptimizer => !step.can_fuse,
-            Change::ChannelsLast => step.channels_last != Some(false),
-            Change::CudnnBenchmark => model.cudnn_benchmark != Some(false),
-            Change::Tf32 => model.tf32_products != Some(false),
-            Change::Autocast => step.autocast || model.precision.as_deref() != Some("float32"),
-            Change::Compile => model.compiled,
-            Change::TrimPadding => loader.padding.is_none_or(|padding| padding.longest >= padding.width),
-            _ => !loader.settings().is_altered_by(self, true),
-        }
+impl From<Toggle> for Change {
+    fn from(toggle: Toggle) -> Change {
+        Change::new(toggle.into(), &serde_json::json!(toggle)["value"])
     }
+}
 
-    /// The same for a launch that is meant to have it. No fact shows the threads inside a worker.
-    pub fn has_taken(self, facts: &Facts) -> bool {
-        self == Change::CapThreads || self.is_in_force(facts)
-    }
-
-    /// Whether both set the same thing, to whatever value.
-    pub fn is_same_kind(self, other: Change) -> bool {
-        std::mem::discriminant(&self) == std::mem::discriminant(&other)
+impl std::fmt::Display for Change {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let value = Some(&self.value).filter(|value| value.is_number()).map(|value| format!(" {value}"));
+        write!(formatter, "{}{}", self.id.replace('_', " "), value.unwrap_or_default())
     }
 }
 
 impl Settings {
     /// The loader's settings once these changes are made. Of two of the same kind, the later holds.
-    pub fn with(mut self, changes: &[Change]) -> Settings {
+    pub fn with(mut self, changes: &[Toggle]) -> Settings {
+        use Toggle::*;
         for &change in changes {
             match change {
-                Change::Workers(workers) => self.workers = workers,
-                Change::PersistentWorkers(keep) => self.persistent_workers = keep,
-                Change::PrefetchFactor(factor) => self.prefetch_factor = Some(factor),
-                Change::PinMemory(pin) => self.pin_memory = pin,
-                Change::CapThreads => self.cap_threads = true,
-                _ => {}
+                Workers(workers) => self.workers = workers,
+                PersistentWorkers(keep) => self.persistent_workers = keep,
+                PrefetchFactor(factor) => self.prefetch_factor = Some(factor),
+                PinMemory(pin) => self.pin_memory = pin,
+                CapThreads => self.cap_threads = true,
+                DebugOff(_) | FreezeUntrained | FusedOptimizer | ChannelsLast | Tf32 | Autocast | Compile
+                | TrimPadding => {}
             }
         }
         self
     }
 
-    /// Whether a loader with these settings would run differently for this change.
-    fn is_altered_by(self, change: Change, has_workers: bool) -> bool {
-        match change {
-            Change::Workers(workers) => workers != self.workers,
-            Change::PersistentWorkers(keep) => has_workers && keep != self.persistent_workers,
-            Change::PrefetchFactor(factor) => {
-                has_workers && factor != self.prefetch_factor.unwrap_or(DEFAULT_PREFETCH_FACTOR)
-            }
-            Change::PinMemory(pin) => pin != self.pin_memory,
-            Change::CapThreads => !self.cap_threads,
-            _ => true,
-        }
-    }
-
     /// The last change of each kind, in a fixed order, without those that would alter nothing.
     /// Two lists that come to the same give equal results, and the script as written gives an empty one.
-    pub fn net_changes(self, changes: &[Change]) -> Vec<Change> {
+    pub fn net_changes(self, changes: &[Toggle]) -> Vec<Toggle> {
+        let own = Settings { prefetch_factor: self.prefetch_factor.or(Some(DEFAULT_PREFETCH_FACTOR)), ..self };
         let has_workers = self.with(changes).workers > 0;
-        let mut net: Vec<Change> = Vec::new();
+        let mut net: Vec<Toggle> = Vec::new();
         for &change in changes {
-            net.retain(|earlier| !earlier.is_same_kind(change));
-            if self.is_altered_by(change, has_workers) {
-                net.push(change);
-            }
+            net.retain(|earlier| std::mem::discriminant(earlier) != std::mem::discriminant(&change));
+            let is_moot = !has_workers && matches!(change, Toggle::PersistentWorkers(_) | Toggle::PrefetchFactor(_));
+            net.extend((!is_moot && own.with(&[change]) != own).then_some(change));
         }
         net.sort_unstable();
         net
@@ -170,7 +132,7 @@ impl Settings {
 
 #[cfg(test)]
 mod tests {
-    use super::Change::*;
+    use super::Toggle::*;
     use super::*;
 
     #[test]

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::periodic::Appointment;
+use super::periodic::ScheduledWork;
 use super::step::{Padding, StepFacts};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -94,7 +94,8 @@ pub struct LoaderFacts {
     /// With the kind `inline`: a generator that `--loader` could name.
     pub generator: Option<String>,
     /// The branches of the loop that come round every so many steps.
-    pub appointments: Vec<Appointment>,
+    #[serde(rename = "appointments")]
+    pub scheduled_work: Vec<ScheduledWork>,
     /// Where a package makes the loader, and takes the number of workers from a setting of its own.
     pub workers_setting: Option<Setting>,
     /// Of a `PyDataset`'s CPU time: the share that can run beside another Python thread.
@@ -323,6 +324,10 @@ impl Facts {
 impl ModelFacts {
     pub fn is_on_gpu(&self) -> bool {
         self.devices.iter().any(|device| device != "cpu" && device != "meta")
+    }
+
+    pub fn is_in_float32(&self) -> bool {
+        !self.step.autocast && self.precision.as_deref() == Some("float32")
     }
 
     pub fn is_on_cuda(&self) -> bool {

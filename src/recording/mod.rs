@@ -2,12 +2,12 @@
 
 pub mod audit;
 pub mod change;
+pub mod edits;
 pub mod ending;
 pub mod facts;
 pub mod inspection;
 pub mod machine;
 pub mod periodic;
-pub mod spelling;
 pub mod step;
 pub mod storage;
 pub mod survey;
@@ -17,12 +17,12 @@ pub mod usage;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use change::Change;
+use change::Toggle;
+use edits::FoundEdits;
 use ending::{Ending, GuardLog};
 use facts::{Facts, Hazard, SkippedImage};
 use machine::{DataSet, Machine, Neighbour};
 use periodic::EarlyEnd;
-use spelling::Spellings;
 use step::StepTrial;
 use timing::{LoaderWork, Profile, Stage, Times};
 use usage::{Moment, Usage};
@@ -40,7 +40,7 @@ pub struct Recording {
     pub step_trials: Vec<StepTrial>,
     /// For `fix`. It holds the user's source, and so is never saved.
     #[serde(skip)]
-    pub spellings: Option<Spellings>,
+    pub edits: Option<FoundEdits>,
     /// The batch sizes and precisions that `--tune` tried on a built-in model.
     pub sweep: Vec<SweepPoint>,
     /// What `watch` saw, in consecutive spans.
@@ -147,7 +147,7 @@ pub enum Role {
 #[serde(default)]
 pub struct Trial {
     /// As `Settings::net_changes` lists them. Empty for the script as written.
-    pub changes: Vec<Change>,
+    pub changes: Vec<Toggle>,
     /// Part of the last round, which measures the winner again so that luck cannot pass for a gain.
     pub confirms: bool,
     /// With the changes to the step that won, too.
@@ -164,8 +164,6 @@ pub enum TrialFailure {
     /// The script must be rid of this first.
     Needs(Hazard),
     Shortage(Shortage),
-    /// The running loop would not show its gain.
-    NeedsFreshLaunch,
     OutOfTime,
     /// With the workload's error.
     Failed(String),

@@ -6,21 +6,21 @@ use serde::{Deserialize, Serialize};
 use super::facts::Place;
 use super::timing::Stack;
 
-/// A stretch in which the loop was off the route of an ordinary step.
+/// A stretch in which the loop was off the call path of an ordinary step.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pause {
     /// How many steps had been taken.
     pub step: u64,
     pub seconds: f64,
-    /// Each begins at the line where it leaves the route. The largest comes first.
+    /// Each begins at the line where it leaves that path. The largest comes first.
     pub stacks: Vec<Stack>,
 }
 
 /// A branch of the loop that comes round every so many steps, going by its source.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Appointment {
+pub struct ScheduledWork {
     /// The function that it calls.
     pub name: String,
     pub place: Place,

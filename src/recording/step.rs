@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::TrialFailure;
-use super::change::{Change, DebugMode};
+use super::change::{DebugMode, Effect, Toggle};
 use super::facts::Place;
 
 /// How a PyTorch script has set its step up.
@@ -15,7 +15,8 @@ pub struct StepFacts {
     pub has_modules: bool,
     pub parameter_bytes: u64,
     pub debug_switches: Vec<DebugSwitch>,
-    pub unheld: Option<Unheld>,
+    #[serde(rename = "unheld")]
+    pub untrained: Option<Untrained>,
     pub optimizer: Option<Optimizer>,
     /// Where the script makes a `ReduceLROnPlateau`, which the validation score drives.
     pub plateau_scheduler: Option<Place>,
@@ -41,7 +42,7 @@ pub struct DebugSwitch {
 /// Parameters that get gradients, and that no optimizer holds.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Unheld {
+pub struct Untrained {
     /// Of all the model's values.
     pub share: f64,
     /// The model's parts that they are in.
@@ -151,10 +152,14 @@ pub struct Span {
 #[serde(default)]
 pub struct StepTrial {
     /// One, except where all that won are measured again together.
-    pub changes: Vec<Change>,
+    pub changes: Vec<Toggle>,
     /// In force on both sides.
-    pub base: Vec<Change>,
+    pub base: Vec<Toggle>,
     pub confirms: bool,
+    /// The most that its check allows it to do to the results.
+    pub allowed: Effect,
+    /// Whether it is only listed, since it costs precision or takes more than a setting.
+    pub stands_apart: bool,
     /// Without, and with.
     pub pairs: Vec<(f64, f64)>,
     /// With whatever the change has to prepare, such as compiling.

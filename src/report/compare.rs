@@ -6,8 +6,9 @@ use super::Report;
 use super::layout::ABSENT;
 pub use super::wording::comparison::layout;
 use super::wording::setup;
+use crate::diagnosis::case::verdict::Bottleneck;
 use crate::diagnosis::estimate::{Estimate, ratio};
-use crate::diagnosis::findings::{Bottleneck, StageFigures};
+use crate::diagnosis::findings::StageFigures;
 use crate::diagnosis::speed::{self, Speed};
 use crate::recording::timing::Stage;
 

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::step::{Model, StepTrials};
-use crate::diagnosis::findings::{Bottleneck, Grade, Load, Resource, Stages};
+use crate::diagnosis::case::verdict::Bottleneck;
+use crate::diagnosis::findings::{Grade, Load, Resource, Stages};
 use crate::recording::SweepPoint;
 use crate::recording::change::Effect;
 use crate::recording::facts::{Place, Settings};

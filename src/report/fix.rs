@@ -9,9 +9,9 @@ use super::document::{Block, section};
 use super::findings::Cause;
 use super::verify::Verify;
 use super::wording::{fix as words, gains};
-use crate::fix::shell::Shell;
+use crate::edit::shell::Shell;
 use crate::recording::change::{Change, Effect};
-use crate::recording::spelling::Spelling;
+use crate::recording::edits::EditKind;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -62,15 +62,15 @@ pub struct Made {
     pub id: String,
     pub setting: Change,
     pub effect: Effect,
-    pub spelling: Spelling,
+    pub spelling: EditKind,
     pub summary: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Dropped {
     pub setting: Change,
-    /// Null where no way to make it was found.
-    pub spelling: Option<Spelling>,
+    /// Null where no edit that makes it was found.
+    pub spelling: Option<EditKind>,
     /// `differs` or `unchecked`, where that is why.
     #[serde(default)]
     pub results: Option<Effect>,
@@ -100,11 +100,11 @@ impl Fix {
         blocks
     }
 
-    /// As opposed to one way of several, or to a change that gained nothing.
+    /// As opposed to one edit of several, or to a change that gained nothing.
     fn is_left(&self, dropped: &Dropped) -> bool {
-        let is_made = self.changes.iter().any(|made| made.setting.is_same_kind(dropped.setting));
+        let is_made = self.changes.iter().any(|made| made.setting.id == dropped.setting.id);
         let last = self.dropped.iter().rfind(|other| other.setting == dropped.setting);
-        dropped.spelling.is_none() || (dropped.results.is_some() && !is_made && last == Some(dropped))
+        !is_made && (dropped.spelling.is_none() || (dropped.results.is_some() && last == Some(dropped)))
     }
 
     /// Of the causes found in the script as written.

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Report, regression, wording};
-use crate::diagnosis::findings::Bottleneck;
+use crate::diagnosis::case::verdict::Bottleneck;
 use crate::recording::Engine;
 use crate::recording::timing::Stage;
 
@@ -22,13 +22,13 @@ pub struct Gates {
 pub struct GateResult {
     /// The flag, without its dashes.
     pub gate: String,
-    pub outcome: Outcome,
+    pub outcome: GateStatus,
     pub reason: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum GateStatus {
     Passed,
     Failed,
     Undecided,
@@ -99,11 +99,11 @@ impl Gates {
         let result = |(gate, check): (&str, Check)| {
             let (outcome, grounds) = match check {
                 Some((false, grounds)) if gate != "max-stall" || verdict.bottleneck != Bottleneck::Inconclusive => {
-                    (Outcome::Failed, grounds)
+                    (GateStatus::Failed, grounds)
                 }
-                _ if verdict.bottleneck == Bottleneck::Inconclusive => (Outcome::Undecided, Grounds::Inconclusive),
-                Some((_, grounds)) => (Outcome::Passed, grounds),
-                None => (Outcome::Undecided, Grounds::Unmeasured),
+                _ if verdict.bottleneck == Bottleneck::Inconclusive => (GateStatus::Undecided, Grounds::Inconclusive),
+                Some((_, grounds)) => (GateStatus::Passed, grounds),
+                None => (GateStatus::Undecided, Grounds::Unmeasured),
             };
             GateResult { gate: gate.into(), outcome, reason: wording::gates::reason(gate, grounds) }
         };

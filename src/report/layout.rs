@@ -6,7 +6,8 @@ use super::findings::{Cause, Part, RankRow, Tuning};
 use super::fix::Fix;
 use super::step::{Model, StepTrials};
 use super::wording::{gains, setup, verify};
-use crate::diagnosis::findings::{Bottleneck, Load, StageFigures};
+use crate::diagnosis::case::verdict::Bottleneck;
+use crate::diagnosis::findings::{Load, StageFigures};
 use crate::units::{bytes, bytes_per_second, capitalised, count, duration, percent, speedup};
 
 /// More than these go into the details.

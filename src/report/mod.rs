@@ -21,8 +21,8 @@ pub mod wording;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::diagnosis::case::verdict::Bottleneck;
 use crate::diagnosis::diagnose;
-use crate::diagnosis::findings::Bottleneck;
 use crate::recording::ending::{Ending, GuardLog, Status};
 use crate::recording::facts::{Facts, SkippedImage};
 use crate::recording::machine::{DataSet, Machine, Neighbour};

@@ -2,8 +2,9 @@
 
 use super::gates::{Check, Grounds};
 use super::{Report, compare};
+use crate::diagnosis::case::verdict::Bottleneck;
 use crate::diagnosis::estimate::{Estimate, ratio};
-use crate::diagnosis::findings::{Bottleneck, StageFigures};
+use crate::diagnosis::findings::StageFigures;
 use crate::diagnosis::speed::{self, Speed};
 use crate::recording::timing::Stage;
 

@@ -51,14 +51,14 @@ pub enum Event<'a> {
     },
     Finished {
         file: &'a Path,
-        outcome: Outcome,
+        outcome: FileResult,
         bytes: u64,
     },
     /// This image was put back at its full size, since it belongs to one that cannot be resized.
     Restored(&'a Path),
 }
 
-pub enum Outcome {
+pub enum FileResult {
     Resized,
     SmallEnough,
     LabelsScaled,
@@ -135,26 +135,26 @@ struct Shrunk {
 
 impl Job<'_> {
     /// Gives the size of the copy too. An error is one of writing or of memory, which the next file may meet as well.
-    fn carry_over(&self, name: &Path, stale: &HashSet<PathBuf>) -> Result<(Outcome, u64)> {
+    fn carry_over(&self, name: &Path, stale: &HashSet<PathBuf>) -> Result<(FileResult, u64)> {
         if let (Ok(copy), false) = (self.destination.path(name).metadata(), stale.contains(name)) {
-            return Ok((Outcome::AlreadyThere, copy.len()));
+            return Ok((FileResult::AlreadyThere, copy.len()));
         }
         let write = |content: &[u8]| self.destination.write(name, |copy| io::copy(&mut &content[..], copy));
         let outcome = match formats::is_image(name).then(|| self.shrink(name)).transpose()? {
             Some(Ok(Some(Shrunk { original, smaller }))) => {
                 self.journal.add(name, &original, &smaller);
-                return Ok((Outcome::Resized, write(&smaller)?));
+                return Ok((FileResult::Resized, write(&smaller)?));
             }
-            Some(Ok(None)) => Outcome::SmallEnough,
-            Some(Err(reason)) => Outcome::Unchanged(reason),
+            Some(Ok(None)) => FileResult::SmallEnough,
+            Some(Err(reason)) => FileResult::Unchanged(reason),
             None => match self.labels(name) {
-                Labels::Scaled(scaled) => return Ok((Outcome::LabelsScaled, write(&scaled)?)),
-                _ => Outcome::NotAnImage,
+                Labels::Scaled(scaled) => return Ok((FileResult::LabelsScaled, write(&scaled)?)),
+                _ => FileResult::NotAnImage,
             },
         };
         Ok(match File::open(self.source.path(name)) {
             Ok(file) => (outcome, self.destination.write(name, |copy| self.copy(&file, copy))?),
-            Err(error) => (Outcome::Unreadable(error.into()), 0),
+            Err(error) => (FileResult::Unreadable(error.into()), 0),
         })
     }
 

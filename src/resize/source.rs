@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use walkdir::{DirEntry, WalkDir};
 
-use super::Outcome;
+use super::FileResult;
 use super::destination::Destination;
 
 pub struct Source<'a> {
@@ -20,7 +20,7 @@ pub struct Source<'a> {
 pub enum Entry {
     Folder(PathBuf),
     File(PathBuf),
-    Skipped(PathBuf, Outcome),
+    Skipped(PathBuf, FileResult),
 }
 
 impl<'a> Source<'a> {
@@ -68,16 +68,16 @@ impl<'a> Source<'a> {
         Ok(match entry.file_type() {
             kind if kind.is_dir() => Entry::Folder(name),
             kind if kind.is_file() => Entry::File(name),
-            _ => Entry::Skipped(name, Outcome::LeftOut("it is neither a file nor a folder")),
+            _ => Entry::Skipped(name, FileResult::LeftOut("it is neither a file nor a folder")),
         })
     }
 
     fn skip(&self, error: walkdir::Error) -> Entry {
         let name = error.path().map(|path| self.name(path)).unwrap_or_default();
         let outcome = match error.into_io_error() {
-            None => Outcome::LeftOut("it links to a folder above itself"),
-            Some(error) if error.kind() == ErrorKind::NotFound => Outcome::LeftOut("it links to nothing"),
-            Some(error) => Outcome::Unreadable(error.into()),
+            None => FileResult::LeftOut("it links to a folder above itself"),
+            Some(error) if error.kind() == ErrorKind::NotFound => FileResult::LeftOut("it links to nothing"),
+            Some(error) => FileResult::Unreadable(error.into()),
         };
         Entry::Skipped(name, outcome)
     }

@@ -10,7 +10,7 @@ pub struct ThreadClock {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Reading {
+pub struct ThreadTimes {
     at: Instant,
     cpu: f64,
     run_queue: Option<f64>,
@@ -30,22 +30,22 @@ impl ThreadClock {
         Self { run_queue: run_queue::Counter::open(), stays_on_its_thread: PhantomData }
     }
 
-    pub fn read(&self) -> Reading {
+    pub fn read(&self) -> ThreadTimes {
         // Losing the core between two clocks would look like being blocked, so read until they agree.
         let mut before = self.run_queue.nanoseconds();
         loop {
             let (cpu, at) = (cpu_seconds(), Instant::now());
             let after = self.run_queue.nanoseconds();
             if after == before {
-                return Reading { at, cpu, run_queue: after.map(|nanoseconds| nanoseconds as f64 * 1e-9) };
+                return ThreadTimes { at, cpu, run_queue: after.map(|nanoseconds| nanoseconds as f64 * 1e-9) };
             }
             before = after;
         }
     }
 }
 
-impl Reading {
-    pub fn since(&self, earlier: &Reading) -> Span {
+impl ThreadTimes {
+    pub fn since(&self, earlier: &ThreadTimes) -> Span {
         Span {
             wall: (self.at - earlier.at).as_secs_f64(),
             cpu: self.cpu - earlier.cpu,

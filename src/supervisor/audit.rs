@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::job::Job;
-use super::startup::Reading;
+use super::startup::ReadProgress;
 use super::stop::Stop;
 use super::trainers::{TICK, Trainers};
 use super::workload::Host;
@@ -60,7 +60,7 @@ pub fn run(host: &dyn Host, job: &Job) -> Audit {
 
 fn await_transcripts(trainers: &mut Trainers, job: &Job) -> Result<(), Stop> {
     let (keeper, mut probed, mut looked_at) = (trainers.workload.keeper(), HashSet::new(), trainers.now());
-    let (mut reading, mut deadline) = (Reading::from(trainers.now()), Duration::MAX);
+    let (mut reading, mut deadline) = (ReadProgress::from(trainers.now()), Duration::MAX);
     loop {
         let is_quiet = !trainers.handle_next(TICK)?;
         probed.extend(trainers.connected.iter().copied());

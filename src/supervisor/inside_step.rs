@@ -7,10 +7,10 @@ use super::session::{Command, Session};
 use super::stop::Stop;
 use super::tuning;
 use super::window_planner::Block;
+use crate::diagnosis::case::step_trials;
+use crate::diagnosis::case::verdict::Bottleneck;
+use crate::diagnosis::case::verdict::judge;
 use crate::diagnosis::evidence::Evidence;
-use crate::diagnosis::findings::Bottleneck;
-use crate::diagnosis::step_trials;
-use crate::diagnosis::verdict::judge;
 use crate::protocol::Order;
 use crate::recording::timing::Stage;
 use crate::recording::{Engine, Role};
@@ -26,8 +26,8 @@ const TRACE: (f64, f64, f64, f64) = (1.0, 3.0, 8.0, 60.0);
 
 /// False if the script did not get through it, and takes no more orders. The verdict stands either way.
 pub fn look(session: &mut Session, job: &Job) -> Result<bool, Stop> {
-    if job.fixing.is_some() {
-        tuning::spell(session)?;
+    if job.searched().is_some() {
+        tuning::find_edits(session)?;
     }
     match tuning::try_step_changes(session, job).and_then(|()| dissect(session, job)).and_then(|()| trace(session, job))
     {
@@ -39,7 +39,7 @@ pub fn look(session: &mut Session, job: &Job) -> Result<bool, Stop> {
 
 fn dissect(session: &mut Session, job: &Job) -> Result<(), Stop> {
     // The next launch looks at the step as it is with these.
-    if job.fixing.is_some() && !step_trials::winners(&session.recording).is_empty() {
+    if job.searched().is_some() && !step_trials::winners(&session.recording).is_empty() {
         return Ok(());
     }
     let evidence = Evidence::of_job(&session.recording);
@@ -72,7 +72,7 @@ fn within(session: &mut Session, label: &str, seconds: f64, order: Order) -> Res
     session.progress.show(label, "");
     let (began, left) = (session.trainers.now(), Duration::from_secs_f64(session.time_left()));
     session.trainers.deadline = began + Duration::from_secs_f64(seconds);
-    session.command(Command::Errand(order))?;
+    session.command(Command::Task(order))?;
     session.trainers.deadline = session.trainers.now() + left;
     Ok(())
 }

@@ -13,7 +13,7 @@ use crate::launch::probe::{Probe, ProbeOptions};
 use crate::launch::{Launch, command};
 use crate::recording::Engine;
 use crate::recording::audit::AuditOptions;
-use crate::recording::change::{Change, Effect};
+use crate::recording::change::Change;
 use crate::trainer;
 
 /// With no `--budget`. Most runs end in a tenth of it, but steps of several seconds need it all.
@@ -34,49 +34,64 @@ pub struct Job {
     pub training: Training,
     pub budget: Option<Duration>,
     pub soak: Option<Duration>,
-    pub tune: bool,
-    pub cold: bool,
-    pub trace: bool,
-    /// Measure to a fixed precision, for a gate, and not just until the verdict is clear.
-    pub precise: bool,
-    /// Measure for longer still, since its error will be in every comparison with it.
-    pub makes_baseline: bool,
-    pub share_gpu: bool,
-    pub show_output: bool,
-    pub fixing: Option<Fixing>,
-}
-
-/// What one of the launches of `stallcheck fix` or `verify` is for.
-#[derive(Debug, Clone, Default)]
-pub struct Fixing {
-    pub purpose: Purpose,
+    pub goal: Goal,
     /// The launch ends early unless all of these are in force.
     pub expected: Vec<Change>,
-    pub lower_precision: bool,
-    /// Whether an earlier launch has tuned the loader against this same step.
-    pub loader_is_tuned: bool,
-    /// Changes to the step that need no second trial.
-    pub tried: Vec<Change>,
+    pub precision: Precision,
+    pub cold: bool,
+    pub trace: bool,
+    pub share_gpu: bool,
+    pub show_output: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Purpose {
-    /// Diagnose, try changes, and spell them.
-    #[default]
-    Search,
+#[derive(Debug, Clone, PartialEq)]
+pub enum Goal {
+    Diagnose,
+    /// Also try changes.
+    Tune,
+    /// For `fix`: also find the edits that would make them.
+    Search(Searched),
     /// Only see which changes are in force.
     Check,
     /// Only time the full step. With `revisits`, on samples that a cache holds, as in the epochs after the first.
-    Time { revisits: bool, meets_periodic_work: bool },
+    Time {
+        revisits: bool,
+        meets_periodic_work: bool,
+    },
 }
 
-impl Fixing {
-    pub fn allows(&self, change: Change) -> bool {
-        !self.tried.contains(&change) && (self.lower_precision || change.allowed_effect() != Effect::LowerPrecision)
-    }
+/// What the earlier launches of `fix` have settled.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Searched {
+    /// Against this same step.
+    pub loader_is_tuned: bool,
+    pub tried: Vec<Change>,
+}
+
+/// How long to go on measuring.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Precision {
+    /// Until the verdict is clear.
+    Verdict,
+    /// To a fixed precision.
+    Gate,
+    /// For longer still, since its error will be in every comparison with it.
+    Baseline,
 }
 
 impl Job {
+    pub fn tunes(&self) -> bool {
+        matches!(self.goal, Goal::Tune | Goal::Search(_))
+    }
+
+    pub fn searched(&self) -> Option<&Searched> {
+        if let Goal::Search(searched) = &self.goal { Some(searched) } else { None }
+    }
+
+    pub fn is_precise(&self) -> bool {
+        self.precision != Precision::Verdict
+    }
+
     pub fn budget(&self) -> Duration {
         self.budget.unwrap_or(DEFAULT_BUDGET)
     }
@@ -106,13 +121,12 @@ impl Job {
         let mut training_line = None;
         let (command, environment) = match &self.training {
             Training::Script { command, options } => {
-                let spells = self.fixing.as_ref().is_some_and(|fixing| fixing.purpose == Purpose::Search);
-                let revisits =
-                    matches!(self.fixing, Some(Fixing { purpose: Purpose::Time { revisits: true, .. }, .. }));
+                let (finds_edits, revisits) =
+                    (self.searched().is_some(), matches!(self.goal, Goal::Time { revisits: true, .. }));
                 // The code after the training saves and cleans up, so it runs only where nothing can get past the guard.
                 let runs_ending = guard.locked && options.allowed.is_nothing();
                 let audit = options.audit.clone().map(|audit| AuditOptions { runs_ending, ..audit });
-                let options = ProbeOptions { trace: self.trace, spells, revisits, audit, ..options.clone() };
+                let options = ProbeOptions { trace: self.trace, finds_edits, revisits, audit, ..options.clone() };
                 let probe = Probe::unpack(private_folder, &options, &guard)?;
                 let resolved = command::resolve(command, &probe, &guard)?;
                 training_line = resolved.training_line;

@@ -33,8 +33,8 @@ use session::Session;
 use stop::Stop;
 use workload::{Host, Workload};
 
+use crate::diagnosis::case::verdict::judge;
 use crate::diagnosis::evidence::Evidence;
-use crate::diagnosis::verdict::judge;
 use crate::recording::audit::Audit;
 use crate::recording::ending::Status;
 use crate::recording::machine::DataSet;
@@ -116,7 +116,7 @@ pub fn supervise(host: &dyn Host, job: &Job, progress: &Progress) -> Result<Opti
         recording.data = describe_data(&*trainers.workload, &recording);
     }
     drop(session);
-    if job.tune && recording.ending.status == Status::Complete {
+    if job.tunes() && recording.ending.status == Status::Complete {
         recording.sweep = sweep::run(host, job, &recording, progress);
     }
     if host.is_interrupted() {
@@ -133,13 +133,13 @@ fn conduct(session: &mut Session, job: &Job) -> Result<(), Stop> {
         {
             return Err(Stop::usage(objection));
         }
-        if job.fixing.is_some() && session.nodes.is_some() {
+        if !matches!(job.goal, job::Goal::Diagnose | job::Goal::Tune) && session.nodes.is_some() {
             return Err(Stop::usage(FIX_NEEDS_ONE_NODE.into()));
         }
         session.trainers.deadline = session.trainers.now() + job.budget();
         let outcome = if session.follows() {
             // For trials on the loader, and on the step.
-            let tuning = job.budget() * (1 + u32::from(job.tune));
+            let tuning = job.budget() * (1 + u32::from(job.tunes()));
             session.trainers.deadline += job.soak.unwrap_or_default() + tuning + FOLLOWERS_GRACE;
             session.follow()
         } else {

@@ -4,7 +4,7 @@ use super::session::Session;
 use super::stop::Stop;
 use super::window_planner::Block;
 use crate::diagnosis::evidence::Evidence;
-use crate::diagnosis::periodic::{self, Beat, SLACK};
+use crate::diagnosis::evidence::periodic::{self, Beat, SLACK};
 use crate::diagnosis::thresholds::EPOCH_END;
 use crate::protocol::{Event, Order};
 use crate::recording::periodic::EarlyEnd;
@@ -43,7 +43,7 @@ impl Session<'_> {
     fn awaited_steps(&self) -> Vec<(u64, f64)> {
         let Some(evidence) = Evidence::of_job(&self.recording) else { return Vec::new() };
         let loader = &evidence.facts.loader;
-        let branches = loader.appointments.iter().map(|appointment| appointment.due);
+        let branches = loader.scheduled_work.iter().map(|work| work.due);
         let epoch = loader.batches_per_epoch.filter(|_| loader.endless).map(|length| length + SLACK);
         let least = WORTH_CONFIRMING * evidence.full.total.mean;
         let chores = evidence.chores.iter().chain(&evidence.gathering);

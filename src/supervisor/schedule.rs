@@ -1,17 +1,19 @@
 //! Decides which stage runs when, and for how long. `docs/method.md` gives the reasons.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::cold::Cold;
 use super::inside_step;
-use super::job::{Job, Purpose};
+use super::job::{Goal, Job, Precision};
 use super::session::{Command, Session};
 use super::stop::Stop;
 use super::tuning;
 use super::window_planner::Block;
+use crate::diagnosis::case::verdict::{Doubt, Judgement, Ruling, judge};
 use crate::diagnosis::estimate::ratio;
 use crate::diagnosis::evidence::Evidence;
-use crate::diagnosis::verdict::{Doubt, Judgement, Ruling, judge};
+use crate::fixes;
 use crate::recording::facts::LoaderKind;
 use crate::recording::timing::Stage::{CachedBatch, FullStep, LoaderOnly};
 use crate::recording::{Role, Window};
@@ -22,19 +24,19 @@ const WINDOW_WITH_GPU: f64 = 0.7;
 const WINDOWS_IN_BLOCK: usize = 3;
 /// The step has settled once it is no more than this much faster than in the window before.
 const STILL_FALLING: f64 = 0.8;
-/// Two rounds guard against drift. One has to do if it takes the first of these seconds, and times the full step for
-/// the second. Most of a round can go on the workers' queue, and a few batches can agree by luck.
-const LONG_ROUND: (f64, f64) = (8.0, 4.0);
-/// Stalls come in bursts, so a clean bill needs the first of these, and one of the others: seconds, batches, seconds.
-const CLEAN_BILL: (f64, u64, f64) = (1.5, 40, 3.5);
-/// The verdict is often clear before the step's time is: its relative margin, and the least and the most seconds for it.
-const STEP_PRECISION: (f64, f64, f64) = (0.08, 2.4, 5.0);
+/// Two rounds guard against drift. One has to do if it takes this many seconds, and times the full step for half of
+/// them. Most of a round can go on the workers' queue, and a few batches can agree by luck.
+const LONG_ROUND: f64 = 8.0;
+/// Stalls come in bursts, so a loader is called healthy only after this many batches, or the most seconds.
+const HEALTHY_BATCHES: u64 = 40;
+const HEALTHY_SECONDS: RangeInclusive<f64> = 1.5..=3.5;
+/// The verdict is often clear before the step's time is.
+const STEP_PRECISION: Target = Target { margin: 0.08, least: 2.4, most: 5.0 };
 /// A step that is still this many times further from that margin gets as many times the most seconds.
 const ROUGH: f64 = 2.0;
 /// Where the data side is the limit, a cached step with a smaller relative margin is not timed a second time.
 const STEADY: f64 = 0.05;
-/// For a gate: the full step's relative margin, and the least and the most seconds to spend on it.
-const GATE_PRECISION: (f64, f64, f64) = (0.02, 4.0, 15.0);
+const GATE_PRECISION: Target = Target { margin: 0.02, least: 4.0, most: 15.0 };
 /// For a gate on a noisy machine, where that precision is out of reach: enough windows for the calibration to follow.
 const GATE_WINDOWS: usize = 42;
 /// How many times as long a baseline is measured.
@@ -50,19 +52,23 @@ const QUICK_CROSSING: f64 = 1.0;
 /// However long a soak is, it has about this many windows.
 const SOAK_WINDOWS: f64 = 120.0;
 
+/// The relative margin to reach for the full step, and the seconds to spend on that.
+struct Target {
+    margin: f64,
+    least: f64,
+    most: f64,
+}
+
 pub fn measure(session: &mut Session, job: &Job) -> Result<(), Stop> {
     session.command(Command::Introduce)?;
     let mut schedule = Schedule { began: session.now(), session, job, rounds: 0, cold: Cold::new(job.cold) };
     schedule.warm_up()?;
-    if let Some(fixing) = &job.fixing {
-        let has_taken = fixing.expected.iter().all(|change| change.has_taken(&schedule.session.record().facts));
-        match fixing.purpose {
-            Purpose::Search if has_taken => {}
-            Purpose::Time { meets_periodic_work, .. } if has_taken => {
-                return schedule.time_the_full_step(meets_periodic_work);
-            }
-            _ => return Ok(()),
-        }
+    let is_absent = |change| fixes::is_absent(change, &schedule.session.record().facts);
+    match job.goal {
+        _ if job.expected.iter().any(is_absent) => return Ok(()),
+        Goal::Check => return Ok(()),
+        Goal::Time { meets_periodic_work, .. } => return schedule.time_the_full_step(meets_periodic_work),
+        Goal::Diagnose | Goal::Tune | Goal::Search(_) => {}
     }
     schedule.alternate()?;
     if schedule.reach_epoch_end()? {
@@ -76,7 +82,7 @@ pub fn measure(session: &mut Session, job: &Job) -> Result<(), Stop> {
     if replays {
         schedule.look_into_the_step()?;
     }
-    if job.tune {
+    if job.tunes() {
         tuning::tune(schedule.session, job)?;
     }
     if replays {
@@ -87,7 +93,7 @@ pub fn measure(session: &mut Session, job: &Job) -> Result<(), Stop> {
         return Ok(());
     }
     // One look at it would be the least precise figure in a gate.
-    if !job.precise {
+    if !job.is_precise() {
         schedule.session.end_epoch_early()?;
     }
     schedule.session.command(Command::Finish).map(drop)
@@ -111,7 +117,7 @@ impl Schedule<'_, '_> {
         let usual = match has_gpu {
             true => WINDOW_WITH_GPU,
             // The calibration runs between windows.
-            false if self.job.precise && self.session.workers(None) == 0 => WINDOW / 2.0,
+            false if self.job.is_precise() && self.session.workers(None) == 0 => WINDOW / 2.0,
             false => WINDOW,
         };
         // Short rounds cancel drift best, but with workers each change of stage takes time.
@@ -120,7 +126,7 @@ impl Schedule<'_, '_> {
     }
 
     fn effort(&self) -> usize {
-        if self.job.makes_baseline { BASELINE_EFFORT } else { 1 }
+        if self.job.precision == Precision::Baseline { BASELINE_EFFORT } else { 1 }
     }
 
     fn judgement(&self) -> Option<Judgement> {
@@ -200,12 +206,12 @@ impl Schedule<'_, '_> {
     fn is_settled_but_for_precision(&self) -> bool {
         // More steps would reach files that are cached by now, and a gate has a precision of its own.
         let is_exempt = |judgement: Judgement| judgement.open || judgement.ruling == Ruling::Storage;
-        !(self.job.cold || self.job.precise || self.judgement().is_none_or(is_exempt))
+        !(self.job.cold || self.job.is_precise() || self.judgement().is_none_or(is_exempt))
     }
 
     /// Goes on with the full step until its time is known well enough to print, and to predict gains from.
     fn sharpen(&mut self, full: &Block) -> Result<(), Stop> {
-        let (margin, least, most) = STEP_PRECISION;
+        let Target { margin, least, most } = STEP_PRECISION;
         let is_sharp = |evidence: Evidence| {
             let (seconds, found) = (evidence.full.seconds(), evidence.full.total.relative_margin());
             let most = if found.is_some_and(|found| found > ROUGH * margin) { ROUGH * most } else { most };
@@ -247,26 +253,24 @@ impl Schedule<'_, '_> {
     fn has_enough(&self) -> bool {
         let Some(evidence) = Evidence::of_job(&self.session.recording) else { return false };
         let (judgement, full) = (judge(&evidence), &evidence.full);
-        if self.job.fixing.as_ref().is_some_and(|fixing| !fixing.expected.is_empty())
-            && self.rounds >= ROUNDS_AFTER_A_FIX
-        {
+        if !self.job.expected.is_empty() && self.rounds >= ROUNDS_AFTER_A_FIX {
             return true;
         }
         if judgement.ruling == Ruling::Unsure(Doubt::Unexplained) {
             return self.rounds >= ROUNDS_FOR_THE_UNEXPLAINED;
         }
-        let saw_bursts =
-            full.seconds() >= CLEAN_BILL.0 && (full.batches() >= CLEAN_BILL.1 || full.seconds() >= CLEAN_BILL.2);
-        let (margin, least, most) = GATE_PRECISION;
+        let saw_bursts = full.seconds() >= *HEALTHY_SECONDS.start()
+            && (full.batches() >= HEALTHY_BATCHES || full.seconds() >= *HEALTHY_SECONDS.end());
+        let Target { margin, least, most } = GATE_PRECISION;
         let (least, most) = (least * self.effort() as f64, most * self.effort() as f64);
         let enough_windows = GATE_WINDOWS * self.effort();
         let is_precise = full.seconds() >= least
             && (full.total.relative_margin().is_some_and(|found| found <= margin)
                 || full.windows.len() >= enough_windows);
         !judgement.open
-            && (self.rounds >= 2 || (self.elapsed() > LONG_ROUND.0 && full.seconds() >= LONG_ROUND.1))
+            && (self.rounds >= 2 || (self.elapsed() > LONG_ROUND && full.seconds() >= LONG_ROUND / 2.0))
             && (judgement.ruling.is_data_side() || saw_bursts)
-            && (!self.job.precise || is_precise || full.seconds() >= most)
+            && (!self.job.is_precise() || is_precise || full.seconds() >= most)
     }
 
     /// Replays up to the epoch's end and crosses it for real, if it is near. False if it did not.
@@ -288,7 +292,7 @@ impl Schedule<'_, '_> {
             || on_storage
             || record.facts.loader.endless
             || cost > TIME_TO_REACH_EPOCH_END.min(self.session.time_left() / 3.0)
-            || (cost > QUICK_CROSSING && !self.job.precise && self.session.epoch_end_is_plain()?)
+            || (cost > QUICK_CROSSING && !self.job.is_precise() && self.session.epoch_end_is_plain()?)
         {
             return Ok(false);
         }
@@ -334,7 +338,7 @@ impl Schedule<'_, '_> {
         let is_data_side = self.judgement().is_some_and(|judgement| judgement.ruling.is_data_side());
         let has_gpu = self.session.record().facts.model.is_on_gpu();
         // Where the loader is the bottleneck, its breakdown needs more samples.
-        let seconds = if self.job.precise {
+        let seconds = if self.job.is_precise() {
             self.window_seconds()
         } else if has_gpu {
             0.6
@@ -346,8 +350,8 @@ impl Schedule<'_, '_> {
         let block = Block::of(LoaderOnly, Role::Measured, seconds.min(self.job.budget().as_secs_f64() / 24.0));
         self.session.lead_in(&block, true)?;
         let is_custom = self.session.record().facts.loader.kind == LoaderKind::Custom;
-        let (least, most) = match self.job.precise {
-            true => (GATE_PRECISION.1 / 2.0 * self.effort() as f64, GATE_WINDOWS * self.effort()),
+        let (least, most) = match self.job.is_precise() {
+            true => (GATE_PRECISION.least / 2.0 * self.effort() as f64, GATE_WINDOWS * self.effort()),
             false => (seconds * if is_custom { 3.0 } else { 2.0 }, 3 * WINDOWS_IN_BLOCK),
         };
         for done in 0..most {

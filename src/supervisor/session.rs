@@ -11,10 +11,10 @@ use super::progress::Progress;
 use super::stop::{START_UP, Stop};
 use super::trainers::{Member, Trainers};
 use super::workload::Host;
-use crate::diagnosis::gpu_load::GpuLoad;
-use crate::diagnosis::shift::timed_full_steps;
+use crate::diagnosis::evidence::gpu_load::GpuLoad;
+use crate::diagnosis::evidence::shift::timed_full_steps;
 use crate::protocol::{Event, Order, Run};
-use crate::recording::change::Change;
+use crate::recording::change::Toggle;
 use crate::recording::facts::LoaderKind;
 use crate::recording::timing::Stage;
 use crate::recording::usage::{Calibration, Usage};
@@ -31,9 +31,9 @@ pub enum Command {
         role: Role,
         trial: Option<usize>,
     },
-    Configure(Vec<Change>),
+    Configure(Vec<Toggle>),
     /// An order that the workload takes steps for by itself.
-    Errand(Order),
+    Task(Order),
     Rest {
         seconds: f64,
     },
@@ -109,7 +109,7 @@ impl<'a> Session<'a> {
             stage: START_UP.into(),
             step_change: None,
             last_totals: None,
-            calibrates: job.precise,
+            calibrates: job.is_precise(),
         })
     }
 
@@ -193,7 +193,7 @@ impl<'a> Session<'a> {
         let mut error = None;
         match command {
             Command::Time { run, role, trial } => return self.time(run, role, trial),
-            Command::Errand(order) => return self.errand(&order),
+            Command::Task(order) => return self.task(&order),
             Command::Introduce => {}
             Command::Rest { seconds } => self.trainers.rest(seconds)?,
             Command::Configure(changes) => {
@@ -230,7 +230,7 @@ impl<'a> Session<'a> {
         self.trainers.members.iter().map(record).collect()
     }
 
-    fn errand(&mut self, order: &Order) -> Result<Reply, Stop> {
+    fn task(&mut self, order: &Order) -> Result<Reply, Stop> {
         let outcome = self.trainers.ask(order, usize::MAX);
         self.trainers.held.clear();
         let mut records = self.records();

@@ -22,16 +22,16 @@ const NEVER_RETURNS: f64 = 0.99;
 const STILL_READING: (f64, Duration) = (100e3, Duration::from_secs(10));
 
 /// Whether a start is getting anywhere, by what it reads.
-pub struct Reading {
+pub struct ReadProgress {
     began: Duration,
     bytes: f64,
     checked_at: Duration,
     last_seen: Duration,
 }
 
-impl Reading {
-    pub fn from(began: Duration) -> Reading {
-        Reading { began, bytes: 0.0, checked_at: began, last_seen: began }
+impl ReadProgress {
+    pub fn from(began: Duration) -> ReadProgress {
+        ReadProgress { began, bytes: 0.0, checked_at: began, last_seen: began }
     }
 
     fn goes_on(&self) -> bool {
@@ -44,7 +44,7 @@ impl Reading {
             let totals = trainers.workload.totals();
             let bytes = totals.requested_bytes.or(totals.storage_bytes).unwrap_or(0.0);
             let last_seen = if bytes - self.bytes >= STILL_READING.0 { now } else { self.last_seen };
-            *self = Reading { bytes, checked_at: now, last_seen, ..*self };
+            *self = ReadProgress { bytes, checked_at: now, last_seen, ..*self };
         }
         now - self.last_seen > job.longest_pause() || now - self.began > job.longest_start()
     }
@@ -65,7 +65,7 @@ pub fn await_ready(trainers: &mut Trainers, job: &Job, progress: &Progress) -> R
     let (mut probed, mut looked_at, mut hinted) = (HashSet::new(), began, false);
     let (mut has_said_where, mut has_said_slow) = (false, false);
     let mut suspect = (String::new(), began);
-    let mut reading = Reading::from(began);
+    let mut reading = ReadProgress::from(began);
     while !trainers.members.are_complete() {
         let is_quiet = !trainers.handle_next(TICK)?;
         let waited = trainers.now() - began;

@@ -14,7 +14,7 @@ use crate::images::folder;
 use crate::images::loader::{self, Loader, Shape};
 use crate::protocol::channel::{Receiver, Sender};
 use crate::protocol::{Event, Order, Run};
-use crate::recording::change::Change;
+use crate::recording::change::Toggle;
 use crate::recording::facts::{Facts, LoaderFacts, LoaderKind, Software};
 use crate::recording::timing::{Profile, Stage, Times};
 
@@ -30,7 +30,7 @@ pub fn serve(options: &Options, sender: &Sender, receiver: &mut Receiver) -> Res
             | Order::ForeseeEpochEnd
             | Order::Publish { .. }
             | Order::Collect { .. } => {}
-            Order::ChangeStep { .. } | Order::Dissect { .. } | Order::Trace { .. } | Order::Spell { .. } => {
+            Order::ChangeStep { .. } | Order::Dissect { .. } | Order::Trace { .. } | Order::FindEdits { .. } => {
                 bail!("only the probe looks into a step")
             }
         }
@@ -137,7 +137,7 @@ impl<'a> Session<'a> {
         Some(Box::new(self.facts.clone()))
     }
 
-    fn configure(&mut self, changes: &[Change]) -> Result<()> {
+    fn configure(&mut self, changes: &[Toggle]) -> Result<()> {
         let error = self.apply(changes).err().map(|error| format!("{error:#}"));
         if error.is_some() {
             self.apply(&[])?;
@@ -147,11 +147,11 @@ impl<'a> Session<'a> {
         Ok(self.sender.send(&Event::Configured { error })?)
     }
 
-    fn apply(&mut self, changes: &[Change]) -> Result<()> {
+    fn apply(&mut self, changes: &[Toggle]) -> Result<()> {
         let mut workers = self.own_workers;
         for change in changes {
             match change {
-                Change::Workers(wanted) => workers = *wanted,
+                Toggle::Workers(wanted) => workers = *wanted,
                 _ => bail!("the tch engine can change only its number of workers"),
             }
         }

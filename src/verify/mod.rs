@@ -19,9 +19,9 @@ use anyhow::Result;
 
 use crate::recording::Recording;
 use crate::recording::audit::{Audit, AuditOptions, Loader, Transcript};
-use crate::recording::change::Effect;
+use crate::recording::change::{Change, Effect};
 use crate::recording::facts::Place;
-use crate::supervisor::job::Fixing;
+use crate::supervisor::job::Goal;
 use findings::{Checked, Difference, Doubt, Objection, Results};
 
 /// One version of the training.
@@ -31,11 +31,13 @@ pub struct Version {
     pub variables: BTreeMap<String, String>,
     /// What the script is to find in these files.
     pub files: BTreeMap<PathBuf, Vec<u8>>,
+    /// It is timed only with these in force.
+    pub expected: Vec<Change>,
     pub is_changed: bool,
 }
 
 pub trait Launcher {
-    fn run(&mut self, version: &Version, fixing: Fixing) -> Result<Recording>;
+    fn run(&mut self, version: &Version, goal: Goal) -> Result<Recording>;
 
     fn audit(&mut self, version: &Version, options: AuditOptions) -> Audit;
 
@@ -145,6 +147,9 @@ pub fn compare(before: &[Transcript], after: &[Transcript], again: &[Transcript]
         for check in checks {
             match check(&compared) {
                 Ok(found) => effect = effect.max(found),
+                // Steps on other samples differ whatever the change is.
+                Err(Objection::Differs(found))
+                    if found.may_be_noise() && matches!(doubt, Some(Doubt::SamplesDoNotRepeat { .. })) => {}
                 Err(Objection::Differs(difference)) => return Results::Differs(*difference),
                 Err(Objection::Unchecked(found)) => doubt = doubt.or(Some(found)),
             }

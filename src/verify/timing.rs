@@ -5,15 +5,12 @@ use crate::diagnosis::estimate::{Estimate, mean};
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::speed::{self, PAIRS, Pairs, Speed};
 use crate::recording::Recording;
-use crate::recording::change::Change;
 use crate::recording::ending::Status;
-use crate::supervisor::job::{Fixing, Purpose};
+use crate::supervisor::job::Goal;
 
 /// What is known before the first launch.
 #[derive(Debug, Clone, Default)]
 pub struct Terms {
-    /// The changed version is timed only with these in force.
-    pub expected: Vec<Change>,
     /// Seconds for a batch of evaluating and saving, to count on both sides. With `None`, each launch measures its own.
     pub periodic: Option<f64>,
     /// The share of the time that the change could remove allows no more than this.
@@ -107,13 +104,8 @@ fn pair(
     is_reversed: bool,
 ) -> Result<(f64, f64), Failure> {
     let mut lap = |is_after: bool| {
-        let (version, expected, revisits) = if is_after {
-            (after, terms.expected.clone(), terms.caches.1)
-        } else {
-            (before, Vec::new(), terms.caches.0)
-        };
-        let purpose = Purpose::Time { revisits, meets_periodic_work: terms.periodic.is_none() };
-        let recording = launcher.run(version, Fixing { purpose, expected, ..Fixing::default() });
+        let (version, revisits) = if is_after { (after, terms.caches.1) } else { (before, terms.caches.0) };
+        let recording = launcher.run(version, Goal::Time { revisits, meets_periodic_work: terms.periodic.is_none() });
         Lap::of(&recording.map_err(|error| Failure::Failed(format!("{error:#}")))?)
     };
     let (first, second) = (lap(is_reversed)?, lap(!is_reversed)?);

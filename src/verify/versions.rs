@@ -53,7 +53,7 @@ pub fn at_commit(revision: &str, command: &[OsString]) -> Result<Files> {
         let is_script = path.extension().is_some_and(|kind| kind == "py" || kind == "ipynb") && path.is_file();
         let is_inside =
             path.canonicalize().ok().zip(root.canonicalize().ok()).is_some_and(|(path, root)| path.starts_with(root));
-        let name = format!("{commit}:./{}", crate::fix::patch::relative(path));
+        let name = format!("{commit}:./{}", crate::edit::patch::relative(path));
         is_script && is_inside && git(&["cat-file", "-e", &name], Path::new(".")).is_err()
     };
     if let Some(script) = command.iter().find(is_new) {

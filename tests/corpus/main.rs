@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
-use stallcheck::diagnosis::findings::Bottleneck;
+use stallcheck::diagnosis::case::verdict::Bottleneck;
 use stallcheck::recording::Recording;
 use stallcheck::report::Report;
 use stallcheck::report::findings::Verdict;

@@ -109,12 +109,12 @@ def test_converting_an_opened_photo_counts_as_decoding_also_in_data_that_the_scr
 def test_a_compilers_cache_is_not_taken_for_the_data(bench, tmp_path):
     cache = tmp_path / "inductor"
     cache.mkdir()
-    (cache / "kernel.bin").write_bytes(bytes(100_000))
+    (cache / "kernel.cubin").write_bytes(bytes(100_000))
     (bench.folder / "rows.bin").write_bytes(bytes(1000))
     source = """
         class Rows(rig.Timed):
             def __getitem__(self, index):
-                for path in "rows.bin", os.path.join(os.environ["TORCHINDUCTOR_CACHE_DIR"], "kernel.bin"):
+                for path in "rows.bin", os.path.join(os.environ["TORCHINDUCTOR_CACHE_DIR"], "kernel.cubin"):
                     open(path, "rb").close()
                 return super().__getitem__(index)
         rig.Learner(rig.Sleeper(5)).fit(DataLoader(Rows(sleep=20), batch_size=2))

@@ -255,5 +255,5 @@ def test_an_amd_card_has_its_own_abilities_whatever_capability_it_reports(bench)
         weights, torch.version.hip = torch.ones(1).cuda(), "6.4"
         for architecture, has_units in (("gfx90a:sramecc+:xnack-", True), ("gfx1100", True), ("gfx1030", False)):
             torch.cuda.get_device_properties = lambda _: Fields(name="Radeon", major=10, gcnArchName=architecture)
-            assert devices.abilities() == {"name": "Radeon", "tensor_cores": has_units, "bfloat16": has_units, "tf32": False}
+            assert devices.abilities() == dict(name="Radeon", tensor_cores=has_units, bfloat16=has_units, tf32=False)
     """)

@@ -9,7 +9,7 @@ import pytest
 def test_no_variable_of_another_thread_is_read_in_a_free_threaded_python(bench):
     source = """
         from stallcheck_probe import frames
-        from stallcheck_probe.step import route
+        from stallcheck_probe.step import call_path
         class Running:
             f_code = (lambda self: None).__code__.replace(co_name="step")
             @property
@@ -21,7 +21,7 @@ def test_no_variable_of_another_thread_is_read_in_a_free_threaded_python(bench):
         for has_gil in (True, False):
             looks, sys._is_gil_enabled = [], lambda: has_gil
             with frames.OfAnotherThread():
-                frames.function_name(forward), route.Route().role([Running()])
+                frames.function_name(forward), call_path.CallPath().role([Running()])
             assert len(looks) == 2 * has_gil
     """
     bench.with_probe(source, prelude="import sys\n")

@@ -432,7 +432,7 @@ def test_the_command_that_a_survey_prints_runs(tmp_path):
 def test_a_name_in_that_command_is_redacted_even_from_a_report_that_was_saved_with_it(tmp_path):
     folder, saved = tmp_path / f"by-{getpass.getuser()}" / "photos", tmp_path / "saved.json"
     folder.mkdir(parents=True)
-    photo((1440, 1080)).save(folder / "0.jpg")
+    photo((4000, 3000)).save(folder / "0.jpg")
     subprocess.run([BINARY, "data", folder, "--budget", "5s", "--no-redact", "--json", saved], check=True)
     assert f"stallcheck resize {folder} " in saved.read_text()
     report = subprocess.run([BINARY, "report", saved], capture_output=True, text=True, check=True).stdout

@@ -159,10 +159,10 @@ import json, os, runpy, sys, traceback
 import numpy, torch
 sys.path.append(sys.argv[1])
 from stallcheck_probe.state.watch import Watch
-from stallcheck_probe.step import route
+from stallcheck_probe.step import call_path
 
 def look(watch, loader):
-    found = watch.in_loop(loader, False, route.inwards(sys._getframe(1)))
+    found = watch.in_loop(loader, False, call_path.inwards(sys._getframe(1)))
     with open("found", "w") as file:
         json.dump([each.facts() for each in found], file)
     os._exit(0)

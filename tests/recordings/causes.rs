@@ -1,6 +1,7 @@
 //! For each cause, a recording where it fires and a near miss where it does not.
 
-use stallcheck::diagnosis::findings::{Bottleneck, Resource};
+use stallcheck::diagnosis::case::verdict::Bottleneck;
+use stallcheck::diagnosis::findings::Resource;
 use stallcheck::recording::facts::{Hazard, LoaderKind};
 use stallcheck::recording::machine::Neighbour;
 use stallcheck::recording::storage::StorageKind;

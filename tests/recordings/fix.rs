@@ -1,8 +1,8 @@
 //! What `fix` says where fresh launches did not bear a trial out.
 
-use stallcheck::fix::{Dropped, Outcome, Why};
-use stallcheck::recording::change::Change;
-use stallcheck::recording::spelling::{Spelling, Spellings, Way};
+use stallcheck::fix::{Dropped, FixResult, Why};
+use stallcheck::recording::change::Toggle;
+use stallcheck::recording::edits::{Edit, EditKind, FoundEdits};
 use stallcheck::recording::{Recording, Trial, TrialFailure};
 use stallcheck::report::fix::ToRun;
 use stallcheck::report::redact::Redactor;
@@ -15,16 +15,16 @@ use crate::simulation::*;
 const ADVICE: &str = "Use DataLoader(..., num_workers=8)";
 
 fn searched() -> Recording {
-    Recording { spellings: Some(Spellings::default()), ..Pipeline { workers: 2, ..CPU_BOUND }.record() }
+    Recording { edits: Some(FoundEdits::default()), ..Pipeline { workers: 2, ..CPU_BOUND }.record() }
 }
 
 fn said(why: Why) -> String {
-    let way = Way { kind: Spelling::Flag, arguments: vec!["--workers=8".into()], ..Way::default() };
-    let dropped = vec![Dropped { change: Change::Workers(8), way: Some(way), why, speedup: None }];
-    text_of(Outcome { first: searched(), dropped, ..Outcome::default() })
+    let edit = Edit { kind: EditKind::Flag, arguments: vec!["--workers=8".into()], ..Edit::default() };
+    let dropped = vec![Dropped { change: Toggle::Workers(8).into(), edit: Some(edit), why, speedup: None }];
+    text_of(FixResult { first: searched(), dropped, ..FixResult::default() })
 }
 
-fn text_of(outcome: Outcome) -> String {
+fn text_of(outcome: FixResult) -> String {
     let fix = Some(Wording::of(&outcome.first).fix(&outcome, ToRun::default()));
     let text = text::render(&layout::of(&Report { fix, ..Report::of(&outcome.first) }), false);
     Vec::from_iter(text.split_whitespace()).join(" ")
@@ -34,7 +34,7 @@ fn text_of(outcome: Outcome) -> String {
 fn a_change_that_launches_disproved_is_not_advised() {
     let text = said(Why::GainsTooLittle);
     assert!(
-        text.starts_with("Nothing was changed. What might have gained was not confirmed by fresh launches."),
+        text.starts_with("Nothing was changed. The speed-up did not hold when the script was launched again."),
         "{text}"
     );
     assert!(text.contains("by --workers=8: fresh launches did not gain 5%.") && !text.contains(ADVICE), "{text}");
@@ -66,8 +66,8 @@ fn a_change_that_alters_training_is_shown_first_with_its_difference() {
 #[test]
 fn nothing_gained_and_nothing_could_be_tried_are_different_sentences() {
     let with = |failure| {
-        let trials = vec![Trial { changes: vec![Change::Workers(8)], failure, ..Trial::default() }];
-        text_of(Outcome { first: Recording { trials, ..searched() }, ..Outcome::default() })
+        let trials = vec![Trial { changes: vec![Toggle::Workers(8)], failure, ..Trial::default() }];
+        text_of(FixResult { first: Recording { trials, ..searched() }, ..FixResult::default() })
     };
     assert!(with(None).starts_with("Nothing was changed. No setting that was tried gains 5%."));
     assert!(with(Some(TrialFailure::OutOfTime)).starts_with("Nothing was changed. No setting could be tried"));
@@ -75,7 +75,8 @@ fn nothing_gained_and_nothing_could_be_tried_are_different_sentences() {
 
 #[test]
 fn what_needs_a_flag_is_offered_in_one_line() {
-    let text = text_of(Outcome { first: searched(), offers: vec![(Change::Tf32, 1.62)], ..Outcome::default() });
+    let text =
+        text_of(FixResult { first: searched(), offers: vec![(Toggle::Tf32.into(), 1.62)], ..FixResult::default() });
     assert!(
         text.contains("With --lower-precision, fix also tries torch.set_float32") && text.contains("1.6x"),
         "{text}"
@@ -85,10 +86,10 @@ fn what_needs_a_flag_is_offered_in_one_line() {
 #[test]
 fn a_secret_beside_the_edit_is_in_no_form_of_the_report_and_the_json_says_so() {
     let patch = "--- a/c.yaml\n+++ b/c.yaml\n@@ -1,2 +1,2 @@\n db_password: tr0ub4dor\n-workers: 0\n+workers: 8\n";
-    let outcome = Outcome { first: searched(), ..Outcome::default() };
+    let outcome = FixResult { first: searched(), ..FixResult::default() };
     let fix = Wording::of(&outcome.first).fix(&outcome, ToRun { patch: Some(patch.into()), ..ToRun::default() });
     let report = Report { fix: Some(fix), ..Report::of(&outcome.first) };
-    let shown = Redactor::new(None, &[], std::iter::empty()).report(&report).unwrap();
+    let shown = Redactor::new(None, &[], std::iter::empty()).clean_report(&report).unwrap();
     assert!(!serde_json::to_string(&shown).unwrap().contains("tr0ub4dor"));
     let to_run = shown.fix.unwrap().to_run;
     assert!(to_run.patch_is_redacted && to_run.patch.unwrap().contains("+workers: 8"));

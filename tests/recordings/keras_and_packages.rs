@@ -1,6 +1,6 @@
 //! Advice for loaders that are not the user's own `DataLoader`: those of Keras and JAX, and those inside a package.
 
-use stallcheck::diagnosis::findings::Bottleneck;
+use stallcheck::diagnosis::case::verdict::Bottleneck;
 use stallcheck::recording::facts::{Facts, Hazard, LoaderKind, Setting, TfPipeline};
 use stallcheck::recording::timing::Stage::FullStep;
 use stallcheck::report::findings::Findings;

@@ -1,6 +1,7 @@
 //! Loops of other shapes than one fetch for each step: each finding where it fires, and a near miss.
 
-use stallcheck::diagnosis::findings::{Bottleneck, Grade};
+use stallcheck::diagnosis::case::verdict::Bottleneck;
+use stallcheck::diagnosis::findings::Grade;
 use stallcheck::recording::facts::{LoaderFacts, LoaderKind, Queue, Rebuilding};
 use stallcheck::recording::periodic::Pause;
 use stallcheck::recording::timing::Stage::{CachedBatch, FullStep, LoaderOnly};
@@ -182,7 +183,7 @@ fn pauses_under_a_profiler_or_a_trial_do_not_lengthen_the_periodic_work() {
         for window in recording.ranks[0].windows.iter_mut().rev().take(2) {
             (window.trial, window.times.pauses[0].seconds) = (trial, seconds);
         }
-        let chores = stallcheck::diagnosis::periodic::between_steps(&recording.ranks[0]);
+        let chores = stallcheck::diagnosis::evidence::periodic::between_steps(&recording.ranks[0]);
         (chores[0].seconds, chores[0].every)
     };
     assert_eq!(chore_with(Role::Profiled, None, 9.0), (2.0, 20.0));

@@ -1,6 +1,6 @@
 //! The ways in which people spell a secret, and the ordinary values that look like one.
 
-use stallcheck::report::redact::secrets::Secrets;
+use stallcheck::secrets::Secrets;
 
 /// Words are parted by `|`, and SECRET stands for each of `VALUES`.
 const SPELLINGS: [&str; 37] = [

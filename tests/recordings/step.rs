@@ -1,6 +1,6 @@
 //! Causes inside the step: for each, a recording where it fires and a near miss.
 
-use stallcheck::recording::change::{Change, DebugMode, Effect};
+use stallcheck::recording::change::{DebugMode, Effect, Toggle};
 use stallcheck::recording::step::*;
 use stallcheck::recording::{Recording, TrialFailure};
 use stallcheck::report::findings::Findings;
@@ -17,12 +17,13 @@ fn facts(recording: &mut Recording) -> &mut StepFacts {
     &mut recording.ranks[0].facts.model.step
 }
 
-fn trial(change: Change, gain: f64) -> StepTrial {
+fn trial(change: Toggle, gain: f64) -> StepTrial {
     let pairs = [0.99, 1.01, 1.01, 0.99].map(|wobble| (STEP * wobble, STEP / gain)).into();
-    StepTrial { changes: vec![change], pairs, first_step: 10.0 + STEP / gain, ..StepTrial::default() }
+    let planned = stallcheck::fixes::candidate(&change.into(), &Default::default()).step_trial().unwrap();
+    StepTrial { pairs, first_step: 10.0 + STEP / gain, ..planned }
 }
 
-fn failed(change: Change, failure: TrialFailure) -> StepTrial {
+fn failed(change: Toggle, failure: TrialFailure) -> StepTrial {
     StepTrial { changes: vec![change], failure: Some(failure), ..StepTrial::default() }
 }
 
@@ -64,7 +65,7 @@ fn assert_gains(findings: &Findings, gain: f64, measured: bool) {
 fn debug_mode_unless_turning_it_off_gained_nothing() {
     let switched_on = |recording: &mut Recording, gain| {
         facts(recording).debug_switches = vec![DebugSwitch { mode: DebugMode::Anomaly, place: Some(place("main", 7)) }];
-        recording.step_trials.push(trial(Change::DebugOff(DebugMode::Anomaly), gain));
+        recording.step_trials.push(trial(Toggle::DebugOff(DebugMode::Anomaly), gain));
     };
     let found = separates("debug_mode", [3.0, 1.02], on(ON_CPU, switched_on));
     assert_gains(&found, 3.0, true);
@@ -74,14 +75,14 @@ fn debug_mode_unless_turning_it_off_gained_nothing() {
 
 #[test]
 fn unused_gradients_but_not_a_few_or_those_that_the_result_depends_on() {
-    let unheld = |recording: &mut Recording, share| {
-        facts(recording).unheld = Some(Unheld { share, names: vec!["backbone".into()] });
+    let untrained = |recording: &mut Recording, share| {
+        facts(recording).untrained = Some(Untrained { share, names: vec!["backbone".into()] });
     };
-    let found = separates("unused_gradients", [0.998, 0.1], on(ON_CPU, unheld));
+    let found = separates("unused_gradients", [0.998, 0.1], on(ON_CPU, untrained));
     assert!(found.verdict.causes[0].evidence.starts_with("Nearly all of the parameters (in backbone)"));
-    let trials = [trial(Change::FreezeUnheld, 2.0), failed(Change::FreezeUnheld, DIFFERS)];
+    let trials = [trial(Toggle::FreezeUntrained, 2.0), failed(Toggle::FreezeUntrained, DIFFERS)];
     let tried = |recording: &mut Recording, trial| {
-        unheld(recording, 0.9);
+        untrained(recording, 0.9);
         recording.step_trials.push(trial);
     };
     assert_gains(&separates("unused_gradients", trials, on(ON_CPU, tried)), 2.0, true);
@@ -146,7 +147,7 @@ fn padding_waste_with_the_fix_that_fits() {
     assert!(fix(separates("padding_waste", [(0.7, 512.0), near_miss], on(ON_CPU, padded))).contains("like length"));
     let unmasked = ON_CPU.with(|recording| {
         padded(recording, (0.9, 60.0));
-        recording.step_trials.push(failed(Change::TrimPadding, DIFFERS));
+        recording.step_trials.push(failed(Toggle::TrimPadding, DIFFERS));
     });
     assert!(fix(unmasked).contains("first mask it out"));
 }
@@ -155,7 +156,7 @@ fn padding_waste_with_the_fix_that_fits() {
 fn a_trial_that_is_too_noisy_to_win_does_not_clear_a_fault_that_was_seen() {
     let tried = |recording: &mut Recording, pairs: Vec<(f64, f64)>| {
         recording.ranks[0].facts.loader.padding = Some(Padding { share: 0.9, width: 512.0, longest: 60.0 });
-        recording.step_trials.push(StepTrial { pairs, ..trial(Change::TrimPadding, 1.0) });
+        recording.step_trials.push(StepTrial { pairs, ..trial(Toggle::TrimPadding, 1.0) });
     };
     let found = separates("padding_waste", [vec![(0.1, 0.02), (0.1, 0.06)], vec![(0.1, 0.1); 4]], on(ON_CPU, tried));
     assert_eq!(found.verdict.causes[0].speedup, None);
@@ -177,9 +178,9 @@ fn frequent_sync_but_not_a_few_or_on_a_gpu_that_stays_busy() {
 #[test]
 fn slow_optimizer_memory_layout_and_not_compiled_only_where_their_trial_won() {
     let causes = [
-        ("slow_optimizer", Change::FusedOptimizer),
-        ("memory_layout", Change::ChannelsLast),
-        ("not_compiled", Change::Compile),
+        ("slow_optimizer", Toggle::FusedOptimizer),
+        ("memory_layout", Toggle::ChannelsLast),
+        ("not_compiled", Toggle::Compile),
     ];
     let tried = |recording: &mut Recording, trial| {
         facts(recording).optimizer = Some(Optimizer { name: "AdamW".into(), place: None });
@@ -192,14 +193,14 @@ fn slow_optimizer_memory_layout_and_not_compiled_only_where_their_trial_won() {
         }
     }
     // 10 s, at 20 ms saved on each.
-    let compiled = ON_CPU.with(|recording| tried(recording, trial(Change::Compile, 1.25)));
+    let compiled = ON_CPU.with(|recording| tried(recording, trial(Toggle::Compile, 1.25)));
     assert!(compiled.step_trials.unwrap().trials[0].steps_to_repay.unwrap().abs_diff(500) <= 1);
 }
 
 #[test]
 fn a_change_that_clearly_slows_the_step_is_called_slower() {
     for (gain, words) in [(0.1, ": slower."), (0.95, ": no gain.")] {
-        let found = ON_CPU.with(|recording| recording.step_trials.push(trial(Change::ChannelsLast, gain)));
+        let found = ON_CPU.with(|recording| recording.step_trials.push(trial(Toggle::ChannelsLast, gain)));
         let said = wording::step::trial(&found.step_trials.unwrap().trials[0]);
         assert!(said.ends_with(words), "{said}");
     }
@@ -208,8 +209,8 @@ fn a_change_that_clearly_slows_the_step_is_called_slower() {
 #[test]
 fn a_winner_that_gains_nothing_when_measured_again_is_no_cause() {
     let measured_again = |recording: &mut Recording, gain| {
-        let again = StepTrial { confirms: true, ..trial(Change::ChannelsLast, gain) };
-        recording.step_trials = vec![trial(Change::ChannelsLast, 1.4), again];
+        let again = StepTrial { confirms: true, ..trial(Toggle::ChannelsLast, gain) };
+        recording.step_trials = vec![trial(Toggle::ChannelsLast, 1.4), again];
     };
     assert_gains(&separates("memory_layout", [1.2, 1.0], on(ON_CPU, measured_again)), 1.2, true);
     let trials = on(ON_CPU, measured_again)(1.0).step_trials.unwrap();

@@ -1,6 +1,6 @@
 //! What is read from the trials of `--tune`.
 
-use stallcheck::recording::change::Change::{self, *};
+use stallcheck::recording::change::Toggle::{self, *};
 use stallcheck::recording::facts::Hazard;
 use stallcheck::recording::timing::Stage;
 use stallcheck::recording::{Engine, Recording, Role, Trial};
@@ -11,7 +11,7 @@ use crate::simulation::*;
 const NO_WORKERS: Pipeline = Pipeline { workers: 0, cpu: 0.3, ..HEALTHY };
 
 /// Each list of changes runs as its pipeline does, between two runs of the script's own.
-fn add_trials(recording: &mut Recording, own: Pipeline, trials: Vec<(Vec<Change>, Pipeline)>) {
+fn add_trials(recording: &mut Recording, own: Pipeline, trials: Vec<(Vec<Toggle>, Pipeline)>) {
     let as_written = || (Vec::new(), own);
     for (changes, pipeline) in trials.into_iter().flat_map(|trial| [as_written(), trial]).chain([as_written()]) {
         let trial = Some(recording.trials.len());

@@ -1,5 +1,6 @@
 use proptest::prelude::*;
-use stallcheck::diagnosis::findings::{Bottleneck, Resource};
+use stallcheck::diagnosis::case::verdict::Bottleneck;
+use stallcheck::diagnosis::findings::Resource;
 use stallcheck::recording::timing::Stage;
 use stallcheck::recording::{Recording, Role};
 use stallcheck::report::Report;

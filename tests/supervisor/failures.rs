@@ -1,6 +1,7 @@
 //! A script that goes wrong, or is interrupted, while it trains.
 
 use stallcheck::recording::ending::Status;
+use stallcheck::supervisor::job::Goal;
 use stallcheck::supervisor::job::Job;
 
 use crate::scripted::script::{Mishap, Scene, Script, idle};
@@ -45,7 +46,7 @@ fn a_death_at_any_step_leaves_a_report_that_is_not_wrong() {
 
 #[test]
 fn an_interruption_at_any_time_ends_the_run_at_once() {
-    let job = Job { tune: true, ..job() };
+    let job = Job { goal: Goal::Tune, ..job() };
     let whole = Scene::of(Script::starved()).play(&job).seconds;
     for tenth in 0..10 {
         let at = whole * f64::from(tenth) / 10.0;

@@ -13,21 +13,20 @@ mod tuning;
 
 use std::time::Duration;
 
-use stallcheck::supervisor::job::{Job, Training};
+use stallcheck::supervisor::job::{Goal, Job, Precision, Training};
 
 fn job() -> Job {
     Job {
         training: Training::Script { command: Vec::new(), options: Default::default() },
         budget: None,
         soak: None,
-        tune: false,
+        goal: Goal::Diagnose,
         cold: false,
         trace: false,
-        precise: false,
-        makes_baseline: false,
+        precision: Precision::Verdict,
         share_gpu: false,
         show_output: false,
-        fixing: None,
+        expected: Vec::new(),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use stallcheck::recording::ending::Status;
 use stallcheck::supervisor::job::Job;
+use stallcheck::supervisor::job::Precision;
 
 use crate::scripted::Outcome;
 use crate::scripted::script::{Periodic, Scene, Script};
@@ -47,7 +48,8 @@ fn a_distant_epoch_end_is_brought_forward_only_where_that_is_safe_and_never_for_
     let ended = long_epochs(20.0, true, &job());
     assert_eq!(ended.causes(), ["epoch_end_work"]);
     assert_near(ended.stage("full_step"), 0.06, 0.03);
-    for run in [long_epochs(20.0, false, &job()), long_epochs(20.0, true, &Job { precise: true, ..job() })] {
+    for run in [long_epochs(20.0, false, &job()), long_epochs(20.0, true, &Job { precision: Precision::Gate, ..job() })]
+    {
         assert_says(&run.report["verdict"]["evidence"].to_string(), "No epoch ended");
         assert_near(run.stage("full_step"), 0.04, 0.03);
     }
@@ -69,6 +71,6 @@ fn an_epoch_end_with_nothing_to_show_is_not_replayed_up_to() {
     let crossed = |run: &Outcome| run.recording.ranks[0].windows.iter().any(|w| !w.times.epoch_end.is_empty());
     let (bare, unknown) = (play(true, &job()), play(false, &job()));
     assert!(!crossed(&bare) && crossed(&unknown) && bare.seconds < unknown.seconds - 1.0);
-    assert!(crossed(&play(true, &Job { precise: true, ..job() })));
+    assert!(crossed(&play(true, &Job { precision: Precision::Gate, ..job() })));
     assert!(!bare.report["verdict"]["evidence"].to_string().contains("unmeasured"));
 }

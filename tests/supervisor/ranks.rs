@@ -1,6 +1,7 @@
 //! Several ranks, on one node and on two.
 
 use stallcheck::recording::ending::Status;
+use stallcheck::supervisor::job::Goal;
 use stallcheck::supervisor::job::Job;
 
 use crate::scripted::Outcome;
@@ -23,7 +24,7 @@ fn states(run: &Outcome) -> Vec<&str> {
 fn a_rank_with_a_slow_loader_is_the_straggler_and_tuning_holds_on_every_rank() {
     for nodes in [1, 2] {
         let scene = on_nodes(nodes, [fed(), Script { batch: idle(0.06), ..fed() }]);
-        let mut runs = scene.play_on_each_node(&Job { tune: true, ..job() });
+        let mut runs = scene.play_on_each_node(&Job { goal: Goal::Tune, ..job() });
         let leader = runs.remove(0).expect("data_loading");
         assert_eq!((states(&leader), leader.causes()[0]), (vec!["waiting", "data_loading"], "straggler"));
         assert_near(leader.figure("/tuning/measured_speedup"), 4.0, 0.1);

@@ -4,6 +4,7 @@ use stallcheck::recording::Role;
 use stallcheck::recording::ending::Status;
 use stallcheck::recording::timing::Stage::{CachedBatch, FullStep, LoaderOnly};
 use stallcheck::supervisor::job::Job;
+use stallcheck::supervisor::job::Precision;
 
 use crate::scripted::Outcome;
 use crate::scripted::script::{Cost, Scene, Script, cpu, idle};
@@ -168,17 +169,15 @@ fn an_epochs_end_is_reached_by_replaying_if_it_is_near() {
 
 #[test]
 fn a_gate_measures_for_longer_and_a_baseline_for_longer_still() {
-    let seconds = |precise, makes_baseline| {
-        Scene::of(Script::starved()).play(&Job { precise, makes_baseline, ..job() }).full_seconds()
-    };
-    assert!(seconds(false, false) < 3.0);
-    assert!((4.0..5.0).contains(&seconds(true, false)));
-    assert!((12.0..13.0).contains(&seconds(true, true)));
+    let seconds = |precision| Scene::of(Script::starved()).play(&Job { precision, ..job() }).full_seconds();
+    assert!(seconds(Precision::Verdict) < 3.0);
+    assert!((4.0..5.0).contains(&seconds(Precision::Gate)));
+    assert!((12.0..13.0).contains(&seconds(Precision::Baseline)));
 }
 
 #[test]
 fn the_calibration_runs_only_while_the_workers_rest() {
-    let run = Scene::of(Script::healthy()).play(&Job { precise: true, ..job() });
+    let run = Scene::of(Script::healthy()).play(&Job { precision: Precision::Gate, ..job() });
     let calibrated = |stage| run.windows(stage, Role::Measured).iter().any(|window| window.calibration.is_some());
     assert_eq!([FullStep, CachedBatch, LoaderOnly].map(calibrated), [false, true, false]);
 }

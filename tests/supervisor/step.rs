@@ -1,28 +1,29 @@
 //! Trials on the step, and the profilers.
 
 use serde_json::Value;
-use stallcheck::recording::change::Change::{self, *};
+use stallcheck::recording::change::Toggle::{self, *};
 use stallcheck::recording::ending::Status;
 use stallcheck::recording::step::{Optimizer, StepFacts};
-use stallcheck::supervisor::job::{Fixing, Job};
+use stallcheck::supervisor::job::Goal;
+use stallcheck::supervisor::job::Job;
 
 use crate::scripted::Outcome;
 use crate::scripted::script::{Mishap, Scene, Script, cpu, idle};
 use crate::{assert_near, assert_says, job};
 
-fn with_modules(script: Script, changes: &[(Change, Option<f64>)]) -> Script {
+fn with_modules(script: Script, changes: &[(Toggle, Option<f64>)]) -> Script {
     let optimizer = Some(Optimizer::default());
     let step_facts =
         StepFacts { has_modules: true, can_fuse: true, channels_last: Some(false), optimizer, ..Default::default() };
     Script { step_facts, step_changes: changes.to_vec(), ..script }
 }
 
-fn computing(changes: &[(Change, Option<f64>)]) -> Script {
+fn computing(changes: &[(Toggle, Option<f64>)]) -> Script {
     with_modules(Script::new(cpu(0.05), cpu(0.0002), 0), changes)
 }
 
 fn tuned(scene: Scene) -> Outcome {
-    scene.play(&Job { tune: true, ..job() })
+    scene.play(&Job { goal: Goal::Tune, ..job() })
 }
 
 fn row<'a>(run: &'a Outcome, list: &str, id: &str) -> &'a Value {
@@ -48,8 +49,8 @@ fn winners_are_tried_together_and_lower_precision_stands_apart() {
 fn a_verdict_that_stays_open_neither_holds_fix_up_nor_stops_the_trials() {
     let script = Script { noise: 0.95, ..Script::new(cpu(0.17), cpu(0.03), 0) };
     let scene = Scene::of(with_modules(script, &[(FusedOptimizer, Some(0.2))]));
-    let fixing = Fixing { expected: vec![Workers(0)], loader_is_tuned: true, ..Fixing::default() };
-    let run = scene.play(&Job { tune: true, fixing: Some(fixing), ..job() }).expect("inconclusive");
+    let goal = Goal::Search(stallcheck::supervisor::job::Searched { loader_is_tuned: true, tried: Vec::new() });
+    let run = scene.play(&Job { goal, expected: vec![Workers(0).into()], ..job() }).expect("inconclusive");
     assert!(run.full_seconds() < scene.play(&job()).full_seconds() / 2.0);
     assert_eq!(row(&run, "trials", "fused_optimizer")["wins"], true);
 }

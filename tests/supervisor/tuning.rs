@@ -3,6 +3,7 @@
 use serde_json::Value;
 use stallcheck::recording::Engine;
 use stallcheck::recording::facts::{Hazard, Settings};
+use stallcheck::supervisor::job::Goal;
 use stallcheck::supervisor::job::{Job, Training};
 use stallcheck::trainer::Options;
 
@@ -11,7 +12,7 @@ use crate::scripted::script::{Cost, Scene, Script, cpu, idle};
 use crate::{assert_near, assert_says, job, job_within};
 
 fn tuned(scene: &Scene) -> Outcome {
-    scene.play(&Job { tune: true, ..job() })
+    scene.play(&Job { goal: Goal::Tune, ..job() })
 }
 
 fn best(run: &Outcome) -> Settings {
@@ -117,7 +118,7 @@ fn a_loader_that_cannot_be_rebuilt_gets_no_trial() {
 
 #[test]
 fn tuning_has_a_budget_of_its_own_and_skips_what_does_not_fit() {
-    let run = Scene::of(Script::new(idle(0.3), idle(1.2), 0)).play(&Job { tune: true, ..job_within(20) });
+    let run = Scene::of(Script::new(idle(0.3), idle(1.2), 0)).play(&Job { goal: Goal::Tune, ..job_within(20) });
     assert!(trials(&run).iter().any(|trial| trial["failure"] == "skipped: the budget ran out"));
     assert!(run.recording.ending.seconds < Some(40.0) && run.stage("loader_only") > 1.0, "{}", run.message());
 }
@@ -133,7 +134,7 @@ fn the_sweep_stops_at_the_batch_size_that_runs_out_of_memory() {
         device: "cpu".into(),
         amp: false,
     };
-    let job = Job { training: Training::Images { options, engine: Engine::Tch }, tune: true, ..job() };
+    let job = Job { training: Training::Images { options, engine: Engine::Tch }, goal: Goal::Tune, ..job() };
     let run = Scene { largest_batch: 4, ..Scene::of(Script::healthy()) }.play(&job);
     let points: Vec<_> = run.recording.sweep.iter().map(|point| (point.batch_size, point.failure.as_deref())).collect();
     let skipped = Some("skipped: a smaller batch did not work");
@@ -144,7 +145,7 @@ fn the_sweep_stops_at_the_batch_size_that_runs_out_of_memory() {
 #[test]
 fn the_probe_can_apply_every_change() {
     let catalogue = include_str!("../../src/probe/stallcheck_probe/changes/catalogue.py");
-    let schema = schemars::schema_for!(stallcheck::recording::change::Change).to_value();
+    let schema = schemars::schema_for!(stallcheck::recording::change::Toggle).to_value();
     let variants = schema["oneOf"].as_array().unwrap();
     assert!(!variants.is_empty());
     for variant in variants {

@@ -1,15 +1,25 @@
 //! Causes in how batches are put together and passed on, as opposed to what is done to each sample.
 
 use super::remedy::Slicing;
-use super::{Cause, Figures, Remedy};
+use super::rule::{Priority, Rule, Side};
+use super::{Cause, CauseId, Figures, Remedy};
 use crate::diagnosis::case::Case;
+use crate::diagnosis::case::forecast::COPY_RATE;
+use crate::diagnosis::case::verdict::Ruling;
 use crate::diagnosis::estimate::ratio;
-use crate::diagnosis::forecast::COPY_RATE;
-use crate::diagnosis::stacks::{self, passes};
+use crate::diagnosis::evidence::stacks::{self, passes};
 use crate::diagnosis::thresholds::*;
-use crate::diagnosis::verdict::Ruling;
 use crate::recording::facts::LoaderKind;
 use crate::recording::timing::Stack;
+
+pub const RULES: &[Rule] = &[
+    Rule::new(CauseId::SlowSampler, Side::Data, slow_sampler).ranked(Priority::Waste),
+    // It says more about the same time.
+    Rule::new(CauseId::PerSampleOverhead, Side::Data, per_sample_overhead)
+        .ranked(Priority::Waste)
+        .superseding(|other| matches!(other, Figures::SlowPreprocessing(_))),
+    Rule::new(CauseId::ManySmallTensors, Side::Data, many_small_tensors).ranked(Priority::Waste),
+];
 
 /// The tensors of a batch whose fields have been joined: inputs, labels, lengths and one more.
 const FEW_TENSORS: f64 = 4.0;
@@ -59,7 +69,7 @@ const MOVING_CALLS: [&str; 40] = [
 const ROW_LIBRARIES: [&str; 4] =
     ["torch/utils/data/", "torch/_tensor.py", "/datasets/arrow_dataset.py", "/datasets/formatting/"];
 
-pub fn slow_sampler(case: &Case) -> Option<Cause> {
+fn slow_sampler(case: &Case) -> Option<Cause> {
     let evidence = &case.evidence;
     let (each_batch, start) = (evidence.loading.sampler, evidence.sampler_start());
     let at_start = evidence.boundary.per_batch(Some(start)) > each_batch;
@@ -81,7 +91,7 @@ pub fn slow_sampler(case: &Case) -> Option<Cause> {
     Some(Cause::new(figures, remedy).at(line.as_ref().or(evidence.facts.loader.place.as_ref())).predicted(case, gain))
 }
 
-pub fn per_sample_overhead(case: &Case) -> Option<Cause> {
+fn per_sample_overhead(case: &Case) -> Option<Cause> {
     let (evidence, loading) = (&case.evidence, &case.evidence.loading);
     let (profile, inspection) = (&evidence.record.profile, evidence.inspection()?);
     let rows = evidence.batch_size().filter(|&rows| rows >= MANY_SAMPLES)?;
@@ -131,7 +141,7 @@ fn called_names(line: &str) -> impl Iterator<Item = &str> {
     names.filter(|name| !name.is_empty())
 }
 
-pub fn many_small_tensors(case: &Case) -> Option<Cause> {
+fn many_small_tensors(case: &Case) -> Option<Cause> {
     let (evidence, loading) = (&case.evidence, &case.evidence.loading);
     let inspection = evidence.inspection().filter(|found| found.in_worker)?;
     let are_tensors = inspection.tensors >= MANY_TENSORS;

@@ -1,15 +1,22 @@
 //! Causes in what the training loop does around the model.
 
 use super::remedy::Retuning;
-use super::{Cause, Figures, Remedy};
+use super::rule::{Rule, Side};
+use super::{Cause, CauseId, Figures, Remedy};
 use crate::diagnosis::case::Case;
+use crate::diagnosis::case::verdict::Ruling;
 use crate::diagnosis::estimate::ratio;
-use crate::diagnosis::parts::{Overhead, Part, StepPart};
-use crate::diagnosis::stacks;
+use crate::diagnosis::evidence::parts::{Overhead, Part, StepPart};
+use crate::diagnosis::evidence::stacks;
 use crate::diagnosis::thresholds::{GPU_BUSY, HOST_OVERHEAD, SLOW_TRANSFER};
-use crate::diagnosis::verdict::Ruling;
 
-pub fn host_overhead(case: &Case) -> Option<Cause> {
+pub const RULES: &[Rule] = &[
+    Rule::new(CauseId::HostOverhead, Side::Compute, host_overhead),
+    Rule::new(CauseId::VaryingShapes, Side::Compute, varying_shapes),
+    Rule::new(CauseId::SlowTransfer, Side::Compute, slow_transfer),
+];
+
+fn host_overhead(case: &Case) -> Option<Cause> {
     // Work outside the model that keeps the GPU busy is no overhead.
     let gpu_works = case.evidence.facts.model.is_on_gpu() && case.evidence.gpu_busy() >= Some(GPU_BUSY);
     let share = Some(case.parts.overhead()).filter(|&share| share >= HOST_OVERHEAD && !gpu_works)?;
@@ -29,7 +36,7 @@ fn logging_beside(largest: &Part<Overhead>, case: &Case) -> f64 {
     ratio(stacks::seconds(others), stacks::seconds(outside())).unwrap_or(0.0)
 }
 
-pub fn varying_shapes(case: &Case) -> Option<Cause> {
+fn varying_shapes(case: &Case) -> Option<Cause> {
     let (evidence, model) = (&case.evidence, &case.evidence.facts.model);
     let cached = evidence.cached.as_ref().filter(|_| case.ruling() == Ruling::NewShapes)?;
     let (new_shape, known_shape) = (evidence.full.step, cached.step);
@@ -43,7 +50,7 @@ pub fn varying_shapes(case: &Case) -> Option<Cause> {
     Some(cause.predicted(case, gain))
 }
 
-pub fn slow_transfer(case: &Case) -> Option<Cause> {
+fn slow_transfer(case: &Case) -> Option<Cause> {
     let facts = case.evidence.facts;
     let part = case.parts.step.iter().find(|part| part.kind == StepPart::Transfer && part.share >= SLOW_TRANSFER)?;
     // Pinning about halves a copy, and uint8 is a quarter of float32.

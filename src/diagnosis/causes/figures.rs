@@ -2,13 +2,14 @@
 
 use strum::{EnumDiscriminants, EnumIter, IntoStaticStr};
 
-use crate::diagnosis::findings::{Bottleneck, Process};
-use crate::diagnosis::parts::{LoaderPart, Overhead, Part};
-use crate::diagnosis::periodic::{Beat, Whereabouts};
-use crate::diagnosis::ranks::Lag;
-use crate::diagnosis::reading::Format;
+use crate::diagnosis::case::ranks::Lag;
+use crate::diagnosis::case::verdict::Bottleneck;
+use crate::diagnosis::evidence::Process;
+use crate::diagnosis::evidence::parts::{LoaderPart, Overhead, Part};
+use crate::diagnosis::evidence::periodic::{Beat, Whereabouts};
+use crate::diagnosis::evidence::reading::Format;
 use crate::recording::change::DebugMode;
-use crate::recording::step::{Padding, Unheld};
+use crate::recording::step::{Padding, Untrained};
 use crate::recording::storage::StorageKind;
 
 /// A variant's name, in snake case, is the cause's public id. Of two causes that gain the same, the earlier is listed first.
@@ -109,7 +110,7 @@ pub enum Figures {
         mode: DebugMode,
     },
     UnusedGradients {
-        unheld: Unheld,
+        untrained: Untrained,
         trains: bool,
     },
     DoublePrecision,

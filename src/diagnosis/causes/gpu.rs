@@ -1,15 +1,25 @@
 //! Causes in how the GPU is used, or is not.
 
 use super::figures::{Brake, Clock};
-use super::{Cause, Figures, Remedy};
+use super::rule::{Priority, Rule, Side};
+use super::{Cause, CauseId, Figures, Remedy};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::estimate::{median, ratio};
-use crate::diagnosis::gpu_load::GpuLoad;
+use crate::diagnosis::evidence::gpu_load::GpuLoad;
 use crate::diagnosis::thresholds::*;
 use crate::recording::Engine;
-use crate::recording::change::Change;
+use crate::recording::change::Toggle;
 use crate::recording::facts::OtherGpu;
 use crate::recording::usage::Throttle;
+
+pub const RULES: &[Rule] = &[
+    Rule::new(CauseId::SmallBatches, Side::Compute, small_batches),
+    Rule::new(CauseId::NoMixedPrecision, Side::Compute, no_mixed_precision),
+    Rule::new(CauseId::GpuThrottled, Side::Compute, throttled),
+    Rule::new(CauseId::GpuMemoryFull, Side::Compute, memory_full),
+    Rule::new(CauseId::GpuShared, Side::Compute, shared),
+    Rule::new(CauseId::NotOnGpu, Side::Either, not_on_gpu).ranked(Priority::First),
+];
 
 fn load<'a>(case: &Case<'a>) -> Option<GpuLoad<'a>> {
     case.evidence.gpu(&case.evidence.full).filter(|_| case.evidence.facts.model.is_on_gpu())
@@ -28,7 +38,7 @@ fn swept(case: &Case, passes: impl Fn(u32, bool) -> bool) -> Option<f64> {
     Some(case.pipeline.speedup(|pipeline| pipeline.scale_step(factor)))
 }
 
-pub fn not_on_gpu(case: &Case) -> Option<Cause> {
+fn not_on_gpu(case: &Case) -> Option<Cause> {
     let (facts, recording) = (case.evidence.facts, case.evidence.recording);
     if let Some(other) = facts.software.other_gpu.filter(|_| facts.model.is_on_cpu()) {
         let (gpu, remedy) = match other {
@@ -43,7 +53,7 @@ pub fn not_on_gpu(case: &Case) -> Option<Cause> {
     Some(Cause::new(Figures::NotOnGpu { gpu: gpu.name.clone() }, remedy))
 }
 
-pub fn small_batches(case: &Case) -> Option<Cause> {
+fn small_batches(case: &Case) -> Option<Cause> {
     let utilization = utilization_with_free_data(case).filter(|&share| share < GPU_STARVED)?;
     let size = case.evidence.facts.loader.batch_size.filter(|_| case.parts.overhead() < HOST_OVERHEAD)?;
     let cause = Cause::new(Figures::SmallBatches { utilization }, Remedy::LargerBatch { size: 2 * size });
@@ -53,7 +63,7 @@ pub fn small_batches(case: &Case) -> Option<Cause> {
     })
 }
 
-pub fn no_mixed_precision(case: &Case) -> Option<Cause> {
+fn no_mixed_precision(case: &Case) -> Option<Cause> {
     let (facts, gpu) = (case.evidence.facts, case.evidence.gpu_abilities()?);
     let applies = gpu.tensor_cores && facts.model.precision.as_deref() == Some("float32");
     if !applies || utilization_with_free_data(case) < Some(GPU_BUSY) {
@@ -64,11 +74,11 @@ pub fn no_mixed_precision(case: &Case) -> Option<Cause> {
     let cause = Cause::new(figures, Remedy::MixedPrecision { bfloat16: gpu.bfloat16 });
     Some(match swept(case, |batch_size, amp| amp && Some(u64::from(batch_size)) == facts.loader.batch_size) {
         Some(gain) => cause.measured(gain, None),
-        None => super::step::credited(cause, case, Change::Autocast),
+        None => super::step::credited(cause, case, Toggle::Autocast),
     })
 }
 
-pub fn throttled(case: &Case) -> Option<Cause> {
+fn throttled(case: &Case) -> Option<Cause> {
     let load = load(case)?;
     let reasons = [
         (Throttle::Heat, Brake::Heat, Remedy::CoolGpu),
@@ -94,7 +104,7 @@ fn unthrottled_mhz(case: &Case, throttled: &GpuLoad) -> Option<f64> {
     median(free.filter(|reading| reading.utilization >= Some(GPU_STARVED)).filter_map(|r| r.clock_mhz.map(f64::from)))
 }
 
-pub fn memory_full(case: &Case) -> Option<Cause> {
+fn memory_full(case: &Case) -> Option<Cause> {
     let load = load(case).filter(|_| !case.evidence.facts.reserves_gpu_memory())?;
     let total = load.gpu.memory_bytes? as f64;
     let used = load.peak_memory_bytes().max(case.evidence.facts.model.peak_gpu_bytes)? as f64;
@@ -103,7 +113,7 @@ pub fn memory_full(case: &Case) -> Option<Cause> {
     spills.then(|| Cause::new(Figures::GpuMemoryFull { used, total }, Remedy::HalveBatch))
 }
 
-pub fn shared(case: &Case) -> Option<Cause> {
+fn shared(case: &Case) -> Option<Cause> {
     let gpu = load(case)?.gpu;
     let while_resting = case.evidence.loader_only.as_ref().and_then(|pace| case.evidence.gpu(pace)?.utilization());
     let before = gpu.utilization_before.filter(|_| gpu.processes_before != Some(0));

@@ -2,13 +2,13 @@
 
 use super::{Cause, Figures, Remedy};
 use crate::diagnosis::case::Case;
-use crate::diagnosis::forecast::COPY_RATE;
-use crate::diagnosis::loading::threads_take_turns;
-use crate::diagnosis::parts::{LoaderPart, Part};
-use crate::diagnosis::settings;
+use crate::diagnosis::case::forecast::COPY_RATE;
+use crate::diagnosis::case::settings;
+use crate::diagnosis::case::verdict::Ruling;
+use crate::diagnosis::evidence::loading::threads_take_turns;
+use crate::diagnosis::evidence::parts::{LoaderPart, Part};
 use crate::diagnosis::thresholds::{MEMORY_SHARE, MOSTLY};
-use crate::diagnosis::verdict::Ruling;
-use crate::recording::change::Change;
+use crate::recording::change::Toggle;
 use crate::recording::facts::{LoaderKind, TfPipeline};
 
 /// `None` where the loader has no way to use that many.
@@ -18,7 +18,7 @@ pub fn more_workers(case: &Case, workers: u32) -> Option<Remedy> {
         let in_processes = loader.start_method.is_some() || threads_take_turns(loader);
         // Keras starts no thread for a single worker.
         let workers = workers.max(2).max(loader.workers.unwrap_or(0));
-        let prerequisite = settings::prerequisite(facts, &[Change::Workers(u32::MAX)]).filter(|_| in_processes);
+        let prerequisite = settings::prerequisite(facts, &[Toggle::Workers(u32::MAX)]).filter(|_| in_processes);
         return Some(Remedy::PyDatasetWorkers { workers, in_processes, prerequisite });
     }
     let pipeline = uncached_pipeline(case).filter(|pipeline| !computes_in_python(case, pipeline))?;

@@ -1,21 +1,36 @@
 //! Causes in how the loop is built: where it gets its batches, and what it does between its steps.
 
 use super::figures::Preparing;
-use super::{Cause, Figures, Remedy};
+use super::rule::{Priority, Rule, Side};
+use super::{Cause, CauseId, Figures, Remedy};
 use crate::diagnosis::case::Case;
+use crate::diagnosis::case::forecast::Pipeline;
 use crate::diagnosis::estimate::ratio;
-use crate::diagnosis::forecast::Pipeline;
-use crate::diagnosis::parts::{StepPart, share_of};
-use crate::diagnosis::periodic::Beat;
-use crate::diagnosis::stacks;
+use crate::diagnosis::evidence::parts::{StepPart, share_of};
+use crate::diagnosis::evidence::periodic::Beat;
+use crate::diagnosis::evidence::stacks;
 use crate::diagnosis::thresholds::{EPOCH_END, GPU_BUSY, HOST_OVERHEAD, MOSTLY, WORTH_FIXING};
 use crate::recording::facts::LoaderKind;
 use crate::recording::timing::Stack;
 
+pub const RULES: &[Rule] = &[
+    // These follow from it.
+    Rule::new(CauseId::LoaderRebuilt, Side::Data, loader_rebuilt).ranked(Priority::Waste).superseding(|other| {
+        matches!(
+            other,
+            Figures::WorkerStartup { .. }
+                | Figures::TooManyWorkers { .. }
+                | Figures::SlowSampler { at_start: true, .. }
+        )
+    }),
+    Rule::new(CauseId::LoadingInStep, Side::Either, loading_in_step),
+    Rule::new(CauseId::EpochEndWork, Side::Either, epoch_end_work),
+];
+
 /// The advice is to do periodic work this many times less often.
 const RARER: f64 = 5.0;
 
-pub fn loader_rebuilt(case: &Case) -> Option<Cause> {
+fn loader_rebuilt(case: &Case) -> Option<Cause> {
     let (evidence, boundary) = (&case.evidence, &case.evidence.boundary);
     let rebuilding = evidence.facts.loader.rebuilding.as_ref()?;
     let new_loader = rebuilding.new_loader;
@@ -26,7 +41,7 @@ pub fn loader_rebuilt(case: &Case) -> Option<Cause> {
     (gain >= WORTH_FIXING).then(|| cause.at(rebuilding.place.as_ref()).predicted(case, gain))
 }
 
-pub fn loading_in_step(case: &Case) -> Option<Cause> {
+fn loading_in_step(case: &Case) -> Option<Cause> {
     let evidence = &case.evidence;
     let (seconds, samples) = if evidence.is_sampled() { with_no_loader(case)? } else { beside_a_loader(case)? };
     let share = ratio(seconds, evidence.full.total.mean)?;
@@ -73,7 +88,7 @@ fn beside_a_loader<'a>(case: &Case<'a>) -> Option<(f64, Vec<&'a Stack>)> {
     (!gpu_works).then(|| (share * case.pipeline.step, samples.collect()))
 }
 
-pub fn epoch_end_work(case: &Case) -> Option<Cause> {
+fn epoch_end_work(case: &Case) -> Option<Cause> {
     let (evidence, total) = (&case.evidence, case.evidence.full.total.mean);
     let chore = evidence.chores.iter().max_by(|a, b| a.per_step().total_cmp(&b.per_step()))?;
     if evidence.full.epoch_end < EPOCH_END * total {

@@ -1,18 +1,29 @@
 //! Causes in the CPU and the memory that the workload gets.
 
 use super::figures::{Contention, CpuLimit};
-use super::{Cause, Figures, Remedy};
+use super::rule::{Priority, Rule, Side};
+use super::{Cause, CauseId, Figures, Remedy};
 use crate::diagnosis::case::Case;
+use crate::diagnosis::case::settings;
+use crate::diagnosis::case::verdict::Bottleneck;
+use crate::diagnosis::case::verdict::Ruling;
 use crate::diagnosis::estimate::ratio;
-use crate::diagnosis::findings::{Bottleneck, Process};
-use crate::diagnosis::settings;
-use crate::diagnosis::shift::timed_full_steps;
+use crate::diagnosis::evidence::Process;
+use crate::diagnosis::evidence::shift::timed_full_steps;
 use crate::diagnosis::thresholds::*;
-use crate::diagnosis::verdict::Ruling;
 use crate::recording::Role;
-use crate::recording::change::Change;
+use crate::recording::change::Toggle;
 
-pub fn cpu_contention(case: &Case) -> Option<Cause> {
+pub const RULES: &[Rule] = &[
+    Rule::new(CauseId::CpuContention, Side::Data, cpu_contention),
+    Rule::new(CauseId::ThreadOversubscription, Side::Data, thread_oversubscription).ranked(Priority::FirstButForWaste),
+    Rule::new(CauseId::SharedMemoryLimit, Side::Data, shared_memory_limit),
+    Rule::new(CauseId::Swapping, Side::Data, swapping).ranked(Priority::First),
+    Rule::new(CauseId::CpuLimit, Side::Either, cpu_limit),
+    Rule::new(CauseId::MemoryGrowth, Side::Either, memory_growth),
+];
+
+fn cpu_contention(case: &Case) -> Option<Cause> {
     let evidence = &case.evidence;
     if case.ruling() != Ruling::DataLoading || !evidence.cores_are_full(&evidence.full) {
         return None;
@@ -40,7 +51,7 @@ fn workers_slow_the_step(case: &Case) -> Option<Cause> {
     Some(Cause::new(Figures::CpuContention(contention), Remedy::LeaveCoresToLoader))
 }
 
-pub fn thread_oversubscription(case: &Case) -> Option<Cause> {
+fn thread_oversubscription(case: &Case) -> Option<Cause> {
     let (evidence, loading) = (&case.evidence, &case.evidence.loading);
     let pools = loading.in_workers && loading.helper_cpu >= LARGE_PART * loading.cpu;
     let queues = loading.run_queue.is_none_or(|waited| waited >= LARGE_PART * loading.wall);
@@ -48,15 +59,15 @@ pub fn thread_oversubscription(case: &Case) -> Option<Cause> {
         return None;
     }
     let figures = Figures::ThreadOversubscription { workers: evidence.workers(), cores: evidence.cores() };
-    let cause = Cause::new(figures, Remedy::change(case, vec![Change::CapThreads]));
-    let cause = cause.tried(case, case.credit(|change| change == Change::CapThreads));
+    let cause = Cause::new(figures, Remedy::change(case, vec![Toggle::CapThreads]));
+    let cause = cause.tried(case, case.credit(|change| change == Toggle::CapThreads));
     // A variable does not undo what a script or a library has set for itself.
     let Some(inspection) = evidence.inspection() else { return Some(cause) };
     let remedy = (!inspection.pools.is_empty()).then(|| Remedy::CapPools(inspection.pools.clone()));
     Some(Cause { remedy, ..cause })
 }
 
-pub fn cpu_limit(case: &Case) -> Option<Cause> {
+fn cpu_limit(case: &Case) -> Option<Cause> {
     let (evidence, machine) = (&case.evidence, &case.evidence.recording.machine);
     if let Some(cause) = confined_workers(case) {
         return Some(cause);
@@ -89,14 +100,14 @@ fn confined_workers(case: &Case) -> Option<Cause> {
     Some(cause.at(evidence.facts.loader.place.as_ref()).predicted(case, gain))
 }
 
-pub fn swapping(case: &Case) -> Option<Cause> {
+fn swapping(case: &Case) -> Option<Cause> {
     let rate = case.evidence.full.rate(|usage| usage.swapped_in_bytes).filter(|_| case.evidence.is_swapping())?;
     Some(Cause::new(Figures::Swapping { rate }, Remedy::FreeMemory))
 }
 
-pub fn shared_memory_limit(case: &Case) -> Option<Cause> {
+fn shared_memory_limit(case: &Case) -> Option<Cause> {
     let (evidence, workers) = (&case.evidence, case.pipeline.best_workers(u32::MAX));
-    let more_workers = Change::Workers(workers);
+    let more_workers = Toggle::Workers(workers);
     if workers <= evidence.workers() || settings::fits_shared_memory(evidence, &[more_workers]) {
         return None;
     }
@@ -107,7 +118,7 @@ pub fn shared_memory_limit(case: &Case) -> Option<Cause> {
     Some(Cause::new(Figures::SharedMemoryLimit { size, needed, workers }, remedy).predicted(case, gain))
 }
 
-pub fn memory_growth(case: &Case) -> Option<Cause> {
+fn memory_growth(case: &Case) -> Option<Cause> {
     let evidence = &case.evidence;
     // With no workers, the batches that are kept for replay would count as growth.
     let windows =

@@ -1,13 +1,19 @@
 //! Causes that only a job of several ranks has.
 
-use super::{Cause, Figures, Remedy};
+use super::rule::{Priority, Rule, Side};
+use super::{Cause, CauseId, Figures, Remedy};
 use crate::diagnosis::case::Case;
+use crate::diagnosis::case::ranks;
+use crate::diagnosis::case::verdict::Bottleneck;
 use crate::diagnosis::estimate::ratio;
-use crate::diagnosis::findings::Bottleneck;
-use crate::diagnosis::ranks;
 use crate::diagnosis::thresholds::{HOST_OVERHEAD, WORTH_FIXING};
 
-pub fn straggler(case: &Case) -> Option<Cause> {
+pub const RULES: &[Rule] = &[
+    Rule::new(CauseId::Communication, Side::Compute, communication),
+    Rule::new(CauseId::Straggler, Side::Either, straggler).ranked(Priority::First),
+];
+
+fn straggler(case: &Case) -> Option<Cause> {
     let bottleneck = case.ruling().bottleneck();
     let lag = ranks::lag(case).filter(|_| bottleneck != Bottleneck::Inconclusive)?;
     let full = case.evidence.full.total.mean;
@@ -19,7 +25,7 @@ pub fn straggler(case: &Case) -> Option<Cause> {
     Some(Cause::new(Figures::Straggler { lag, bottleneck }, remedy).predicted(case, gain))
 }
 
-pub fn communication(case: &Case) -> Option<Cause> {
+fn communication(case: &Case) -> Option<Cause> {
     let (exchange, share) = ranks::exchange(case).filter(|found| found.1 >= HOST_OVERHEAD)?;
     // Accumulating over four steps saves three exchanges.
     let gain = case.pipeline.speedup(|pipeline| pipeline.scale_step(1.0 - 0.75 * share));

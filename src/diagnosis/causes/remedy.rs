@@ -1,8 +1,8 @@
 //! What a user can do about a cause.
 
-use crate::diagnosis::reading::Format;
-use crate::diagnosis::resizing::{Draft, ResizedCopy};
-use crate::recording::change::Change;
+use crate::diagnosis::case::resizing::{Draft, ResizedCopy};
+use crate::diagnosis::evidence::reading::Format;
+use crate::recording::change::Toggle;
 use crate::recording::facts::{Hazard, Place};
 use crate::recording::inspection::Pool;
 
@@ -10,7 +10,7 @@ use crate::recording::inspection::Pool;
 pub enum Remedy {
     /// Settings, which `--tune` can try. The script must be rid of the hazard first.
     Change {
-        changes: Vec<Change>,
+        changes: Vec<Toggle>,
         prerequisite: Option<Hazard>,
     },
 
@@ -97,7 +97,7 @@ pub enum Remedy {
     FreeMemory,
     EnlargeSharedMemory {
         bytes: f64,
-        then: Change,
+        then: Toggle,
     },
     RemoveDatasetCache,
 

@@ -1,25 +1,32 @@
 //! Causes in how each sample is read and prepared.
 
 use super::figures::Excess;
-use super::{Cause, Figures, Remedy, keras};
+use super::rule::{Priority, Rule, Side};
+use super::{Cause, CauseId, Figures, Remedy, keras};
 use crate::diagnosis::case::Case;
+use crate::diagnosis::case::resizing::{ResizedCopy, Resizing, could_draft, is_resizing, loader_resizes};
+use crate::diagnosis::case::verdict::Ruling;
 use crate::diagnosis::estimate::ratio;
 use crate::diagnosis::evidence::Evidence;
-use crate::diagnosis::parts::{LoaderPart, Part};
-use crate::diagnosis::reading::{Format, Reading};
-use crate::diagnosis::resizing::{ResizedCopy, Resizing, could_draft, is_resizing, loader_resizes};
-use crate::diagnosis::stacks;
+use crate::diagnosis::evidence::parts::{LoaderPart, Part};
+use crate::diagnosis::evidence::reading::{FileReads, Format};
+use crate::diagnosis::evidence::stacks;
 use crate::diagnosis::thresholds::*;
-use crate::diagnosis::verdict::Ruling;
+
+pub const RULES: &[Rule] = &[
+    Rule::new(CauseId::ReadAmplification, Side::Data, read_amplification).ranked(Priority::Waste),
+    Rule::new(CauseId::OversizedImages, Side::Data, oversized_images),
+    Rule::new(CauseId::SlowPreprocessing, Side::Data, slow_preprocessing).ranked(Priority::AfterWorkersWithoutRemedy),
+];
 
 /// A number takes about this many times its bytes when it is written out.
 const TEXT_BLOAT: f64 = 4.0;
 /// torchvision's steps from 8-bit pixels to normalised floats.
 const TO_FLOATS: [&str; 4] = ["ToTensor", "Normalize", "ToDtype", "ConvertImageDtype"];
 
-pub fn read_amplification(case: &Case) -> Option<Cause> {
+fn read_amplification(case: &Case) -> Option<Cause> {
     let (evidence, loading) = (&case.evidence, &case.evidence.loading);
-    let reading = Reading::of(evidence).filter(|reading| reading.seconds >= LARGE_PART * loading.wall)?;
+    let reading = FileReads::of(evidence).filter(|reading| reading.seconds >= LARGE_PART * loading.wall)?;
     let seeks = (reading.seeking >= LARGE_PART * loading.wall).then_some(Excess::Seeking);
     let (format, excess) = match surplus_frames(evidence) {
         Some(frames) => (Format::Video, frames),
@@ -80,7 +87,7 @@ fn surplus_pixels(case: &Case) -> Option<Excess> {
     (read >= AMPLIFIED * 4.0 * used).then_some(Excess::Pixels { read, used })
 }
 
-pub fn oversized_images(case: &Case) -> Option<Cause> {
+fn oversized_images(case: &Case) -> Option<Cause> {
     let on_disk = case.ruling() == Ruling::Storage;
     let resizing =
         Resizing::of(case).filter(|found| found.oversized && (on_disk || found.decode_and_resize >= LARGE_PART))?;
@@ -107,7 +114,7 @@ pub fn oversized_images(case: &Case) -> Option<Cause> {
     Some(cause.at(decode.and_then(|part| part.place.as_ref())).predicted(case, resizing.speedup))
 }
 
-pub fn slow_preprocessing(case: &Case) -> Option<Cause> {
+fn slow_preprocessing(case: &Case) -> Option<Cause> {
     if case.evidence.facts.loader.pipeline.is_some() {
         return keras::slow_pipeline(case).filter(|cause| cause.remedy.is_some());
     }
@@ -143,7 +150,7 @@ fn remedy_for(case: &Case, part: &Part<LoaderPart>) -> Option<Remedy> {
     let converts = evidence.makes_floats_of_pixels() && evidence.facts.model.is_on_gpu();
     let convert_on_gpu = converts.then_some(Remedy::ConvertOnGpu);
     match &part.kind {
-        LoaderPart::Read => Reading::of(evidence).filter(Reading::inflates).map(|_| Remedy::StoreUncompressed),
+        LoaderPart::Read => FileReads::of(evidence).filter(FileReads::inflates).map(|_| Remedy::StoreUncompressed),
         LoaderPart::Decode => {
             let (data, images) = (evidence.recording.data.as_ref()?, evidence.stored_images()?);
             let bytes = 3.0 * f64::from(images.width) * f64::from(images.height) * data.files as f64;

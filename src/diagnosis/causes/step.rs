@@ -1,18 +1,37 @@
 //! Causes inside the model's step.
 
-use super::{Cause, Figures, Remedy};
+use super::rule::{Priority, Rule, Side};
+use super::{Cause, CauseId, Figures, Remedy};
 use crate::diagnosis::case::Case;
+use crate::diagnosis::case::forecast::COPY_RATE;
+use crate::diagnosis::case::step_trials::{StepTrialResult, for_the_whole};
 use crate::diagnosis::estimate::ratio;
-use crate::diagnosis::forecast::COPY_RATE;
-use crate::diagnosis::parts::{StepPart, share_of};
-use crate::diagnosis::stacks;
-use crate::diagnosis::step_ideas::is_worth_trimming;
-use crate::diagnosis::step_trials::{Outcome, for_the_whole};
+use crate::diagnosis::evidence::parts::{StepPart, share_of};
+use crate::diagnosis::evidence::stacks;
 use crate::diagnosis::thresholds::*;
 use crate::recording::TrialFailure;
-use crate::recording::change::Change;
+use crate::recording::change::{Effect, Toggle};
 use crate::recording::facts::Place;
 use crate::recording::step::Module;
+
+pub const RULES: &[Rule] = &[
+    // A debug mode slows every module, and leaves the GPU idle.
+    Rule::new(CauseId::DebugMode, Side::Compute, debug_mode)
+        .ranked(Priority::First)
+        .superseding(|other| matches!(other, Figures::SmallBatches { .. } | Figures::SlowModule { .. })),
+    Rule::new(CauseId::UnusedGradients, Side::Compute, unused_gradients),
+    Rule::new(CauseId::DoublePrecision, Side::Compute, double_precision),
+    Rule::new(CauseId::SlowModule, Side::Compute, slow_module),
+    Rule::new(CauseId::PaddingWaste, Side::Compute, padding_waste).ranked(Priority::LargeIfUnmeasured),
+    // A GPU that is waited for at every turn idles at any batch size.
+    Rule::new(CauseId::FrequentSync, Side::Compute, frequent_sync)
+        .ranked(Priority::LargeIfUnmeasured)
+        .superseding(|other| matches!(other, Figures::SmallBatches { .. })),
+    Rule::new(CauseId::SlowOptimizer, Side::Compute, slow_optimizer),
+    Rule::new(CauseId::MemoryLayout, Side::Compute, memory_layout),
+    Rule::new(CauseId::NoTf32, Side::Compute, no_tf32),
+    Rule::new(CauseId::NotCompiled, Side::Compute, not_compiled),
+];
 
 /// Operations a second that any core manages, for a step with too little arithmetic to measure a peak beside.
 const ANY_CORE: f64 = 1e10;
@@ -23,12 +42,12 @@ const PRODUCTS: f64 = 0.5;
 /// In float32, against float64. One that is bound by memory takes half, and a tiny one just as long.
 const OTHER_OPERATORS: f64 = 0.75;
 
-fn outcome<'a>(case: &'a Case, change: Change) -> Option<&'a Outcome> {
+fn outcome<'a>(case: &'a Case, change: Toggle) -> Option<&'a StepTrialResult> {
     case.step_tuning.as_ref()?.outcome(change)
 }
 
 /// What a trial has measured takes the place of any predicted gain.
-pub fn credited(cause: Cause, case: &Case, change: Change) -> Cause {
+pub fn credited(cause: Cause, case: &Case, change: Toggle) -> Cause {
     match outcome(case, change).and_then(|outcome| Some((outcome.wins, outcome.speedup?))) {
         Some((true, gain)) => {
             let whole = for_the_whole(case, gain);
@@ -40,12 +59,12 @@ pub fn credited(cause: Cause, case: &Case, change: Change) -> Cause {
     }
 }
 
-fn advise(case: &Case, figures: Figures, change: Change, place: Option<&Place>) -> Cause {
+fn advise(case: &Case, figures: Figures, change: Toggle, place: Option<&Place>) -> Cause {
     credited(Cause::new(figures, Remedy::change(case, vec![change])).at(place), case, change)
 }
 
 /// For changes that gain only on some models, so that nothing but a trial speaks for them.
-fn if_it_won(case: &Case, figures: Figures, change: Change, place: Option<&Place>) -> Option<Cause> {
+fn if_it_won(case: &Case, figures: Figures, change: Toggle, place: Option<&Place>) -> Option<Cause> {
     outcome(case, change).filter(|outcome| outcome.wins).map(|_| advise(case, figures, change, place))
 }
 
@@ -53,29 +72,29 @@ fn optimizer_place<'a>(case: &'a Case) -> Option<&'a Place> {
     case.evidence.facts.model.step.optimizer.as_ref()?.place.as_ref()
 }
 
-pub fn debug_mode(case: &Case) -> Option<Cause> {
+fn debug_mode(case: &Case) -> Option<Cause> {
     let each = case.evidence.facts.model.step.debug_switches.iter().map(|switch| {
-        advise(case, Figures::DebugMode { mode: switch.mode }, Change::DebugOff(switch.mode), switch.place.as_ref())
+        advise(case, Figures::DebugMode { mode: switch.mode }, Toggle::DebugOff(switch.mode), switch.place.as_ref())
     });
     each.max_by(|a, b| a.speedup().unwrap_or(WORTH_FIXING).total_cmp(&b.speedup().unwrap_or(WORTH_FIXING)))
 }
 
-pub fn unused_gradients(case: &Case) -> Option<Cause> {
+fn unused_gradients(case: &Case) -> Option<Cause> {
     let model = &case.evidence.facts.model;
-    let unheld = model.step.unheld.clone()?;
-    match outcome(case, Change::FreezeUnheld).map(|outcome| &outcome.failure) {
+    let untrained = model.step.untrained.clone()?;
+    match outcome(case, Toggle::FreezeUntrained).map(|outcome| &outcome.failure) {
         // The script does something with them after all.
         Some(Some(TrialFailure::Differs { .. } | TrialFailure::Failed(_))) => return None,
-        Some(None) if outcome(case, Change::FreezeUnheld).is_some_and(|outcome| outcome.wins) => {}
-        _ if unheld.share < LARGE_PART => return None,
+        Some(None) if outcome(case, Toggle::FreezeUntrained).is_some_and(|outcome| outcome.wins) => {}
+        _ if untrained.share < LARGE_PART => return None,
         _ => {}
     }
-    let figures = Figures::UnusedGradients { unheld, trains: model.trains };
-    let cause = advise(case, figures, Change::FreezeUnheld, optimizer_place(case));
+    let figures = Figures::UnusedGradients { untrained, trains: model.trains };
+    let cause = advise(case, figures, Toggle::FreezeUntrained, optimizer_place(case));
     Some(if model.trains { cause } else { Cause { remedy: Some(Remedy::TurnAutogradOff), ..cause } })
 }
 
-pub fn double_precision(case: &Case) -> Option<Cause> {
+fn double_precision(case: &Case) -> Option<Cause> {
     if case.evidence.facts.model.precision.as_deref() != Some("float64") {
         return None;
     }
@@ -95,7 +114,7 @@ pub fn double_precision(case: &Case) -> Option<Cause> {
     })
 }
 
-pub fn slow_module(case: &Case) -> Option<Cause> {
+fn slow_module(case: &Case) -> Option<Cause> {
     let anatomy = case.anatomy.as_ref().filter(|anatomy| anatomy.flops.is_some())?;
     let peak = anatomy.peak.as_ref().map_or(ANY_CORE, |peak| peak.0);
     let is_on_gpu = case.evidence.facts.model.is_on_gpu();
@@ -140,23 +159,23 @@ pub fn slow_module(case: &Case) -> Option<Cause> {
     Some(Cause::new(figures, loops.then_some(Remedy::Vectorise)).at(place.as_ref()).predicted(case, gain))
 }
 
-pub fn padding_waste(case: &Case) -> Option<Cause> {
+fn padding_waste(case: &Case) -> Option<Cause> {
     let loader = &case.evidence.facts.loader;
     let padding = loader.padding.filter(|padding| padding.share >= PADDING)?;
-    let remedy = match outcome(case, Change::TrimPadding).and_then(|outcome| outcome.failure.as_ref()) {
+    let remedy = match outcome(case, Toggle::TrimPadding).and_then(|outcome| outcome.failure.as_ref()) {
         Some(TrialFailure::Failed(_)) => None,
         Some(TrialFailure::Differs { .. }) => Some(Remedy::PadToLongest { needs_mask: true }),
-        _ if is_worth_trimming(case) => Some(Remedy::PadToLongest { needs_mask: false }),
+        _ if case.is_worth_trimming() => Some(Remedy::PadToLongest { needs_mask: false }),
         _ => Some(Remedy::GroupByLength),
     };
     Some(credited(
         Cause::new(Figures::PaddingWaste(padding), remedy).at(loader.place.as_ref()),
         case,
-        Change::TrimPadding,
+        Toggle::TrimPadding,
     ))
 }
 
-pub fn frequent_sync(case: &Case) -> Option<Cause> {
+fn frequent_sync(case: &Case) -> Option<Cause> {
     let anatomy = case.anatomy.as_ref()?;
     let per_step = Some(anatomy.syncs.iter().map(|sync| sync.per_step).sum()).filter(|&all| all >= FREQUENT_SYNC)?;
     let idle = anatomy.device_idle.filter(|&idle| idle >= 1.0 - GPU_BUSY)?;
@@ -165,32 +184,33 @@ pub fn frequent_sync(case: &Case) -> Option<Cause> {
     Some(Cause::new(figures, Remedy::KeepResultsOnGpu).at(most.place.as_ref()))
 }
 
-pub fn slow_optimizer(case: &Case) -> Option<Cause> {
+fn slow_optimizer(case: &Case) -> Option<Cause> {
     let name = case.evidence.facts.model.step.optimizer.as_ref()?.name.clone();
     let timed = case.anatomy.as_ref().and_then(|anatomy| ratio(anatomy.optimizer, anatomy.step));
     let share = timed.filter(|&share| share > 0.0).unwrap_or(share_of(&case.parts.step, &StepPart::Optimizer));
-    if_it_won(case, Figures::SlowOptimizer { name, share }, Change::FusedOptimizer, optimizer_place(case))
+    if_it_won(case, Figures::SlowOptimizer { name, share }, Toggle::FusedOptimizer, optimizer_place(case))
 }
 
-pub fn memory_layout(case: &Case) -> Option<Cause> {
-    if_it_won(case, Figures::MemoryLayout, Change::ChannelsLast, None)
+fn memory_layout(case: &Case) -> Option<Cause> {
+    if_it_won(case, Figures::MemoryLayout, Toggle::ChannelsLast, None)
 }
 
-pub fn not_compiled(case: &Case) -> Option<Cause> {
-    let (seconds, steps) = outcome(case, Change::Compile)?.compiling?;
-    if_it_won(case, Figures::NotCompiled { seconds, repaid_in: steps? }, Change::Compile, None)
+fn not_compiled(case: &Case) -> Option<Cause> {
+    let (seconds, steps) = outcome(case, Toggle::Compile)?.compiling?;
+    if_it_won(case, Figures::NotCompiled { seconds, repaid_in: steps? }, Toggle::Compile, None)
 }
 
-pub fn no_tf32(case: &Case) -> Option<Cause> {
+fn no_tf32(case: &Case) -> Option<Cause> {
     let (evidence, facts) = (&case.evidence, case.evidence.facts);
     let gpu = evidence.gpu_abilities().filter(|_| facts.model.is_on_cuda())?;
     let figures = Figures::NoTf32 { gpu: gpu.name.clone() };
-    if outcome(case, Change::Tf32).is_some() {
-        return if_it_won(case, figures, Change::Tf32, None);
+    if outcome(case, Toggle::Tf32).is_some() {
+        return if_it_won(case, figures, Toggle::Tf32, None);
     }
     // Convolutions have TF32 by default, so most of the arithmetic is in float32 only where it is in products.
     let anatomy =
         case.anatomy.as_ref().filter(|anatomy| anatomy.peak.as_ref().is_some_and(|peak| peak.1 == "float32"))?;
-    let applies = gpu.tf32 && !Change::Tf32.is_in_force(facts);
-    (applies && anatomy.in_counted >= Some(MOSTLY)).then(|| advise(case, figures, Change::Tf32, None))
+    let applies = gpu.tf32 && facts.model.tf32_products == Some(false);
+    (applies && anatomy.in_counted >= Some(MOSTLY))
+        .then(|| Cause { effect: Some(Effect::LowerPrecision), ..advise(case, figures, Toggle::Tf32, None) })
 }

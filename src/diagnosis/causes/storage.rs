@@ -1,17 +1,28 @@
 //! Causes in the disk or the network under the data.
 
 use super::figures::{Rates, Source, Supply};
-use super::{Cause, Figures, Remedy};
+use super::rule::{Rule, Side};
+use super::{Cause, CauseId, Figures, Remedy};
 use crate::diagnosis::case::Case;
+use crate::diagnosis::case::verdict::{Doubt, Ruling};
 use crate::diagnosis::estimate::ratio;
-use crate::diagnosis::findings::Process;
-use crate::diagnosis::soak;
+use crate::diagnosis::evidence::Process;
+use crate::diagnosis::evidence::soak;
 use crate::diagnosis::thresholds::NEIGHBOURS;
-use crate::diagnosis::verdict::{Doubt, Ruling};
 use crate::recording::machine::Neighbour;
 use crate::recording::storage::StorageKind;
 
-pub fn slow(case: &Case) -> Option<Cause> {
+pub const RULES: &[Rule] = &[
+    Rule::new(CauseId::SlowStorage, Side::Data, slow),
+    Rule::new(CauseId::RemoteStorage, Side::Data, remote),
+    // A disk that gives us less because it gives others more has not slowed down.
+    Rule::new(CauseId::CompetingIo, Side::Data, competing_io)
+        .superseding(|other| matches!(other, Figures::StorageSlowsDown { .. })),
+    Rule::new(CauseId::StorageSlowsDown, Side::Data, slows_down),
+    Rule::new(CauseId::DatasetExceedsMemory, Side::Either, exceeds_memory),
+];
+
+fn slow(case: &Case) -> Option<Cause> {
     let supply = short_supply(case).filter(|_| !case.evidence.is_remote())?;
     let remedy = match supply.source {
         Source::Mount(StorageKind::Nvme | StorageKind::Ssd) => Remedy::ShrinkOrRewriteSamples,
@@ -20,7 +31,7 @@ pub fn slow(case: &Case) -> Option<Cause> {
     Some(Cause::new(Figures::SlowStorage(supply), remedy).predicted(case, gain_from_free_storage(case)))
 }
 
-pub fn remote(case: &Case) -> Option<Cause> {
+fn remote(case: &Case) -> Option<Cause> {
     let supply = short_supply(case).filter(|_| case.evidence.is_remote())?;
     let remedy = if supply.source == Source::Sockets { Remedy::FewerRoundTrips } else { Remedy::CopyLocally };
     Some(Cause::new(Figures::RemoteStorage(supply), remedy).predicted(case, gain_from_free_storage(case)))
@@ -52,7 +63,7 @@ fn short_supply(case: &Case) -> Option<Supply> {
     Some(Supply { source, delivered: rates(evidence.full.total.mean), needed: rates(evidence.free_step()) })
 }
 
-pub fn exceeds_memory(case: &Case) -> Option<Cause> {
+fn exceeds_memory(case: &Case) -> Option<Cause> {
     let recording = case.evidence.recording;
     let figures = Figures::DatasetExceedsMemory {
         data: recording.data.as_ref()?.bytes as f64,
@@ -67,7 +78,7 @@ pub fn exceeds_memory(case: &Case) -> Option<Cause> {
     }
 }
 
-pub fn competing_io(case: &Case) -> Option<Cause> {
+fn competing_io(case: &Case) -> Option<Cause> {
     let (full, neighbours) = (&case.evidence.full, &case.evidence.recording.neighbours);
     let ours = full
         .rate(|usage| usage.storage_bytes)
@@ -84,7 +95,7 @@ pub fn competing_io(case: &Case) -> Option<Cause> {
     Some(Cause::new(figures, Remedy::StopOtherTraffic).predicted(case, gain))
 }
 
-pub fn slows_down(case: &Case) -> Option<Cause> {
+fn slows_down(case: &Case) -> Option<Cause> {
     let shift = case.evidence.shift.as_ref().filter(|shift| shift.slower && case.ruling() == Ruling::Storage)?;
     let (rate_before, rate_after) = soak::disk_slowed(shift)?;
     let seconds_into_soak = soak::seconds_into(case.evidence.record, shift.at());

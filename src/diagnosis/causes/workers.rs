@@ -1,17 +1,25 @@
 //! Causes in the number of workers, and in how they are started.
 
 use super::figures::Surplus;
-use super::{Cause, Figures, Remedy, keras};
+use super::rule::{Priority, Rule, Side};
+use super::{Cause, CauseId, Figures, Remedy, keras};
 use crate::diagnosis::case::Case;
+use crate::diagnosis::case::trials::Credit;
 use crate::diagnosis::thresholds::WORTH_FIXING;
-use crate::diagnosis::trials::Credit;
-use crate::recording::change::Change;
+use crate::recording::change::Toggle;
 use crate::recording::facts::{Hazard, LoaderKind};
 
-pub fn too_few_workers(case: &Case) -> Option<Cause> {
+pub const RULES: &[Rule] = &[
+    Rule::new(CauseId::TooFewWorkers, Side::Data, too_few_workers),
+    Rule::new(CauseId::TooManyWorkers, Side::Data, too_many_workers).ranked(Priority::AfterWaste),
+    Rule::new(CauseId::IdleWorkers, Side::Data, idle_workers),
+    Rule::new(CauseId::WorkerStartup, Side::Data, worker_startup).ranked(Priority::Waste),
+];
+
+fn too_few_workers(case: &Case) -> Option<Cause> {
     let (evidence, loader) = (&case.evidence, &case.evidence.facts.loader);
     let (now, wanted) = (evidence.workers(), case.advised_workers());
-    let credit = case.credit(|change| matches!(change, Change::Workers(workers) if workers > now));
+    let credit = case.credit(|change| matches!(change, Toggle::Workers(workers) if workers > now));
     if (wanted <= now && !matches!(credit, Credit::Gained(_)))
         || evidence.active_workers() < now
         || loader.has_fixed_workers()
@@ -34,20 +42,20 @@ pub fn too_few_workers(case: &Case) -> Option<Cause> {
         LoaderKind::Custom if loader.queue.is_some() => Remedy::ReplaceQueue { workers: wanted },
         LoaderKind::Custom => Remedy::UseDataLoader { loader: loader.name.clone(), workers: wanted },
         _ if loader.is_keras() => keras::more_workers(case, wanted)?,
-        _ => Remedy::change(case, vec![Change::Workers(wanted)]),
+        _ => Remedy::change(case, vec![Toggle::Workers(wanted)]),
     };
     let gain = case.data_gain(|pipeline| pipeline.set_workers(wanted));
     Some(Cause::new(figures, remedy).at(loader.place.as_ref()).predicted(case, gain).tried(case, credit))
 }
 
-pub fn idle_workers(case: &Case) -> Option<Cause> {
+fn idle_workers(case: &Case) -> Option<Cause> {
     let (active, workers) = (case.evidence.active_workers(), case.evidence.workers());
     let cause = Cause::new(Figures::IdleWorkers { active, workers }, Remedy::ShardStream { shards: workers });
     let gain = case.data_gain(|pipeline| pipeline.set_workers(workers));
     (active < workers).then(|| cause.at(case.evidence.facts.loader.place.as_ref()).predicted(case, gain))
 }
 
-pub fn worker_startup(case: &Case) -> Option<Cause> {
+fn worker_startup(case: &Case) -> Option<Cause> {
     let (evidence, loader) = (&case.evidence, &case.evidence.facts.loader);
     let restart =
         evidence.boundary.restart.filter(|_| evidence.workers() > 0 && loader.persistent_workers == Some(false))?;
@@ -58,12 +66,12 @@ pub fn worker_startup(case: &Case) -> Option<Cause> {
     if gain < WORTH_FIXING {
         return None;
     }
-    let keep = Change::PersistentWorkers(true);
+    let keep = Toggle::PersistentWorkers(true);
     let cause = Cause::new(Figures::WorkerStartup { restart, epoch }, Remedy::change(case, vec![keep]));
     Some(cause.at(loader.place.as_ref()).predicted(case, gain).tried(case, case.credit(|change| change == keep)))
 }
 
-pub fn too_many_workers(case: &Case) -> Option<Cause> {
+fn too_many_workers(case: &Case) -> Option<Cause> {
     let (evidence, loading, pipeline) = (&case.evidence, &case.evidence.loading, &case.pipeline);
     let now = evidence.workers();
     // A named loader may have no setting for them, and stallcheck's own needs one.
@@ -77,7 +85,7 @@ pub fn too_many_workers(case: &Case) -> Option<Cause> {
     let most = now.checked_sub(1)?.min(evidence.cores().ceil() as u32);
     let wanted = (fewest..=most).rev().min_by(|&a, &b| seconds(a).total_cmp(&seconds(b)))?;
     let gain = case.data_gain(|pipeline| pipeline.set_workers(wanted));
-    let credit = case.credit(|change| matches!(change, Change::Workers(workers) if workers < now));
+    let credit = case.credit(|change| matches!(change, Toggle::Workers(workers) if workers < now));
     if gain < WORTH_FIXING && !matches!(credit, Credit::Gained(_)) {
         return None;
     }
@@ -87,6 +95,6 @@ pub fn too_many_workers(case: &Case) -> Option<Cause> {
         _ => Surplus::HandOver { fetch: loading.wall, receiving: loading.receiving },
     };
     let figures = Figures::TooManyWorkers { workers: now, cores: evidence.cores(), surplus };
-    let cause = Cause::new(figures, Remedy::change(case, vec![Change::Workers(wanted)]));
+    let cause = Cause::new(figures, Remedy::change(case, vec![Toggle::Workers(wanted)]));
     Some(cause.at(evidence.facts.loader.place.as_ref()).predicted(case, gain).tried(case, credit))
 }

@@ -11,7 +11,7 @@ use super::{Shared, lock};
 use crate::images::augment::{Augmenter, decode_random_crop};
 use crate::images::decode::{Decoder, read_file};
 use crate::recording::timing::LoaderWork;
-use crate::samplers::thread_clock::{Reading, ThreadClock, cpu_seconds};
+use crate::samplers::thread_clock::{ThreadClock, ThreadTimes, cpu_seconds};
 
 /// Normalising writes straight into the batch, so it is all the collating that there is.
 pub const PARTS: [&str; 5] = ["read", "decode", "crop and resize", "normalise and collate", "hand-over"];
@@ -132,7 +132,7 @@ impl<B> Worker<B> {
         Ok(())
     }
 
-    fn account(&self, started: &Reading, laps: &Laps, path: &Path) {
+    fn account(&self, started: &ThreadTimes, laps: &Laps, path: &Path) {
         let span = self.clock.read().since(started);
         let mut tally = lock(&self.tally);
         tally.samples += 1;

@@ -36,7 +36,7 @@ def _install() -> None:
         stop=lambda message: link.fail("usage", message),
     )
     if options["patched"]:
-        importlib.import_module(".spelling.patched", __package__).install(options["patched"])
+        importlib.import_module(".edits.patched", __package__).install(options["patched"])
     if options["audit"]:
         importlib.import_module(".audit.session", __package__).install(options["audit"])
         return
@@ -44,8 +44,8 @@ def _install() -> None:
     work.install()
     if options["revisits"]:
         imports.after_import("torch", torch_patches.revisit_first_batch)
-    if options["spells"]:
-        importlib.import_module(".spelling.sites", __package__).install()
+    if options["finds_edits"]:
+        importlib.import_module(".edits.sites", __package__).install()
     imports.after_import("torch", lambda torch: torch_patches.install(torch, conduct=not options["loader"]))
     imports.after_import("jax", lambda jax: _framework("jax_patches").install(jax))
     imports.after_import("keras", lambda keras: _framework("keras_patches").install(keras, not options["loader"]))

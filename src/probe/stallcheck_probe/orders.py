@@ -16,11 +16,11 @@ from .loaders.search import Search
 from .loaders.selection import Selection
 from .loaders.source import Epoch, InlineSource
 from .loaders.torch_source import TorchSource
-from .step import devices, route, syntax
+from .step import call_path, devices, syntax
 from .step.clock import StepClock
 from .step.early_end import EarlyEnd
-from .step.errand import Errand
 from .step.profile import StepProfile
+from .step.task import Task
 from .step.window import Window
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Orders:
         self._profiling_loader = False
         self._step_trial: StepTrial | None = None
         # With the stage that its steps run in, and the event that answers it.
-        self._errand: tuple[Errand, str, str] | None = None
+        self._task: tuple[Task, str, str] | None = None
 
     def first_window(self, epoch: Epoch, iterator: Any) -> Window:
         """Says that the training loader is found."""
@@ -58,20 +58,20 @@ class Orders:
         if self.profile:
             self.profile.finish()
             self.profile = None
-        if self._errand:
-            return self._go_on(self._errand, closing.times(ended), epoch, iterator)
+        if self._task:
+            return self._go_on(self._task, closing.times(ended), epoch, iterator)
         return self._obey(self._report(closing, epoch, ended), epoch, iterator, ended)
 
-    def _go_on(self, errand: tuple[Errand, str, str], times: Any, epoch: Epoch, iterator: Any) -> Window:
-        work, stage, answer = self._errand = errand
+    def _go_on(self, task: tuple[Task, str, str], times: Any, epoch: Epoch, iterator: Any) -> Window:
+        work, stage, answer = self._task = task
         try:
             run = {"stage": stage, "batches": work.send(times), "discard": 0}
             return self._open(dict.fromkeys(("profile", "continues", "alone"), False) | run, epoch, iterator, 0.0)
         except StopIteration as end:
-            self._errand = None
+            self._task = None
             return self._obey(link.ask(answer, **end.value), epoch, iterator, perf_counter())
 
-    def _change_step(self, order: dict[str, Any], epoch: Epoch) -> Errand:
+    def _change_step(self, order: dict[str, Any], epoch: Epoch) -> Task:
         from .changes.step_trial import StepTrial  # Most runs need none of it.
 
         trial = self._step_trial = self._step_trial or StepTrial(epoch.source)
@@ -80,7 +80,7 @@ class Orders:
         yield from trial.change_to(order["changes"])
         return {"failure": trial.take_failure(), "first_step": 0.0}
 
-    def _errand_for(self, order: dict[str, Any], epoch: Epoch) -> tuple[Errand, str, str]:
+    def _task_for(self, order: dict[str, Any], epoch: Epoch) -> tuple[Task, str, str]:
         stage = "full_step" if isinstance(epoch.source, InlineSource) else "cached_batch"
         if order["order"] == "change_step":
             return self._change_step(order, epoch), stage, "step_changed"
@@ -92,7 +92,7 @@ class Orders:
 
     def _facts(self, epoch: Epoch) -> dict[str, Any]:
         facts = describe.facts(self._selection, epoch, self._clock.counter.fetches_per_step)
-        facts["loader"]["appointments"] = self._search.appointments
+        facts["loader"]["appointments"] = self._search.scheduled_work
         facts["model"]["has_no_modules"] = self._search.model_has_no_modules
         return facts
 
@@ -119,15 +119,15 @@ class Orders:
         drained = iterator  # `loader_only` goes on to iterators of its own.
         while True:
             if order["order"] in ("change_step", "dissect", "trace"):
-                return self._go_on(self._errand_for(order, epoch), None, epoch, iterator)
+                return self._go_on(self._task_for(order, epoch), None, epoch, iterator)
             if order["order"] == "configure":
                 order = link.ask("configured", error=self._configure(order, epoch, iterator))
                 continue
             if order["order"] in ("publish", "collect"):
                 order = link.ask("relayed", **ranks.relay(order))
                 continue
-            if order["order"] == "spell":
-                order = link.ask("spelled", **self._spell(order["changes"], epoch))
+            if order["order"] == "find_edits":
+                order = link.ask("found_edits", **self._find_edits(order["changes"], epoch))
                 continue
             if order["order"] in ("end_epoch", "foresee_epoch_end"):
                 order = self._end_epoch(epoch, order.get("patience"))
@@ -139,17 +139,17 @@ class Orders:
             edge = perf_counter()
             order = self._report(window, epoch, edge)
 
-    def _spell(self, changes: list[dict[str, Any]], epoch: Epoch) -> dict[str, Any]:
-        from .spelling import catalogue
+    def _find_edits(self, changes: list[dict[str, Any]], epoch: Epoch) -> dict[str, Any]:
+        from .edits import catalogue
 
         source = epoch.source
         loader, shared = (source.loader, source.shared) if isinstance(source, TorchSource) else (None, [])
-        followed = self._clock.pauses.route
-        return catalogue.spell(catalogue.Script(loader, followed.to_model if followed else [], changes, shared))
+        followed = self._clock.pauses.call_path
+        return catalogue.find_edits(catalogue.Script(loader, followed.to_model if followed else [], changes, shared))
 
     def _end_epoch(self, epoch: Epoch, patience: float | None) -> dict[str, Any]:
         """Raises into the loop where that is safe and there is time to wait, and otherwise says why not."""
-        outlook = epoch.outlook() or syntax.epoch_end(route.inwards(sys._getframe()))
+        outlook = epoch.outlook() or syntax.epoch_end(call_path.inwards(sys._getframe()))
         if patience is None or outlook != "safe" or not epoch.ends_by_stopping:
             return link.ask("epoch_not_ended", is_bare=outlook == "nothing" and epoch.ends_by_stopping)
         self._profile_loader(epoch, wanted=False)
@@ -178,7 +178,7 @@ class Orders:
                 counter = self._clock.counter
                 order["batches"] = max(order["batches"], 2 * math.ceil(counter.steps / max(counter.updates, 1)))
             self.profile = StepProfile(
-                order["batches"], self._clock.pauses.route, isinstance(epoch.source, InlineSource)
+                order["batches"], self._clock.pauses.call_path, isinstance(epoch.source, InlineSource)
             )
         return Window(order, edge if order["continues"] else perf_counter(), self._clock.counter.fetches_per_step)
 

@@ -11,7 +11,7 @@ import sys
 import types
 from typing import Any
 
-from stallcheck_probe.spelling import patched
+from stallcheck_probe.edits import patched
 
 from stallcheck_scripts.notebooks import cells, notes, shell_lines, stand_ins
 from stallcheck_scripts.notebooks.plain import PlainKernel

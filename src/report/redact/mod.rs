@@ -3,24 +3,21 @@
 //! It comes after the diagnosis, and so cannot change it.
 
 mod identity;
-pub mod secrets;
 
 use std::cmp::Reverse;
 
 use anyhow::Result;
-use regex_lite::Regex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Report;
 use super::fix::ToRun;
+use crate::secrets::{HIDDEN, Secrets, regex};
 use crate::wrapping::RESIZE_COMMAND;
 pub use identity::Identity;
 use identity::replace_word;
-use secrets::Secrets;
 
-const HIDDEN: &str = "***";
 /// Fields that hold the user's text. Names and secrets go only from these, or a host called `step` would garble ours.
 const USER_TEXT: [&str; 23] = [
     "command",
@@ -49,10 +46,6 @@ const USER_TEXT: [&str; 23] = [
 ];
 /// Fields of those names that are ours, each with the field that it is in.
 const OUR_TEXT: [(&str, &str); 3] = [("gates", "reason"), ("full_step", "name"), ("step", "name")];
-
-fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the patterns in this module are valid")
-}
 
 #[derive(Debug, Clone, Default)]
 pub struct Redactor {

@@ -1,7 +1,7 @@
 //! The questions that people ask, their answers, and the upgrades that they think of.
 
-use crate::diagnosis::questions::{Answer, BatchSize, Code, CpuOrCode, DiskHealth, LargerBatch, OverTime};
-use crate::diagnosis::upgrades::Upgrade;
+use crate::diagnosis::findings::questions::{Answer, BatchSize, Code, CpuOrCode, DiskHealth, LargerBatch, OverTime};
+use crate::diagnosis::findings::upgrades::Upgrade;
 use crate::report::findings;
 use crate::units::{bytes, counted, decimal, duration, percent, speedup};
 

@@ -1,11 +1,11 @@
 //! What was measured about each cause. `remedies` says what to do about it.
 
 use super::{Wording, step};
+use crate::diagnosis::case::ranks::Lag;
+use crate::diagnosis::case::verdict::Bottleneck;
 use crate::diagnosis::causes::figures::{Brake, Contention, CpuLimit, Excess, Rates, Source, Supply, Surplus};
 use crate::diagnosis::causes::{Cause, Figures};
-use crate::diagnosis::findings::Bottleneck;
-use crate::diagnosis::ranks::Lag;
-use crate::diagnosis::reading::Format;
+use crate::diagnosis::evidence::reading::Format;
 use crate::report::findings;
 use crate::units::{bytes, bytes_per_second, count, counted, duration, percent, rounded};
 
@@ -126,7 +126,7 @@ impl Wording<'_> {
 
             // The step.
             Figures::DebugMode { mode } => step::debug_mode(mode).into(),
-            Figures::UnusedGradients { ref unheld, trains } => self.unused_gradients(unheld, trains),
+            Figures::UnusedGradients { ref untrained, trains } => self.unused_gradients(untrained, trains),
             Figures::DoublePrecision => "The model computes in float64.".into(),
             Figures::SlowModule { ref name, seconds, share, explained, operations } => format!(
                 "The module {}{located} takes {}, {} of the step, where its arithmetic explains {}.{}",

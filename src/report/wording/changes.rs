@@ -1,12 +1,12 @@
-//! How a change is spelled: in each framework's own terms, or as a flag of ours.
+//! How a change is written: in each framework's own terms, or as a flag of ours.
 
 use super::{Framework, Wording};
 use crate::recording::Engine;
-use crate::recording::change::{Change, DebugMode};
+use crate::recording::change::{Change, DebugMode, Toggle};
 use crate::recording::facts::Hazard;
 
 /// Where a change is made.
-enum Spelling {
+enum Site {
     /// Of the call that makes the loader.
     Argument(String),
     /// Of `stallcheck run`.
@@ -20,72 +20,76 @@ enum Spelling {
 }
 
 impl Wording<'_> {
-    fn spelling(&self, change: Change) -> Spelling {
+    fn site(&self, change: Toggle) -> Site {
         let is_ours = self.engine != Engine::Script;
         let is_trainer = self.framework == Framework::Transformers;
         let prefix = if is_trainer { "dataloader_" } else { "" };
-        let argument = |name: &str, value: String| Spelling::Argument(format!("{prefix}{name}={value}"));
+        let argument = |name: &str, value: String| Site::Argument(format!("{prefix}{name}={value}"));
         let python = |flag: bool| String::from(if flag { "True" } else { "False" });
         match change {
-            Change::Workers(workers) if is_ours => Spelling::Flag(format!("--workers {workers}")),
-            Change::Workers(workers) if let Some(setting) = &self.workers_setting => {
-                Spelling::Argument(format!("{}={workers}", self.quote(&setting.name)))
+            Toggle::Workers(workers) if is_ours => Site::Flag(format!("--workers {workers}")),
+            Toggle::Workers(workers) if let Some(setting) = &self.workers_setting => {
+                Site::Argument(format!("{}={workers}", self.quote(&setting.name)))
             }
-            Change::Workers(workers) if self.framework == Framework::Ultralytics => {
+            Toggle::Workers(workers) if self.framework == Framework::Ultralytics => {
                 argument("workers", workers.to_string())
             }
-            Change::Workers(workers) => argument("num_workers", workers.to_string()),
-            Change::PersistentWorkers(_) if is_ours => Spelling::Implied,
-            Change::PersistentWorkers(keep) => argument("persistent_workers", python(keep)),
-            Change::PrefetchFactor(factor) => argument("prefetch_factor", factor.to_string()),
-            Change::PinMemory(pin) => argument("pin_memory", python(pin)),
-            Change::CapThreads => {
-                Spelling::Variable { assignment: "OMP_NUM_THREADS=1", more: " (for OpenCV, cv2.setNumThreads(1))" }
+            Toggle::Workers(workers) => argument("num_workers", workers.to_string()),
+            Toggle::PersistentWorkers(_) if is_ours => Site::Implied,
+            Toggle::PersistentWorkers(keep) => argument("persistent_workers", python(keep)),
+            Toggle::PrefetchFactor(factor) => argument("prefetch_factor", factor.to_string()),
+            Toggle::PinMemory(pin) => argument("pin_memory", python(pin)),
+            Toggle::CapThreads => {
+                Site::Variable { assignment: "OMP_NUM_THREADS=1", more: " (for OpenCV, cv2.setNumThreads(1))" }
             }
-            Change::DebugOff(DebugMode::LaunchBlocking) => {
-                Spelling::Variable { assignment: "CUDA_LAUNCH_BLOCKING=0", more: "" }
+            Toggle::DebugOff(DebugMode::LaunchBlocking) => {
+                Site::Variable { assignment: "CUDA_LAUNCH_BLOCKING=0", more: "" }
             }
-            Change::DebugOff(DebugMode::Anomaly) if self.framework == Framework::Lightning => {
-                Spelling::Line("Trainer(detect_anomaly=False)")
+            Toggle::DebugOff(DebugMode::Anomaly) if self.framework == Framework::Lightning => {
+                Site::Line("Trainer(detect_anomaly=False)")
             }
-            Change::DebugOff(DebugMode::Anomaly) => Spelling::Line("torch.autograd.set_detect_anomaly(False)"),
-            Change::DebugOff(DebugMode::Profiler) => Spelling::Line("no profiler around the loop"),
-            Change::FreezeUnheld => Spelling::Line("requires_grad_(False) on the parts that are not trained"),
-            Change::FusedOptimizer if is_trainer => {
-                Spelling::Line("TrainingArguments(..., optim=\"adamw_torch_fused\")")
-            }
-            Change::FusedOptimizer => Spelling::Line("fused=True in the optimizer"),
-            Change::ChannelsLast => Spelling::Line("model.to(memory_format=torch.channels_last)"),
-            Change::CudnnBenchmark => Spelling::Line("torch.backends.cudnn.benchmark = True"),
-            Change::Tf32 => Spelling::Line("torch.set_float32_matmul_precision(\"high\")"),
-            Change::Autocast => Spelling::Line("torch.autocast in bfloat16 around the model's call"),
-            Change::Compile if is_trainer => Spelling::Line("TrainingArguments(..., torch_compile=True)"),
+            Toggle::DebugOff(DebugMode::Anomaly) => Site::Line("torch.autograd.set_detect_anomaly(False)"),
+            Toggle::DebugOff(DebugMode::Profiler) => Site::Line("no profiler around the loop"),
+            Toggle::FreezeUntrained => Site::Line("requires_grad_(False) on the parts that are not trained"),
+            Toggle::FusedOptimizer if is_trainer => Site::Line("TrainingArguments(..., optim=\"adamw_torch_fused\")"),
+            Toggle::FusedOptimizer => Site::Line("fused=True in the optimizer"),
+            Toggle::ChannelsLast => Site::Line("model.to(memory_format=torch.channels_last)"),
+            Toggle::Tf32 => Site::Line("torch.set_float32_matmul_precision(\"high\")"),
+            Toggle::Autocast => Site::Line("torch.autocast in bfloat16 around the model's call"),
+            Toggle::Compile if is_trainer => Site::Line("TrainingArguments(..., torch_compile=True)"),
             // torch.compile(model) would rename the keys of its checkpoints.
-            Change::Compile => Spelling::Line("model.compile()"),
-            Change::TrimPadding => Spelling::Line("padding to the longest sequence"),
+            Toggle::Compile => Site::Line("model.compile()"),
+            Toggle::TrimPadding => Site::Line("padding to the longest sequence"),
+        }
+    }
+
+    pub fn change(&self, change: &Change) -> String {
+        match change.id.as_str() {
+            "cudnn_benchmark" => "torch.backends.cudnn.benchmark = True".into(),
+            _ => change.toggle().map_or_else(|| change.to_string(), |toggle| self.changes(&[toggle])),
         }
     }
 
     /// Short enough for a table: `num_workers=4, pin_memory=True`.
-    pub fn changes(&self, changes: &[Change]) -> String {
-        let words = changes.iter().filter_map(|&change| match self.spelling(change) {
-            Spelling::Argument(word) | Spelling::Flag(word) => Some(word),
-            Spelling::Variable { assignment: words, .. } | Spelling::Line(words) => Some(words.into()),
-            Spelling::Implied => None,
+    pub fn changes(&self, changes: &[Toggle]) -> String {
+        let words = changes.iter().filter_map(|&change| match self.site(change) {
+            Site::Argument(word) | Site::Flag(word) => Some(word),
+            Site::Variable { assignment: words, .. } | Site::Line(words) => Some(words.into()),
+            Site::Implied => None,
         });
         words.collect::<Vec<_>>().join(", ")
     }
 
     /// As a line of the script, or of the command.
-    pub fn line_to_paste(&self, changes: &[Change]) -> String {
+    pub fn line_to_paste(&self, changes: &[Toggle]) -> String {
         let (mut arguments, mut lines) = (Vec::new(), Vec::new());
         for &change in changes {
-            match self.spelling(change) {
-                Spelling::Argument(argument) => arguments.push(argument),
-                Spelling::Flag(flag) => lines.push(flag),
-                Spelling::Line(line) => lines.push(line.into()),
-                Spelling::Variable { assignment, more } => lines.push(format!("{assignment} in the environment{more}")),
-                Spelling::Implied => {}
+            match self.site(change) {
+                Site::Argument(argument) => arguments.push(argument),
+                Site::Flag(flag) => lines.push(flag),
+                Site::Line(line) => lines.push(line.into()),
+                Site::Variable { assignment, more } => lines.push(format!("{assignment} in the environment{more}")),
+                Site::Implied => {}
             }
         }
         if !arguments.is_empty() {
@@ -114,8 +118,8 @@ impl Wording<'_> {
         format!("{arguments} in the settings that you give {}", self.quote(package))
     }
 
-    pub(super) fn only_sets_variables(&self, changes: &[Change]) -> bool {
-        changes.iter().all(|&change| matches!(self.spelling(change), Spelling::Variable { .. }))
+    pub(super) fn only_sets_variables(&self, changes: &[Toggle]) -> bool {
+        changes.iter().all(|&change| matches!(self.site(change), Site::Variable { .. }))
     }
 }
 

@@ -1,11 +1,12 @@
 //! The result of `stallcheck fix`.
 
 use super::{Wording, verify};
-use crate::diagnosis::causes::CauseId;
 use crate::diagnosis::thresholds::AS_GOOD;
-use crate::fix::{self, Outcome, Why, patch};
-use crate::recording::change::{Change, Effect};
-use crate::recording::spelling::{Spelling, Way};
+use crate::edit::patch;
+use crate::fix::{self, FixResult, Why};
+use crate::fixes;
+use crate::recording::change::{Change, Effect, Toggle};
+use crate::recording::edits::{Edit, EditKind};
 use crate::report::document::Block;
 use crate::report::fix::{Dropped, Fix, Made, ToRun};
 use crate::report::verify::Verify;
@@ -13,20 +14,18 @@ use crate::units::{percent, speedup};
 use crate::verify::findings::Results;
 
 impl Wording<'_> {
-    pub fn fix(&self, outcome: &Outcome, to_run: ToRun) -> Fix {
-        let workers = outcome.first.ranks.first().and_then(|record| record.facts.loader.workers).unwrap_or(0);
+    pub fn fix(&self, outcome: &FixResult, to_run: ToRun) -> Fix {
         let effect = outcome.results.as_ref().map_or(Effect::Identical, Results::effect);
-        let made = |(change, way): &(Change, Way)| Made {
-            id: cause_of(*change, workers).map_or(<&str>::from(*change), <&str>::from).into(),
-            setting: *change,
-            // The check was of all the changes together, and only these two kinds can have lowered the precision.
-            effect: if change.allowed_effect() == Effect::LowerPrecision {
-                effect
-            } else {
-                effect.min(Effect::Rounding)
-            },
-            spelling: way.kind,
-            summary: format!("{}, {}", self.changes(&[*change]), self.way(way)),
+        let made = |(change, edit): &(Change, Edit)| {
+            let candidate = fixes::candidate(change, &outcome.first.ranks[0].facts);
+            Made {
+                id: candidate.cause.map_or(change.id.clone(), |cause| <&str>::from(cause).into()),
+                setting: change.clone(),
+                // The check was of all the changes together, and not each can have lowered the precision.
+                effect: effect.min(candidate.effect.max(Effect::Rounding)),
+                spelling: edit.kind,
+                summary: format!("{}, {}", self.change(change), self.edit(edit)),
+            }
         };
         let left = outcome.remaining();
         let proof = self.proof(outcome);
@@ -36,7 +35,7 @@ impl Wording<'_> {
         let offer = |(change, gain): &(Change, f64)| {
             format!(
                 "With --lower-precision, fix also tries {}: in a trial the step ran {} as fast.",
-                self.changes(&[*change]),
+                self.change(change),
                 speedup(*gain)
             )
         };
@@ -46,7 +45,7 @@ impl Wording<'_> {
             seconds_per_batch_before: proof.seconds_per_batch_before,
             seconds_per_batch_after: proof.seconds_per_batch_after,
             launches: proof.launches,
-            searched: outcome.first.spellings.is_some(),
+            searched: outcome.first.edits.is_some(),
             tried_any: Some(failures.any(Option::is_none)),
             offers: outcome.offers.iter().map(offer).collect(),
             changes: outcome.plan.made.iter().map(made).collect(),
@@ -57,41 +56,42 @@ impl Wording<'_> {
     }
 
     /// Of the script as `fix` leaves it, against the script as written.
-    pub fn proof(&self, outcome: &Outcome) -> Verify {
+    pub fn proof(&self, outcome: &FixResult) -> Verify {
         match &outcome.results {
             Some(results) => self.verify(results, outcome.timing.as_ref()),
             None => Verify { speedup: Some(1.0), results: Effect::Identical, ..Verify::default() },
         }
     }
 
-    fn way(&self, way: &Way) -> String {
-        let cures = Vec::from_iter(way.cures.iter().map(|name| self.quote(name))).join(" and ");
+    fn edit(&self, edit: &Edit) -> String {
+        let cures = Vec::from_iter(edit.cures.iter().map(|name| self.quote(name))).join(" and ");
         let cure = format!(", with a worker_init_fn that gives each worker its own {cures}");
-        self.spelled(way) + if cures.is_empty() { "" } else { &cure }
+        self.means(edit) + if cures.is_empty() { "" } else { &cure }
     }
 
-    fn spelled(&self, way: &Way) -> String {
-        let file = way.edits.first().map(|edit| self.quote(&patch::relative(&edit.file))).unwrap_or_default();
-        match way.kind {
-            Spelling::Implied => "which follows from the workers".into(),
-            Spelling::Flag if way.arguments.is_empty() => {
-                format!("by leaving out {}", self.quote(&way.replaces.join(" ")))
+    fn means(&self, edit: &Edit) -> String {
+        let file = edit.replacements.first().map(|edit| self.quote(&patch::relative(&edit.file))).unwrap_or_default();
+        match edit.kind {
+            EditKind::Implied => "which follows from the workers".into(),
+            EditKind::Flag if edit.arguments.is_empty() => {
+                format!("by leaving out {}", self.quote(&edit.replaces.join(" ")))
             }
-            Spelling::Flag => format!("by {}", self.quote(&way.arguments.join(" "))),
-            Spelling::Variable => {
-                let assignments = way.variables.iter().map(|(name, value)| format!("{}={value}", self.quote(name)));
+            EditKind::Flag => format!("by {}", self.quote(&edit.arguments.join(" "))),
+            EditKind::Variable => {
+                let assignments = edit.variables.iter().map(|(name, value)| format!("{}={value}", self.quote(name)));
                 format!("by the variable {}", Vec::from_iter(assignments).join(" and "))
             }
-            Spelling::Config | Spelling::Source => format!("by a patch to {file}"),
+            EditKind::Config | EditKind::Source => format!("by a patch to {file}"),
         }
     }
 
     fn dropped(&self, dropped: &fix::Dropped) -> Dropped {
         let why = match &dropped.why {
-            Why::NoWay if dropped.change == Change::FreezeUnheld => {
+            Why::NoEdit if dropped.change.toggle() == Some(Toggle::FreezeUntrained) => {
                 "it was faster in a trial, but is right only if nothing trains those parts later or reads their gradients".into()
             }
-            Why::NoWay => "it was faster in a trial, but no flag or file of yours was found that makes it so".into(),
+            Why::NoEdit => "it was faster in a trial, but stallcheck found no flag or file of yours that sets it".into(),
+            Why::Unreadable(cause) => format!("it was faster in a trial, but {}", self.quote(cause)),
             Why::Ignored => "the script ran as before".into(),
             Why::Failed(error) => format!("the script failed: {}", self.quote(error)),
             Why::AltersTraining(difference) => format!("it changes the results. {}", self.difference(difference).summary),
@@ -101,9 +101,12 @@ impl Wording<'_> {
             Why::GainsTooLittle => format!("fresh launches did not gain {}", percent(AS_GOOD - 1.0)),
             Why::TooNoisy => "fresh launches varied too much to show a gain. Try again on a quiet machine".into(),
         };
-        let what = match &dropped.way {
-            Some(way) => format!("{}, {}", self.changes(&[dropped.change]), self.way(way)),
-            None => self.line_to_paste(&[dropped.change]),
+        let what = match &dropped.edit {
+            Some(edit) => format!("{}, {}", self.change(&dropped.change), self.edit(edit)),
+            None => dropped
+                .change
+                .toggle()
+                .map_or_else(|| self.change(&dropped.change), |toggle| self.line_to_paste(&[toggle])),
         };
         let gain = dropped.speedup.map(|gain| format!("fresh launches ran {} as fast, but ", speedup(gain)));
         let summary = format!("{what}: {}{}.", gain.unwrap_or_default(), why.trim_end_matches('.'));
@@ -113,32 +116,13 @@ impl Wording<'_> {
             _ => None,
         };
         Dropped {
-            setting: dropped.change,
-            spelling: dropped.way.as_ref().map(|way| way.kind),
+            setting: dropped.change.clone(),
+            spelling: dropped.edit.as_ref().map(|edit| edit.kind),
             results,
             measured_speedup: dropped.speedup,
             summary,
         }
     }
-}
-
-fn cause_of(change: Change, workers_before: u32) -> Option<CauseId> {
-    Some(match change {
-        Change::Workers(workers) if workers < workers_before => CauseId::TooManyWorkers,
-        Change::Workers(_) => CauseId::TooFewWorkers,
-        Change::PersistentWorkers(_) => CauseId::WorkerStartup,
-        Change::PinMemory(_) => CauseId::SlowTransfer,
-        Change::CapThreads => CauseId::ThreadOversubscription,
-        Change::DebugOff(_) => CauseId::DebugMode,
-        Change::FreezeUnheld => CauseId::UnusedGradients,
-        Change::FusedOptimizer => CauseId::SlowOptimizer,
-        Change::ChannelsLast => CauseId::MemoryLayout,
-        Change::Tf32 => CauseId::NoTf32,
-        Change::Autocast => CauseId::NoMixedPrecision,
-        Change::Compile => CauseId::NotCompiled,
-        Change::TrimPadding => CauseId::PaddingWaste,
-        Change::PrefetchFactor(_) | Change::CudnnBenchmark => return None,
-    })
 }
 
 pub fn lead(fix: &Fix, verify: Option<&Verify>) -> Block {
@@ -151,8 +135,8 @@ pub fn lead(fix: &Fix, verify: Option<&Verify>) -> Block {
             _ if fix.dropped.iter().any(|dropped| dropped.results.is_some()) => {
                 "What was faster could not be shown to give the same results.".into()
             }
-            (_, true) => "What would gain has to be done by hand.".into(),
-            _ if !fix.dropped.is_empty() => "What might have gained was not confirmed by fresh launches.".into(),
+            (_, true) => "The remaining fixes need edits by hand.".into(),
+            _ if !fix.dropped.is_empty() => "The speed-up did not hold when the script was launched again.".into(),
             _ => {
                 let is_advised = fix.remaining.iter().any(|cause| !cause.fix.is_empty());
                 let more = if is_advised { " The advice below has to be followed by hand." } else { "" };
@@ -213,7 +197,7 @@ pub fn about_patch(fix: &Fix) -> String {
 
 /// `None` where there is nothing to type.
 pub fn about_command(fix: &Fix) -> Option<String> {
-    let is_new = fix.changes.iter().any(|made| matches!(made.spelling, Spelling::Flag | Spelling::Variable));
+    let is_new = fix.changes.iter().any(|made| matches!(made.spelling, EditKind::Flag | EditKind::Variable));
     let is_notebook = fix.to_run.command.first().is_some_and(|word| word.to_lowercase().ends_with(".ipynb"));
     let sentence = if is_new { "From now on, run:" } else { "The command stays the same:" };
     (!fix.changes.is_empty() && !is_notebook).then(|| sentence.into())

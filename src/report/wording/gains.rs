@@ -2,7 +2,7 @@
 
 use super::resizing::WITH_NO_COPY;
 use super::step;
-use crate::diagnosis::findings::Bottleneck;
+use crate::diagnosis::case::verdict::Bottleneck;
 use crate::diagnosis::thresholds::WORTH_FIXING;
 use crate::recording::change::Effect;
 use crate::report::findings::{Cause, Tuning, Verdict};

@@ -1,15 +1,15 @@
 //! Why a gate passed or failed.
 
-use crate::report::gates::{Grounds, Outcome};
+use crate::report::gates::{GateStatus, Grounds};
 use crate::report::layout::rate;
 use crate::units::percent;
 
-impl Outcome {
+impl GateStatus {
     pub fn label(self) -> &'static str {
         match self {
-            Outcome::Passed => "passed",
-            Outcome::Failed => "FAILED",
-            Outcome::Undecided => "UNDECIDED",
+            GateStatus::Passed => "passed",
+            GateStatus::Failed => "FAILED",
+            GateStatus::Undecided => "UNDECIDED",
         }
     }
 }

@@ -1,14 +1,14 @@
 //! The verdict, with its caveats and its grounds.
 
 use super::{Wording, loops};
+use crate::diagnosis::case::verdict::Bottleneck;
+use crate::diagnosis::case::verdict::Doubt;
 use crate::diagnosis::causes::Cause;
-use crate::diagnosis::caveats::{Caveat, Ground, LaterEpochs, Length};
 use crate::diagnosis::estimate::Estimate;
-use crate::diagnosis::findings::Bottleneck;
-use crate::diagnosis::headline::{Headline, InVain, StepLimit, Summary};
-use crate::diagnosis::observed::Observation;
-use crate::diagnosis::periodic::Beat;
-use crate::diagnosis::verdict::Doubt;
+use crate::diagnosis::evidence::periodic::Beat;
+use crate::diagnosis::findings::caveats::{Caveat, Ground, LaterEpochs, Length};
+use crate::diagnosis::findings::headline::{Headline, InVain, StepLimit, Summary};
+use crate::diagnosis::findings::observed::Observation;
 use crate::report::findings::Verdict;
 use crate::units::{bytes, bytes_per_second, count, counted, decimal, duration, percent};
 
@@ -82,7 +82,7 @@ impl Wording<'_> {
                     .into()
             }
             Caveat::OnlySampled(generator) => self.sampled(generator.as_deref()),
-            Caveat::NotReached(appointment) => self.not_reached(appointment),
+            Caveat::NotReached(work) => self.not_reached(work),
             Caveat::EpochEndUnfinished(seconds) => format!(
                 "The work between two epochs was still going on after {}, and the times count only that much of it. \
                  --soak runs through it.",

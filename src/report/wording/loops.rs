@@ -2,9 +2,9 @@
 
 use super::Wording;
 use crate::diagnosis::causes::figures::Preparing;
-use crate::diagnosis::periodic::{Beat, Whereabouts};
+use crate::diagnosis::evidence::periodic::{Beat, Whereabouts};
 use crate::recording::facts::Place;
-use crate::recording::periodic::Appointment;
+use crate::recording::periodic::ScheduledWork;
 use crate::units::{count, duration, percent};
 
 /// Not "steps": with gradient accumulation, a script's own setting counts fewer of those.
@@ -71,12 +71,12 @@ impl Wording<'_> {
         first + &within.unwrap_or_default()
     }
 
-    pub(super) fn not_reached(&self, appointment: &Appointment) -> String {
+    pub(super) fn not_reached(&self, work: &ScheduledWork) -> String {
         format!(
             "Not seen: {}{}, which runs every {}. The times leave it out, and --soak runs through it.",
-            self.quote(&appointment.name),
-            self.located(Some(&appointment.place)),
-            batches(appointment.every as f64)
+            self.quote(&work.name),
+            self.located(Some(&work.place)),
+            batches(work.every as f64)
         )
     }
 

@@ -25,8 +25,10 @@ pub mod verify;
 use strum::EnumString;
 
 use super::findings::{self, Findings};
-use crate::diagnosis::findings::{Bottleneck, Diagnosis, Process};
-use crate::diagnosis::ranks::{Device, RankRow};
+use crate::diagnosis::case::ranks::{Device, RankRow};
+use crate::diagnosis::case::verdict::Bottleneck;
+use crate::diagnosis::evidence::Process;
+use crate::diagnosis::findings::Diagnosis;
 use crate::recording::facts::{Facts, LoaderKind, Place, Setting, SharedState};
 use crate::recording::{Engine, Recording};
 

@@ -1,8 +1,8 @@
 //! The names of the parts of the step and of the loader.
 
 use super::Wording;
+use crate::diagnosis::evidence::parts::{FullStepPart, LoaderPart, Overhead, Part, StepPart};
 use crate::diagnosis::findings::Breakdown;
-use crate::diagnosis::parts::{FullStepPart, LoaderPart, Overhead, Part, StepPart};
 use crate::report::findings;
 
 const REST: &str = "the rest";

@@ -1,11 +1,11 @@
 //! What to do about a cause.
 
 use super::{Framework, Wording, keras_and_jax, loops, resizing};
+use crate::diagnosis::case::resizing::{Draft, ResizedCopy};
 use crate::diagnosis::causes::remedy::{Remedy, Retuning, Slicing};
-use crate::diagnosis::reading::Format;
-use crate::diagnosis::resizing::{Draft, ResizedCopy};
+use crate::diagnosis::evidence::reading::Format;
 use crate::recording::Engine;
-use crate::recording::change::Change;
+use crate::recording::change::Toggle;
 use crate::recording::facts::{Hazard, Place};
 use crate::recording::inspection::Pool;
 use crate::units::bytes;
@@ -163,7 +163,7 @@ impl Wording<'_> {
                 "Pad batches to a few fixed sizes, or use torch.compile(dynamic=True)."
             }
             Remedy::PinAndCopyInBackground => {
-                &format!("Use {} and .to(device, non_blocking=True).", self.changes(&[Change::PinMemory(true)]))
+                &format!("Use {} and .to(device, non_blocking=True).", self.changes(&[Toggle::PinMemory(true)]))
             }
             Remedy::ValidateLessOften => match self.framework {
                 Framework::Keras => "Validate and save every fifth epoch: model.fit(..., validation_freq=5).",
@@ -231,11 +231,11 @@ impl Wording<'_> {
         )
     }
 
-    fn make_changes(&self, changes: &[Change], prerequisite: Option<Hazard>, place: Option<&Place>) -> String {
+    fn make_changes(&self, changes: &[Toggle], prerequisite: Option<Hazard>, place: Option<&Place>) -> String {
         let line = self.line_to_paste(changes) + &self.located(place.filter(|_| self.engine == Engine::Script));
         // A DataLoader refuses these two without workers.
         let without =
-            if changes.contains(&Change::Workers(0)) { ", with no persistent_workers or prefetch_factor" } else { "" };
+            if changes.contains(&Toggle::Workers(0)) { ", with no persistent_workers or prefetch_factor" } else { "" };
         let line = line + without;
         match prerequisite {
             Some(hazard) => format!("First {}. Then use {line}.", self.prerequisite(hazard)),

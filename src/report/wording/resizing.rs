@@ -1,6 +1,6 @@
 //! The advice to resize a copy of the images, for a run and for `stallcheck data`.
 
-use crate::diagnosis::resizing::{Draft, ResizedCopy};
+use crate::diagnosis::case::resizing::{Draft, ResizedCopy};
 use crate::units::{bytes, duration};
 
 pub const CHANGES_PIXELS: &str = "The pixels change slightly, since they are resampled and compressed once more.";

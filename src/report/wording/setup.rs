@@ -1,6 +1,6 @@
 //! The machine's and the run's details, in words.
 
-use crate::diagnosis::findings::Bottleneck;
+use crate::diagnosis::case::verdict::Bottleneck;
 use crate::recording::Engine;
 use crate::recording::facts::{LoaderFacts, LoaderKind};
 use crate::report::Report;

@@ -1,7 +1,7 @@
 //! How a long run changed over time.
 
 use super::Wording;
-use crate::diagnosis::soak::{Coincidence, NewPace, Soak};
+use crate::diagnosis::evidence::soak::{Coincidence, NewPace, Soak};
 use crate::report::findings;
 use crate::units::{bytes, bytes_per_second, counted, duration};
 

@@ -1,13 +1,13 @@
 //! The inside of the step, and the trials on it.
 
 use super::Wording;
-use crate::diagnosis::anatomy::Anatomy;
+use crate::diagnosis::case::anatomy::Anatomy;
+use crate::diagnosis::case::step_trials::{StepTrialResult, StepTuning};
 use crate::diagnosis::estimate::ratio;
-use crate::diagnosis::step_trials::{Outcome, StepTuning};
 use crate::diagnosis::thresholds::{AS_GOOD, NEARLY_AS_GOOD};
 use crate::recording::TrialFailure;
-use crate::recording::change::{Change, DebugMode, Effect};
-use crate::recording::step::{Module, Unheld};
+use crate::recording::change::{DebugMode, Effect, Toggle};
+use crate::recording::step::{Module, Untrained};
 use crate::report::findings::Part;
 use crate::report::step::{Arithmetic, Model, ModuleRow, StepTrialRow, StepTrials};
 use crate::units::{count, decimal, duration, percent, rounded};
@@ -26,13 +26,13 @@ pub(super) fn debug_mode(mode: DebugMode) -> &'static str {
 }
 
 impl Wording<'_> {
-    pub(super) fn unused_gradients(&self, unheld: &Unheld, trains: bool) -> String {
+    pub(super) fn unused_gradients(&self, untrained: &Untrained, trains: bool) -> String {
         if !trains {
             return "The loop does not train, yet autograd records each step.".into();
         }
-        let names: Vec<String> = unheld.names.iter().take(NAMES_LISTED).map(|name| self.quote(name)).collect();
-        let share = match percent(unheld.share).as_str() {
-            _ if unheld.share >= 1.0 => "All".into(),
+        let names: Vec<String> = untrained.names.iter().take(NAMES_LISTED).map(|name| self.quote(name)).collect();
+        let share = match percent(untrained.share).as_str() {
+            _ if untrained.share >= 1.0 => "All".into(),
             "100%" => "Nearly all".into(),
             "0%" => "A few".into(),
             share => share.to_owned(),
@@ -40,7 +40,7 @@ impl Wording<'_> {
         format!(
             "{share} of the parameters (in {}{}) belong to no optimizer, yet each step computes their gradients.",
             names.join(", "),
-            if unheld.names.len() > NAMES_LISTED { " and more" } else { "" }
+            if untrained.names.len() > NAMES_LISTED { " and more" } else { "" }
         )
     }
 
@@ -79,7 +79,7 @@ impl Wording<'_> {
     }
 
     pub(super) fn step_trials(&self, tuning: &StepTuning) -> StepTrials {
-        let row = |outcome: &Outcome| StepTrialRow {
+        let row = |outcome: &StepTrialResult| StepTrialRow {
             id: <&str>::from(outcome.change).into(),
             change: self.changes(&[outcome.change]),
             effect: outcome.effect,
@@ -88,7 +88,7 @@ impl Wording<'_> {
             wins: outcome.wins,
             failure: outcome.failure.as_ref().map(|failure| match failure {
                 TrialFailure::Failed(error) => format!("not applicable: {}", self.quote(error)),
-                TrialFailure::OutOfTime if outcome.change == Change::Compile => {
+                TrialFailure::OutOfTime if outcome.change == Toggle::Compile => {
                     "skipped: compiling needs a larger --budget".into()
                 }
                 other => self.trial_failure(other),

@@ -1,8 +1,8 @@
 //! The answer and the findings of `stallcheck data`.
 
 use super::resizing;
-use crate::diagnosis::resizing::Draft;
-use crate::diagnosis::survey::{Assessment, Finding, Outlook, Reading, Reason};
+use crate::diagnosis::case::resizing::Draft;
+use crate::diagnosis::survey::{Assessment, Finding, Outlook, ReadRate, Reason};
 use crate::recording::survey::{COLD_RATE, CONTENTS, Survey};
 use crate::report::survey;
 use crate::units::{bytes, bytes_per_second, duration, rounded, speedup};
@@ -31,7 +31,7 @@ fn why_unmeasured<'a>(survey: &'a Survey, field: &str) -> &'a str {
     survey.unmeasured.get(field).map_or("it was not tried", String::as_str)
 }
 
-fn capacity(survey: &Survey, reading: &Reading, decoded: Option<f64>) -> String {
+fn capacity(survey: &Survey, reading: &ReadRate, decoded: Option<f64>) -> String {
     let rate = bytes_per_second(reading.bytes_per_second);
     let Some(stored) = reading.samples_per_second.map(rounded) else {
         let samples = rounded(reading.bytes_per_second / 1e6);
@@ -73,7 +73,7 @@ fn unjudged(survey: &Survey) -> Option<String> {
     ))
 }
 
-fn epochs(survey: &Survey, reading: &Reading) -> String {
+fn epochs(survey: &Survey, reading: &ReadRate) -> String {
     let at_least = if survey.files.listed_all { "" } else { "at least " };
     let once = duration(reading.seconds_for_everything);
     match reading.fits_in_memory {

@@ -1,15 +1,15 @@
 //! The trials of `--tune`.
 
 use super::Wording;
-use crate::diagnosis::step_trials::StepTuning;
-use crate::diagnosis::trials::{Outcome, Tuning};
+use crate::diagnosis::case::step_trials::StepTuning;
+use crate::diagnosis::case::trials::{LoaderTrialResult, Tuning};
 use crate::recording::{Shortage, TrialFailure};
 use crate::report::findings::{self, TrialRow};
 use crate::units::{bytes, percent};
 
 impl Wording<'_> {
     pub(super) fn tuning(&self, tuning: &Tuning, on_step: Option<&StepTuning>) -> findings::Tuning {
-        let row = |trial: &Outcome| TrialRow {
+        let row = |trial: &LoaderTrialResult| TrialRow {
             settings: tuning.settings.with(&trial.changes),
             change: if trial.changes.is_empty() { "any change".into() } else { self.changes(&trial.changes) },
             speedup: trial.speedup.map(|speedup| speedup.mean),
@@ -55,7 +55,6 @@ impl Wording<'_> {
                 "not applicable: the step does not repeat from the same batch and random state, so it cannot be checked"
                     .into()
             }
-            TrialFailure::NeedsFreshLaunch => "skipped: only fresh launches show it, as stallcheck fix makes".into(),
             TrialFailure::OutOfTime => "skipped: the budget ran out".into(),
             TrialFailure::Failed(ref error) => format!("failed: {}", self.quote(error)),
         }

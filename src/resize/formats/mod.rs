@@ -15,10 +15,11 @@ use std::ffi::OsStr;
 use std::panic::catch_unwind;
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use image::{ImageDecoder, ImageFormat};
 
 use super::raster::{Goal, Raster, Sample, Size};
+use crate::images::decode::recognise;
 use crate::images::folder::has_image_extension;
 
 pub fn is_image(name: &Path) -> bool {
@@ -30,19 +31,15 @@ pub fn is_image(name: &Path) -> bool {
 
 /// `None` if it is small enough. It is decoded even then, so that a corrupt one is found.
 pub fn shrink(bytes: &[u8], goal: Goal) -> Result<Option<Vec<u8>>> {
-    ensure!(!bytes.is_empty(), "it is empty");
-    // By content, since many a `.jpg` is a PNG.
-    let shrink = match image::guess_format(bytes) {
-        Ok(ImageFormat::Jpeg) => jpeg::shrink,
-        Ok(ImageFormat::Png) => png::shrink,
-        Ok(ImageFormat::WebP) => webp::shrink,
-        Ok(ImageFormat::Bmp) => bmp::shrink,
-        Ok(ImageFormat::Gif) => gif::shrink,
-        Ok(ImageFormat::Pnm) => pnm::shrink,
-        Ok(ImageFormat::Tiff) => tiff::shrink,
-        // BigTIFF.
-        _ if bytes.starts_with(b"II+\0") || bytes.starts_with(b"MM\0+") => tiff::shrink,
-        _ => bail!("it is not a JPEG, PNG, WebP, BMP, GIF, PNM or TIFF image"),
+    let shrink = match recognise(bytes)?.0 {
+        ImageFormat::Jpeg => jpeg::shrink,
+        ImageFormat::Png => png::shrink,
+        ImageFormat::WebP => webp::shrink,
+        ImageFormat::Bmp => bmp::shrink,
+        ImageFormat::Gif => gif::shrink,
+        ImageFormat::Pnm => pnm::shrink,
+        ImageFormat::Tiff => tiff::shrink,
+        other => bail!("{other:?} images cannot be resized"),
     };
     catch_unwind(|| shrink(bytes, goal)).unwrap_or_else(|_| Err(anyhow!("the decoder gave up")))
 }

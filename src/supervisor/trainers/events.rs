@@ -40,7 +40,7 @@ impl Trainers<'_> {
             | Event::Configured { .. }
             | Event::StepChanged { .. }
             | Event::Profiled
-            | Event::Spelled(_)
+            | Event::FoundEdits(_)
             | Event::Relayed { .. }
             | Event::EpochEnded(_)
             | Event::EpochNotEnded { .. } => {

@@ -1,9 +1,10 @@
-//! `--tune`: searches for the best changes, each tried on top of the best so far.
+//! `--tune`: tries the candidates that `fixes` proposes, each on top of the best so far.
 
-mod ideas;
-mod spelling;
 mod step_trials;
 mod trials;
+
+pub use step_trials::try_step_changes;
+use trials::TrialRunner;
 
 use super::job::Job;
 use super::session::Session;
@@ -12,19 +13,18 @@ use crate::diagnosis::case::Case;
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::speed;
 use crate::diagnosis::thresholds::AS_GOOD;
-use crate::recording::{Trial, TrialFailure};
-use ideas::Ideas;
-pub use spelling::spell;
-pub use step_trials::try_step_changes;
-use trials::TrialRunner;
+use crate::fixes::{self, Trait};
+use crate::protocol::{Event, Order};
+use crate::recording::change::{Change, Toggle};
+use crate::recording::{Engine, Trial, TrialFailure};
 
 const CONFIRMATIONS: usize = 2;
 
 pub fn tune(session: &mut Session, job: &Job) -> Result<(), Stop> {
     let Some(case) = Evidence::of_job(&session.recording).map(Case::new) else { return Ok(()) };
-    let (ideas, ceiling) = (Ideas::of(&case), case.max_speedup());
+    let (candidates, ceiling) = (fixes::propose(&case, true), case.max_speedup());
     let has_room = ceiling.is_none_or(|ceiling| ceiling >= AS_GOOD);
-    if job.fixing.as_ref().is_some_and(|fixing| fixing.loader_is_tuned || !has_room) {
+    if job.searched().is_some_and(|searched| searched.loader_is_tuned || !has_room) {
         return Ok(());
     }
     if !session.recording.ranks.iter().all(|record| record.facts.loader.tunable) {
@@ -32,16 +32,39 @@ pub fn tune(session: &mut Session, job: &Job) -> Result<(), Stop> {
         return Ok(());
     }
     let mut runner = TrialRunner::start(session, job.budget())?;
-    runner.cures = job.fixing.is_some();
-    for idea in &ideas.for_the_loader {
+    runner.cures = job.searched().is_some();
+    // The stock recipe always keeps its workers.
+    let always = (job.engine() == Engine::Python).then_some(Toggle::PersistentWorkers(true));
+    for (_, candidate) in candidates {
         // No loader can do better than free data.
-        if runner.best().zip(ceiling).is_some_and(|(best, ceiling)| AS_GOOD * best.speedup.mean >= ceiling) {
-            break;
+        let is_fed = runner.best().zip(ceiling).is_some_and(|(best, ceiling)| AS_GOOD * best.speedup.mean >= ceiling);
+        if let (fixes::Trial::Loader(toggle), false) = (candidate.trial, is_fed) {
+            runner.try_with_best(&Vec::from_iter(always.into_iter().chain([toggle])))?;
         }
-        runner.try_with_best(idea)?;
     }
-    ideas.others.iter().try_for_each(|idea| runner.try_with_best(idea))?;
     // `fix` confirms by fresh launches, but those cost too much to spend on a winner that may be luck.
     let is_clear = runner.best().is_some_and(|best| speed::is_worthwhile(&best.speedup));
-    (0..CONFIRMATIONS).filter(|_| job.fixing.is_none() || !is_clear).try_for_each(|_| runner.confirm_best())
+    (0..CONFIRMATIONS).filter(|_| job.searched().is_none() || !is_clear).try_for_each(|_| runner.confirm_best())
+}
+
+/// For each change that may win. It comes before the trials on the step, which a script may not survive.
+pub fn find_edits(session: &mut Session) -> Result<(), Stop> {
+    let Some(case) = Evidence::of_job(&session.recording).map(Case::new) else { return Ok(()) };
+    let others =
+        fixes::propose(&case, true).into_iter().filter(|(_, each)| !each.is_of_loader() && !each.has(Trait::ByHand));
+    let changes = case
+        .best_loader_toggles()
+        .iter()
+        .map(|&toggle| toggle.into())
+        .chain(others.map(|(change, _)| change))
+        .collect();
+    if let Some(Event::FoundEdits(found)) = session.trainers.ask(&Order::FindEdits { changes }, 1)?.pop() {
+        session.recording.edits = Some(found);
+    }
+    Ok(())
+}
+
+/// For the progress line.
+fn named(toggles: &[Toggle]) -> String {
+    Vec::from_iter(toggles.iter().map(|&toggle| Change::from(toggle).to_string())).join(", ")
 }

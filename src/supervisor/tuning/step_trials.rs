@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use super::trials::TrialRunner;
 use crate::diagnosis::case::Case;
+use crate::diagnosis::case::settings;
+use crate::diagnosis::case::step_trials::{self, is_settled};
+use crate::diagnosis::case::trials;
 use crate::diagnosis::evidence::Evidence;
-use crate::diagnosis::step_trials::{self, is_settled};
-use crate::diagnosis::{settings, step_ideas, trials};
+use crate::fixes::{self, Trait};
 use crate::protocol::{Check, Order, Tolerance};
-use crate::recording::change::{Change, Effect};
+use crate::recording::change::{Effect, Toggle};
 use crate::recording::step::StepTrial;
 use crate::recording::{Engine, Role, TrialFailure};
-use crate::report::wording::Wording;
-use crate::supervisor::job::Job;
+use crate::supervisor::job::{Goal, Job};
 use crate::supervisor::session::{Command, Session, StepChange};
 use crate::supervisor::stop::Stop;
 use crate::supervisor::window_planner::Block;
@@ -39,26 +40,25 @@ fn tolerance(effect: Effect) -> Tolerance {
 pub fn try_step_changes(session: &mut Session, job: &Job) -> Result<(), Stop> {
     let case = Evidence::of_job(&session.recording).filter(|_| job.engine() == Engine::Script).map(Case::new);
     let Some(case) = case else { return Ok(()) };
-    let (mut ideas, shortage) = (step_ideas::of(&case, job.tune), settings::shortage_for_check(&case.evidence));
-    ideas.retain(|&change| job.fixing.as_ref().is_none_or(|fixing| !fixing.tried.contains(&change)));
-    if ideas.is_empty() {
+    let is_new = |change| job.searched().is_none_or(|searched| !searched.tried.contains(change));
+    let (candidates, shortage) = (fixes::propose(&case, job.tunes()), settings::shortage_for_check(&case.evidence));
+    let trials = Vec::from_iter(
+        candidates.iter().filter(|(change, _)| is_new(change)).filter_map(|(_, each)| each.step_trial()),
+    );
+    if trials.is_empty() {
         return Ok(());
     }
     // With --tune they have a budget of their own. Without, the epoch's end keeps half of what is left.
-    let reserve = if job.tune { session.time_left() } else { session.time_left() / 2.0 };
-    session.trainers.deadline += if job.tune { job.budget() } else { Duration::ZERO };
+    let reserve = if job.tunes() { session.time_left() } else { session.time_left() / 2.0 };
+    session.trainers.deadline += if job.tunes() { job.budget() } else { Duration::ZERO };
     session.let_workers_rest()?;
     let mut runner = Runner { session, job, reserve };
-    for change in ideas {
+    for trial in trials {
         let base = step_trials::winners(&runner.session.recording);
-        let failure = match change.needs_fresh_launch(&runner.session.record().facts) {
-            true => Some(TrialFailure::NeedsFreshLaunch),
-            false => shortage.map(TrialFailure::Shortage),
-        };
-        runner.run(StepTrial { changes: vec![change], base, failure, ..StepTrial::default() })?;
+        runner.run(StepTrial { base, failure: shortage.map(TrialFailure::Shortage), ..trial })?;
     }
     let winners = step_trials::winners(&runner.session.recording);
-    if job.tune && job.fixing.is_none() && !winners.is_empty() {
+    if job.goal == Goal::Tune && !winners.is_empty() {
         runner.run(StepTrial { changes: winners.clone(), confirms: true, ..StepTrial::default() })?;
         let loader_won = Evidence::of_job(&session.recording).and_then(|evidence| trials::winner(&evidence)).is_some();
         if loader_won && !step_trials::winners(&session.recording).is_empty() {
@@ -69,8 +69,8 @@ pub fn try_step_changes(session: &mut Session, job: &Job) -> Result<(), Stop> {
     Ok(())
 }
 
-fn put(session: &mut Session, changes: &[Change], check: Option<Check>) -> Result<StepChange, Stop> {
-    session.command(Command::Errand(Order::ChangeStep { changes: changes.to_vec(), check }))?;
+fn put(session: &mut Session, changes: &[Toggle], check: Option<Check>) -> Result<StepChange, Stop> {
+    session.command(Command::Task(Order::ChangeStep { changes: changes.to_vec(), check }))?;
     Ok(session.step_change.take().unwrap_or_default())
 }
 
@@ -110,16 +110,17 @@ impl Runner<'_, '_> {
     }
 
     fn measure(&mut self, trial: &mut StepTrial) -> Result<(), Stop> {
-        let label = format!("trying {}", Wording::of(&self.session.recording).changes(&trial.changes));
+        let label = format!("trying {}", super::named(&trial.changes));
         self.session.progress.show(&label, "");
         self.session.stage.clone_from(&label);
         let changed = [&trial.base[..], &trial.changes].concat();
         if let (false, [change]) = (trial.confirms, &trial.changes[..]) {
-            let patience = match change {
-                Change::Compile => self.job.budget().as_secs_f64() / 2.0,
-                _ => PATIENCE.0 + PATIENCE.1 * self.update_seconds(),
+            let patience = match fixes::candidate(&(*change).into(), &self.session.record().facts).has(Trait::Compiles)
+            {
+                true => self.job.budget().as_secs_f64() / 2.0,
+                false => PATIENCE.0 + PATIENCE.1 * self.update_seconds(),
             };
-            let check = Check { allowed: tolerance(change.allowed_effect()), patience: patience.min(self.time_left()) };
+            let check = Check { allowed: tolerance(trial.allowed), patience: patience.min(self.time_left()) };
             let checked = put(self.session, &changed, Some(check))?;
             (trial.failure, trial.first_step) = (checked.failure, checked.first_step);
             trial.is_unchecked = checked.is_unchecked;
@@ -152,7 +153,7 @@ impl Runner<'_, '_> {
     fn time(
         &mut self,
         label: &str,
-        switch: Option<&Vec<Change>>,
+        switch: Option<&Vec<Toggle>>,
         step: f64,
     ) -> Result<Result<f64, TrialFailure>, Stop> {
         let failure = switch.map(|changes| put(self.session, changes, None)).transpose()?.and_then(|put| put.failure);

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
+use crate::diagnosis::case::settings;
+use crate::diagnosis::case::trials::{self, Measured};
 use crate::diagnosis::evidence::Evidence;
-use crate::diagnosis::settings;
-use crate::diagnosis::trials::{self, Measured};
-use crate::recording::change::Change;
+use crate::recording::change::Toggle;
 use crate::recording::facts::LoaderKind;
 use crate::recording::timing::Stage;
 use crate::recording::{Role, Trial, TrialFailure};
-use crate::report::wording::Wording;
 use crate::supervisor::session::{Command, Session};
 use crate::supervisor::stop::Stop;
 use crate::supervisor::window_planner::Block;
@@ -46,7 +45,7 @@ impl<'a, 'b> TrialRunner<'a, 'b> {
     }
 
     /// Records why not, if the changes are unsafe or there is no time.
-    pub fn try_with_best(&mut self, more: &[Change]) -> Result<(), Stop> {
+    pub fn try_with_best(&mut self, more: &[Toggle]) -> Result<(), Stop> {
         let so_far = self.best().map(|best| best.changes).unwrap_or_default();
         let changes = self.session.record().facts.loader.settings().net_changes(&[&so_far, more].concat());
         let recording = &self.session.recording;
@@ -89,11 +88,10 @@ impl<'a, 'b> TrialRunner<'a, 'b> {
         self.session.time_left() - reserve >= ROOM_FOR_A_PAIR * self.longest_trial
     }
 
-    fn run(&mut self, changes: &[Change], confirms: bool) -> Result<(), Stop> {
+    fn run(&mut self, changes: &[Toggle], confirms: bool) -> Result<(), Stop> {
         let (began, index) = (self.session.now(), self.session.recording.trials.len());
         self.session.recording.trials.push(Trial { changes: changes.to_vec(), confirms, ..Trial::default() });
-        let spelled = Wording::of(&self.session.recording).changes(changes);
-        let label = format!("tuning, {}", if spelled.is_empty() { "as written" } else { &spelled });
+        let label = format!("tuning, {}", if changes.is_empty() { "as written".into() } else { super::named(changes) });
         let block = Block { label: &label, trial: Some(index), ..Block::of(Stage::FullStep, Role::Measured, WINDOW) };
         let error = time(self.session, changes, &block)?;
         self.session.recording.trials[index].failure = error.map(TrialFailure::Failed);
@@ -103,7 +101,7 @@ impl<'a, 'b> TrialRunner<'a, 'b> {
 }
 
 /// Returns the workload's error, if the changes gave one.
-fn time(session: &mut Session, changes: &[Change], block: &Block) -> Result<Option<String>, Stop> {
+fn time(session: &mut Session, changes: &[Toggle], block: &Block) -> Result<Option<String>, Stop> {
     if let Some(error) = session.command(Command::Configure(changes.to_vec()))? {
         return Ok(Some(error));
     }

@@ -1,6 +1,6 @@
 //! What a scripted training does. Times are in seconds.
 
-use stallcheck::recording::change::Change;
+use stallcheck::recording::change::Toggle;
 use stallcheck::recording::facts::{Hazard, Settings};
 use stallcheck::recording::step::StepFacts;
 
@@ -57,8 +57,10 @@ pub struct Script {
     pub tunable: bool,
     /// With modules, the step is looked into and changed.
     pub step_facts: StepFacts,
+    /// With a value, its model has convolutions and is on CUDA.
+    pub cudnn_benchmark: Option<bool>,
     /// What each change makes of the step's time. With `None` it fails its check.
-    pub step_changes: Vec<(Change, Option<f64>)>,
+    pub step_changes: Vec<(Toggle, Option<f64>)>,
     pub under_the_profiler: Option<Mishap>,
     /// With more workers than this, the first fetch raises.
     pub most_workers: u32,
@@ -133,6 +135,7 @@ impl Script {
             hoards: 0.0,
             hazards: Vec::new(),
             tunable: true,
+            cudnn_benchmark: None,
             step_facts: StepFacts::default(),
             step_changes: Vec::new(),
             under_the_profiler: None,

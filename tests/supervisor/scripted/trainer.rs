@@ -2,9 +2,9 @@
 
 use stallcheck::protocol::{Event, Fault, Order, Rank, Run};
 use stallcheck::recording::TrialFailure;
-use stallcheck::recording::change::Change;
+use stallcheck::recording::change::Toggle;
 use stallcheck::recording::facts::{Facts, LoaderFacts, ModelFacts};
-use stallcheck::recording::periodic::{Appointment, Gap, Pause};
+use stallcheck::recording::periodic::{Gap, Pause, ScheduledWork};
 use stallcheck::recording::timing::{Frame, Stack, Stage, Times};
 use stallcheck::supervisor::workload::Mail;
 
@@ -64,7 +64,7 @@ impl Trainer {
                 Order::Collect { key } => trainer.link.collect(&key).await,
                 Order::EndEpoch { patience } => trainer.end_epoch(patience).await,
                 Order::ForeseeEpochEnd => Event::EpochNotEnded { is_bare: trainer.script.has_bare_loop },
-                Order::Spell { .. } => Event::Spelled(Default::default()),
+                Order::FindEdits { .. } => Event::FoundEdits(Default::default()),
                 Order::Resume => panic!("told to resume, though it did not hold"),
             };
         }
@@ -84,16 +84,20 @@ impl Trainer {
             persistent_workers: Some(settings.persistent_workers),
             tunable: script.tunable,
             hazards: script.hazards.clone(),
-            appointments: Vec::from_iter(script.periodic.filter(|work| work.is_announced).map(|work| Appointment {
-                name: "evaluate".into(),
-                every: work.every,
-                due: work.every + 1,
-                ..Appointment::default()
+            scheduled_work: Vec::from_iter(script.periodic.filter(|work| work.is_announced).map(|work| {
+                ScheduledWork {
+                    name: "evaluate".into(),
+                    every: work.every,
+                    due: work.every + 1,
+                    ..ScheduledWork::default()
+                }
             })),
             ..LoaderFacts::default()
         };
         let model = ModelFacts {
-            devices: vec!["cpu".into()],
+            devices: vec![if script.cudnn_benchmark.is_some() { "cuda:0" } else { "cpu" }.into()],
+            cudnn_benchmark: script.cudnn_benchmark,
+            tf32_convolutions: script.cudnn_benchmark.map(|_| true),
             trains: true,
             precision: Some("float32".into()),
             step: script.step_facts.clone(),
@@ -124,15 +128,15 @@ impl Trainer {
         }
     }
 
-    async fn configure(&mut self, changes: &[Change]) -> Event {
+    async fn configure(&mut self, changes: &[Toggle]) -> Event {
         self.loader.stop().await;
         self.loader = Loader::start(&self.process, &self.script, self.script.settings.with(changes));
         self.begin_restart(0.0);
         Event::Configured { error: None }
     }
 
-    fn change_step(&mut self, changes: &[Change]) -> Event {
-        let factor_of = |change: &Change| {
+    fn change_step(&mut self, changes: &[Toggle]) -> Event {
+        let factor_of = |change: &Toggle| {
             self.script.step_changes.iter().find(|known| known.0 == *change).map_or(Some(1.0), |known| known.1)
         };
         let factor: Option<f64> = changes.iter().map(factor_of).product();
@@ -141,7 +145,7 @@ impl Trainer {
         Event::StepChanged {
             failure,
             is_unchecked: false,
-            first_step: if changes.contains(&Change::Compile) { 10.0 } else { 0.0 },
+            first_step: if changes.contains(&Toggle::Compile) { 10.0 } else { 0.0 },
         }
     }
 

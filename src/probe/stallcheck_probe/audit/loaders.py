@@ -11,7 +11,7 @@ from typing import Any, Callable
 
 from .. import ending, frames
 from ..state import generators, watch
-from ..step import route
+from ..step import call_path
 from . import fetches, seeds
 from .epochs import BATCHES, Epoch, StreamCount, is_stream
 
@@ -168,7 +168,7 @@ class Loaders:
         if is_scripts:
             known = iterator._stallcheck_loader
             if known.changed_by_loop is None or (epoch.trains and epoch.delivered == 2 and not epoch.number):
-                known.changed_by_loop = watch.changed_by_loop(known.loader, route.inwards(sys._getframe()))
+                known.changed_by_loop = watch.changed_by_loop(known.loader, call_path.inwards(sys._getframe()))
             self._on_batch(epoch)
         return batch
 

@@ -15,7 +15,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from .. import frames, origins
-from ..spelling import patched
+from ..edits import patched
 from ..step import syntax
 
 _NAME = "__stallcheck_loops_to_leave__"

@@ -16,7 +16,7 @@ from typing import Any, Callable, NoReturn
 
 from .. import describe, ending, guard, imports, link, ranks
 from ..guard import state as guard_state
-from ..step import route, syntax
+from ..step import call_path, syntax
 from . import checkpoints, fetches, loops, network, seeds, sketch, unreached
 from .checkpoints import Checkpoints
 from .epochs import BATCHES, Epoch
@@ -38,7 +38,7 @@ def install(options: dict[str, Any]) -> None:
 
 
 def _stack() -> list[FrameType]:
-    return route.inwards(sys._getframe())
+    return call_path.inwards(sys._getframe())
 
 
 class Session:

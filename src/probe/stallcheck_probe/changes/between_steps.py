@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 from typing import Any, Callable
 
 from ..step import training
-from ..step.errand import around
+from ..step.task import around
 
 
 class BetweenSteps:

@@ -17,7 +17,7 @@ APPLY: dict[str, Callable[[Source, Any], Undo]] = {
     "pin_memory": loader_settings.setter("pin_memory"),
     "cap_threads": thread_caps.request,
     "debug_off": step_settings.debug_off,
-    "freeze_unheld": step_settings.freeze_unheld,
+    "freeze_unheld": step_settings.freeze_untrained,
     "fused_optimizer": step_settings.fuse_optimizer,
     "channels_last": step_settings.channels_last,
     "tf32": step_settings.allow_tf32,

@@ -11,7 +11,7 @@ from typing import Any, Callable, NamedTuple
 from ..loaders import batches
 from ..state import generators
 from ..step import training
-from ..step.errand import around
+from ..step.task import around
 from . import copies
 from .between_steps import BetweenSteps
 
@@ -28,7 +28,7 @@ class Result(NamedTuple):
     loss: float
     weights: list[Any]
     #: Whether each had a gradient that vanishes.
-    is_adrift: list[bool]
+    is_noise: list[bool]
 
 
 def _weights() -> list[Any]:
@@ -86,7 +86,7 @@ class Start:
 
     def step(self, between: BetweenSteps) -> Generator[int, Any, Result]:
         losses: list[Any] = []
-        adrift: set[int] = set()
+        only_noise: set[int] = set()
 
         def noting(real: Callable[..., Any], tensors: Any, *arguments: Any, **keywords: Any) -> Any:
             losses.extend(each.detach().float().mean() for each in batches.arrays_in(tensors))
@@ -94,13 +94,13 @@ class Start:
 
         def before_update(optimizer: Any, *_: object) -> None:
             self._keep_rates(optimizer)
-            adrift.update(_with_vanishing_gradients(optimizer))
+            only_noise.update(_with_vanishing_gradients(optimizer))
 
         yield from between.do(self._restore)
         hook = sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(before_update)
         with hook, around(self._torch.autograd, "backward", noting):
             yield 1
-        return Result(sum(map(float, losses)), copies.of(_weights()), [id(w) in adrift for w in _weights()])
+        return Result(sum(map(float, losses)), copies.of(_weights()), [id(w) in only_noise for w in _weights()])
 
     def says_nothing(self, result: Result) -> bool:
         """Whether a step is all zeros or not finite, so that any other would agree with it."""
@@ -110,7 +110,7 @@ class Start:
     def distance(self, one: Result, other: Result) -> dict[str, float]:
         """As shares of the loss, and of the update."""
         before, ours, theirs = (
-            [weight for weight, is_adrift in zip(weights, one.is_adrift) if not is_adrift]
+            [weight for weight, is_noise in zip(weights, one.is_noise) if not is_noise]
             for weights in (self.weights, one.weights, other.weights)
         )
         update = max(_norm(ours, before), 100 * _WEIGHT_ROUNDING * _norm(ours, None), 1e-30)

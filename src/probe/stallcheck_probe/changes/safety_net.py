@@ -13,7 +13,7 @@ from typing import Any, Callable
 from ..loaders import batches
 from ..loaders.ring import Ring
 from ..step import training
-from ..step.errand import around
+from ..step.task import around
 from . import step_settings
 
 _sleep = time.sleep

@@ -59,9 +59,9 @@ def debug_off(_: Source, mode: str) -> Undo:
     return undo.close
 
 
-def freeze_unheld(*_: object) -> Undo:
+def freeze_untrained(*_: object) -> Undo:
     undo = contextlib.ExitStack()
-    for parameter in training.unheld():
+    for parameter in training.untrained():
         undo.callback(parameter.requires_grad_, True)
         parameter.requires_grad_(False).grad = None
     return undo.close

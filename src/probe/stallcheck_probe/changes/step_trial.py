@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import describe, ending
 from ..loaders.source import Source
-from ..step.errand import Errand
+from ..step.task import Task
 from . import catalogue, numerics
 from .between_steps import BetweenSteps
 from .safety_net import SafetyNet, TookTooLong
@@ -57,7 +57,7 @@ class StepTrial:
             return {"failed": f"it needs the package {'triton-windows' if os.name == 'nt' else 'triton'}"}
         return error and ("out_of_time" if isinstance(error, TookTooLong) else {"failed": ending.last_line(error)})
 
-    def check(self, changes: list[dict[str, Any]], allowed: dict[str, float], patience: float) -> Errand:
+    def check(self, changes: list[dict[str, Any]], allowed: dict[str, float], patience: float) -> Task:
         """Holds the last of the changes against the others. It takes the same steps on every rank, whatever fails."""
         ring, kinds = self._source.ring, {change["id"] for change in changes}
         yield from self.change_to(changes[:-1])

@@ -9,7 +9,7 @@ import types
 from typing import Any, Callable
 
 from .. import conductor, stacks
-from ..step import devices, route
+from ..step import call_path, devices
 
 
 class _Calls(threading.local):
@@ -87,5 +87,5 @@ def _note_step(result: object) -> None:
         conductor.current.on_update(None)
 
 
-route.model_functions.add(Step.compiled_step.__code__)
+call_path.model_functions.add(Step.compiled_step.__code__)
 stacks.shown_functions.update((Step.compiled_step.__code__, _wait_for.__code__))

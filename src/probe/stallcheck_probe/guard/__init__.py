@@ -1,7 +1,7 @@
 """The write guard: what existed stays unchanged, and what the run made is gone. See docs/write-guard.md.
 
 `overlay` stores what was diverted, `policy` decides what is, and `changes` carries it out. `stdlib`, `temporary`,
-`libraries`, `databases`, `programs`, `services` and `trackers` route the script's calls there. `web`, `servers` and
+`libraries`, `databases`, `programs`, `services` and `trackers` call_path the script's calls there. `web`, `servers` and
 `sockets` hold back what would change a server, and `native_code` stops what none of them would see.
 """
 

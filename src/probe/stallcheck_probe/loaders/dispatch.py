@@ -166,7 +166,7 @@ def collect(iterator: Any) -> None:
         link.send("profile", sampler_stacks=by_kind[False], sampler_start_stacks=by_kind[True])
 
 
-class Reading:
+class Counters:
     """The totals when a window opens."""
 
     def __init__(self) -> None:

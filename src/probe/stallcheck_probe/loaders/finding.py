@@ -58,7 +58,7 @@ def source_of_batches(trace: Trace, steps: int) -> Found | None:
         # A function that is called for each sample has no batch to replay. A queue is asked until it answers.
         calls = sum(each.shape is not None for each in trace.calls if each.code is call.code)
         is_once_a_step = (calls if queues.is_get(call.code) else trace.counts[call.code]) <= max(steps, 2)
-        if _can_be_tapped(call.code) and is_once_a_step:
+        if _can_be_hooked(call.code) and is_once_a_step:
             allowed = max(outer.seconds, _BESIDE_THE_LOADER[0] * trace.seconds, _BESIDE_THE_LOADER[1])
             is_most = queue_size is not None or _prepared_beside(outer, trace) <= allowed
             return Found(call, queue_size) if is_most else None
@@ -70,7 +70,7 @@ def _gives_batch(call: Call, trace: Trace) -> bool:
     return bool(call.shape) and (call.before_model or call.shape in trace.model_input_shapes)
 
 
-def _can_be_tapped(code: CodeType) -> bool:
+def _can_be_hooked(code: CodeType) -> bool:
     if queues.is_get(code) or code.co_name == "__next__":
         return True
     is_comprehension = code.co_name.startswith("<") and code.co_name != "<lambda>"
@@ -84,7 +84,7 @@ def _behind_generators(call: Call) -> Call:
     is_own = frames.is_own_file(call.code.co_filename)
     for callee in call.callees:
         is_passed_on = _queue_size(callee) is not None or not is_own or callee.seconds >= _PASSES_ON * call.seconds
-        if callee.shape and is_passed_on and _can_be_tapped((inner := _behind_generators(callee)).code):
+        if callee.shape and is_passed_on and _can_be_hooked((inner := _behind_generators(callee)).code):
             return inner
     return call
 
@@ -97,10 +97,10 @@ def _queue_size(call: Call) -> int | None:
 def _prepared_beside(loader: Call, trace: Trace) -> float:
     """Seconds on the lines that come before the model's call and are not the loader's."""
     assert loader.caller
-    left_out = {(loader.caller.code, loader.from_line), *trace.route.fruitless}
+    left_out = {(loader.caller.code, loader.from_line), *trace.call_path.fruitless}
     return sum(
         seconds
-        for code, model_line, _ in trace.route.to_model
+        for code, model_line, _ in trace.call_path.to_model
         for line, seconds in trace.line_seconds.get(code, {}).items()
         if line < model_line and (code, line) not in left_out
     )

@@ -90,12 +90,12 @@ class Feed:
         finally:
             self._patience = None
 
-    def install(self, is_fetching: Callable[[], bool], tap: Callable[..., Callable[..., Any]] | None) -> None:
-        """`tap` wraps `get`, where the loop calls that itself."""
+    def install(self, is_fetching: Callable[[], bool], hook: Callable[..., Callable[..., Any]] | None) -> None:
+        """`hook` wraps `get`, where the loop calls that itself."""
         kinds: list[Any] = [queue.Queue, getattr(sys.modules.get("multiprocessing.queues"), "Queue", None)]
         for kind in filter(None, kinds):
             get = self._watched_get(kind.get, is_fetching)
-            kind.get = tap(get) if tap else get
+            kind.get = hook(get) if hook else get
         queue.Queue.put = self._timed_put(queue.Queue.put)  # type: ignore[method-assign]
         work.meter.counts_all_reads = True
 

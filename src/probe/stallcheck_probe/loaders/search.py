@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any, Callable
 
 from .. import link, ranks
-from ..step import route, schedules
+from ..step import call_path, schedules
 from ..step.counter import StepCounter
 from ..step.pauses import Pauses
 from ..step.tracing import Trace
@@ -28,7 +28,7 @@ class Search:
         #: What `--loader` named, and whether it was stallcheck that gave it.
         self.named: str | None = None
         self.named_by_user = False
-        self.appointments: list[dict[str, Any]] = []
+        self.scheduled_work: list[dict[str, Any]] = []
         self.model_has_no_modules = False
         self._trace: Trace | None = None
         self._traced_from: tuple[int, schedules.Counters] = (0, {})
@@ -37,7 +37,7 @@ class Search:
         self._updates = 0
         self._unfed_since = (0, 0.0)
         self._found: finding.Found | None = None
-        self._has_tapped = False
+        self._has_hooked = False
         self._batch_shape: tuple[int, ...] = ()
 
     def trace_again(self) -> None:
@@ -65,7 +65,7 @@ class Search:
         return InlineSource(generator, self._batch_shape)
 
     def _may_yet_be_fed(self) -> bool:
-        if not (self._has_tapped or self.named or self._selection.loader_exists):
+        if not (self._has_hooked or self.named or self._selection.loader_exists):
             return False
         updates, since = self._unfed_since
         if ranks.are_several():  # They must all give up at the same step, and their clocks differ.
@@ -73,7 +73,7 @@ class Search:
         return self._updates - updates < _PATIENCE[0] or perf_counter() - since < _PATIENCE[1]
 
     def _begin_trace(self) -> None:
-        self._traced_from = (self._counter.steps, schedules.counters(route.inwards(sys._getframe())))
+        self._traced_from = (self._counter.steps, schedules.counters(call_path.inwards(sys._getframe())))
         trace, self._trace_at = Trace(), None
         self._trace = trace if trace.begin() else None
 
@@ -85,24 +85,24 @@ class Search:
             self._begin_trace()
             return
         self.model_has_no_modules = trace.has_no_modules
-        self._trace, self._pauses.route, self._batch_shape = None, trace.route, trace.batch_shape
+        self._trace, self._pauses.call_path, self._batch_shape = None, trace.call_path, trace.batch_shape
         (began, before), now = self._traced_from, self._counter.steps
-        after = schedules.counters(route.inwards(sys._getframe()))
-        self.appointments = schedules.appointments(before, after, now - began, now)
-        if not (was_fed or self._has_tapped or self._selection.primary or ranks.is_fed_by_another()):
+        after = schedules.counters(call_path.inwards(sys._getframe()))
+        self.scheduled_work = schedules.scheduled_work(before, after, now - began, now)
+        if not (was_fed or self._has_hooked or self._selection.primary or ranks.is_fed_by_another()):
             self._found = finding.source_of_batches(trace, now - began)
             if self._found and not self._found.is_generator:
-                self._tap(self._found, is_fetching)
+                self._hook(self._found, is_fetching)
 
-    def _tap(self, found: finding.Found, is_fetching: Callable[[], bool]) -> None:
-        from .tap import Tap  # It needs the conductor, which needs this.
+    def _hook(self, found: finding.Found, is_fetching: Callable[[], bool]) -> None:
+        from .custom_loader import LoaderHook  # It needs the conductor, which needs this.
 
         feed = None if found.queue_size is None else queues.Feed(found.queue_size)
         if self.named and not feed:
             return
         is_get = queues.is_get(found.code)
-        tap = Tap("Queue.get", None, feed) if is_get else Tap(found.name, found.place(), feed)
+        hook = LoaderHook("Queue.get", None, feed) if is_get else LoaderHook(found.name, found.place(), feed)
         if feed:
-            feed.install(is_fetching, tap.wrap if is_get else None)
-        self._has_tapped = is_get or tap.divert(found.code)
+            feed.install(is_fetching, hook.wrap if is_get else None)
+        self._has_hooked = is_get or hook.divert(found.code)
         self._unfed_since = (self._updates, perf_counter())

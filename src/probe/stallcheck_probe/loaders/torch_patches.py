@@ -13,16 +13,16 @@ from time import perf_counter
 from types import ModuleType
 from typing import Any, Callable
 
-from .. import conductor, frames, governing, link, ranks
+from .. import conductor, frames, link, package_settings, ranks
 from ..changes import thread_caps
-from ..step import route, training
+from ..step import call_path, training
 from . import dispatch, hazards, torch_source, work
 from .torch_source import TorchEpoch, TorchSource
 
 # Loaders by where they were made, to recognise one that the script makes anew for each epoch.
 _made_at: dict[object, TorchSource] = {}
 # By the same key: the calls that led there, where a package makes the loader.
-_package_calls: dict[object, list[governing.Call]] = {}
+_package_calls: dict[object, list[package_settings.Call]] = {}
 
 
 def install(torch: ModuleType, conduct: bool) -> None:
@@ -88,7 +88,7 @@ def _watch_backward(torch: ModuleType) -> None:
             conductor.current.on_backward(caller and (caller.f_code, caller.f_lineno))
         return result
 
-    route.model_functions.add(backward.__code__)
+    call_path.model_functions.add(backward.__code__)
     torch.autograd.backward = functools.wraps(real_backward)(backward)
 
 
@@ -127,7 +127,7 @@ def _watch_loaders(dataloader: Any) -> None:
         conductor.current.selection.loader_exists = True
         origin = (frames.way_here(), type(self.dataset), type(self.sampler))
         if origin not in _package_calls:
-            _package_calls[origin] = governing.package_calls(frames.outwards(sys._getframe(1)))
+            _package_calls[origin] = package_settings.package_calls(frames.outwards(sys._getframe(1)))
         earlier = _made_at.get(origin)
         _notes.remember(self, frames.own_caller(), origin, earlier if earlier and earlier.fetches else None)
 

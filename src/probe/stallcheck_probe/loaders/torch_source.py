@@ -8,9 +8,9 @@ import multiprocessing
 import sys
 from typing import Any, Callable
 
-from .. import governing
+from .. import package_settings
 from ..state import watch
-from ..step import route
+from ..step import call_path
 from . import hazards
 from .source import Epoch, Source
 
@@ -48,11 +48,11 @@ class TorchSource(Source):
             self.hazards += hazards.of_starting_afresh(shown.dataset)
         self.watch = watch.Watch(loader) if fastai is None else None
         self.shared: list[watch.Shared] = []
-        self.package_calls: list[governing.Call] = []
+        self.package_calls: list[package_settings.Call] = []
 
     @functools.cached_property
     def _workers_setting(self) -> dict[str, Any] | None:
-        return governing.workers_setting(self.package_calls)
+        return package_settings.workers_setting(self.package_calls)
 
     def _start_method(self) -> str:
         context = self.loader.multiprocessing_context
@@ -62,7 +62,7 @@ class TorchSource(Source):
 
     def examine(self) -> None:
         if self.watch:
-            self.shared = self.watch.in_loop(self.loader, self.iterable, route.inwards(sys._getframe()))
+            self.shared = self.watch.in_loop(self.loader, self.iterable, call_path.inwards(sys._getframe()))
             self.hazards = list(dict.fromkeys([*self.hazards, *(each.hazard for each in self.shared)]))
 
     def workers(self) -> int:

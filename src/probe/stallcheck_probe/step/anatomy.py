@@ -8,16 +8,16 @@ from typing import Any
 
 from .. import link, ranks
 from . import operators, training
-from .errand import Errand, is_undisturbed
 from .modules import ModuleClock
 from .syncs import Syncs
+from .task import Task, is_undisturbed
 
 # In a step. The profiler's events take a tenth of a millisecond each to read, and an operation has several.
 _FEW_OPERATIONS, _MOST_OPERATIONS = 1000, 8000
 _PROFILED_STEPS = 3
 
 
-def dissect(steps: int, is_compiled: bool) -> Errand:
+def dissect(steps: int, is_compiled: bool) -> Task:
     from .arithmetic import CAN_COUNT, Counter  # It imports from PyTorch.
 
     clock, syncs = ModuleClock(), Syncs()

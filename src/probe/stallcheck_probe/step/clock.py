@@ -171,7 +171,7 @@ class StepClock:
             between = max(self.boundary.seconds_until(epoch.began) - self._dropping, 0.0)
             window.epoch_end.append(between)
             window.excluded += between
-            if stacks := self.pauses.off_route(epoch.began):
+            if stacks := self.pauses.off_call_path(epoch.began):
                 link.send("profile", epoch_end_stacks=stacks)
         window.excluded += epoch.start_seconds
         epoch.announce_workers(iterator)

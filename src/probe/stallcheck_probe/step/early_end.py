@@ -46,4 +46,4 @@ class EarlyEnd:
         if self._answering.acquire(blocking=False):
             boundary = self._clock.boundary
             seconds = max(boundary.seconds_until(at) - boundary.stop_seconds, 0.0)
-            link.send("epoch_ended", seconds=seconds, finished=finished, stacks=self._clock.pauses.off_route(at))
+            link.send("epoch_ended", seconds=seconds, finished=finished, stacks=self._clock.pauses.off_call_path(at))

@@ -20,7 +20,7 @@ from typing import Any, Callable
 from .. import frames, origins
 from ..loaders import batches
 from . import core_wait, devices
-from .errand import around
+from .task import around
 
 _MAX_ROWS = 40
 _TOTALS = ("calls", "forward", "backward", "asleep", "cpu", "flops", "operations", "kernels", "bytes")

@@ -1,7 +1,7 @@
 """Notices work that the loop does only now and then, such as evaluating and saving: `Pause` in `src/recording`.
 
 The loop is cut into stretches at each fetch and each update. One that runs late is sampled, and it is a pause if the
-samples lie off the route of an ordinary step.
+samples lie off the call path of an ordinary step.
 """
 
 from __future__ import annotations
@@ -13,9 +13,9 @@ import time
 from time import perf_counter
 from typing import Any, Callable
 
-from .. import frames, governing, stacks
+from .. import frames, package_settings, stacks
 from . import devices
-from .route import Route, inwards
+from .call_path import CallPath, inwards
 
 # Each look costs the training thread some tens of microseconds.
 _LOOK_EVERY = 0.025
@@ -32,7 +32,7 @@ _sleep = time.sleep
 
 class Pauses:
     def __init__(self) -> None:
-        self.route: Route | None = None
+        self.call_path: CallPath | None = None
         #: Called from the watching thread at each look.
         self.on_look: Callable[[], None] | None = None
         self._thread_id = 0
@@ -40,7 +40,7 @@ class Pauses:
         self._after, self._began, self._late_at = "", 0.0, float("inf")
         self._lengths: dict[tuple[str, str], collections.deque[float]] = {}
         self._usual: dict[tuple[str, str], float] = {}
-        # When each was taken, the seconds that it stands for, and the stack from where it leaves the route.
+        # When each was taken, the seconds that it stands for, and the stack from where it leaves the call_path.
         self._samples: list[tuple[float, float, tuple[stacks.Stack, str] | None]] = []
 
     def start(self) -> None:
@@ -70,7 +70,7 @@ class Pauses:
             return None
         excess = seconds - self._usual.get(key, 0.0)
         if self._samples and key in self._usual and self._is_pause(excess):
-            return {"seconds": excess, "stacks": self.off_route(at)}
+            return {"seconds": excess, "stacks": self.off_call_path(at)}
         lengths = self._lengths.setdefault(key, collections.deque(maxlen=_STRETCHES_KEPT))
         lengths.append(seconds)
         self._usual[key] = sorted(lengths)[(len(lengths) - 1) // 2]
@@ -79,10 +79,10 @@ class Pauses:
     def _is_pause(self, excess: float) -> bool:
         least, steps = _SHORTEST_ON_A_DEVICE if devices.asynchronous() else _SHORTEST
         step = sum(seconds for key, seconds in self._usual.items() if key[0] != key[1] or len(self._usual) == 1)
-        off_route = sum(seconds for _, seconds, stack in self._samples if stack)
-        return excess >= max(least, steps * step) and off_route >= 0.3 * excess
+        off_call_path = sum(seconds for _, seconds, stack in self._samples if stack)
+        return excess >= max(least, steps * step) and off_call_path >= 0.3 * excess
 
-    def off_route(self, until: float) -> list[dict[str, Any]]:
+    def off_call_path(self, until: float) -> list[dict[str, Any]]:
         """The samples of the present stretch, up to that moment."""
         totals: dict[tuple[stacks.Stack, str], float] = collections.defaultdict(float)
         for at, seconds, stack in self._samples[:]:
@@ -91,7 +91,7 @@ class Pauses:
         described = stacks.describe(totals, _MAX_STACKS)
         for each in described:
             start = each["frames"][0]["place"]
-            each["switch"] = governing.switch_for(start["file"], start["line"])
+            each["switch"] = package_settings.switch_for(start["file"], start["line"])
         return described
 
     def _watch(self) -> None:
@@ -99,21 +99,21 @@ class Pauses:
         while True:
             _sleep(_SAMPLE_EVERY if last > self._late_at else _LOOK_EVERY)
             samples, now = self._samples, perf_counter()
-            if now > self._late_at and self.route:
-                samples.append((now, now - max(last, self._began), self._sample(self.route)))
+            if now > self._late_at and self.call_path:
+                samples.append((now, now - max(last, self._began), self._sample(self.call_path)))
             last = now
             if on_look := self.on_look:
                 on_look()
 
     @frames.OfAnotherThread()
-    def _sample(self, route: Route) -> tuple[stacks.Stack, str] | None:
+    def _sample(self, call_path: CallPath) -> tuple[stacks.Stack, str] | None:
         stack = inwards(sys._current_frames().get(self._thread_id))
-        depth = route.turning(stack)
+        depth = call_path.turning(stack)
         if depth is None:
             return None
         lines = [
             (frame.f_code.co_filename, frame.f_lineno or 0, frames.function_name(frame)) for frame in stack[depth:]
         ]
-        role = route.role(stack)
-        # What is off the route is no part of making an ordinary batch.
+        role = call_path.role(stack)
+        # What is off the call path is no part of making an ordinary batch.
         return stacks.shortened(lines), "" if role == "before_model" else role

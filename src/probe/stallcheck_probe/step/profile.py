@@ -14,7 +14,7 @@ from .. import describe, link
 from ..loaders import discovery
 from ..stacks import Sampler
 from . import devices
-from .route import Route
+from .call_path import CallPath
 
 _SAMPLE_EVERY = 0.002
 
@@ -26,8 +26,8 @@ class StepProfile:
     whichever line synchronises would be blamed for the GPU's time. Where events fail, its clock times the parts.
     """
 
-    def __init__(self, batches: int, route: Route | None, loads_inline: bool) -> None:
-        self._route, self._loads_inline = route, loads_inline
+    def __init__(self, batches: int, call_path: CallPath | None, loads_inline: bool) -> None:
+        self._call_path, self._loads_inline = call_path, loads_inline
         self._half = max(batches // 2, 1)
         self._parts: list[tuple[str, float]] = []
         self._marks = _Marks() if devices.cuda() or devices.other_backend else None
@@ -36,7 +36,7 @@ class StepProfile:
             self._start_sampling()
 
     def _start_sampling(self) -> None:
-        self._sampler = Sampler(_SAMPLE_EVERY, role=self._route.role if self._route else None)
+        self._sampler = Sampler(_SAMPLE_EVERY, role=self._call_path.role if self._call_path else None)
         self._sampler.active = True
 
     def on_steps(self, steps: int) -> None:

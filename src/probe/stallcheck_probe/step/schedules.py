@@ -47,8 +47,8 @@ def _of_lightning(loop: Any) -> Iterator[tuple[str, int, float]]:
 _FRAMEWORKS = {"transformers": _of_transformers, "lightning": _of_lightning, "pytorch_lightning": _of_lightning}
 
 
-def appointments(before: Counters, after: Counters, steps: int, now: int) -> list[dict[str, Any]]:
-    """`Appointment` of `src/recording/periodic.rs`, for each counter that has risen in these steps."""
+def scheduled_work(before: Counters, after: Counters, steps: int, now: int) -> list[dict[str, Any]]:
+    """`ScheduledWork` of `src/recording/periodic.rs`, for each counter that has risen in these steps."""
     found = []
     for key, (counter, period) in after.items():
         rise = counter - before.get(key, (counter, 0))[0]

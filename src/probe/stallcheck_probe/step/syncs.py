@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import frames
 from . import devices
-from .errand import around
+from .task import around
 
 _MOST_LINES = 12
 

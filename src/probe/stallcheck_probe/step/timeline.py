@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import link, spans
 from . import operators
-from .errand import Errand
+from .task import Task
 
 # Each takes about 130 bytes in the trace.
 _MOST_OPERATORS = 60_000
@@ -18,7 +18,7 @@ _MARK = "stallcheck"
 _MICROSECOND = 1e-6
 
 
-def trace(steps: int) -> Errand:
+def trace(steps: int) -> Task:
     profiler = operators.new_profiler() if "torch" in sys.modules else None
     with profiler or contextlib.nullcontext():
         # The profiler has a clock of its own, so one moment is noted on both.

@@ -1,4 +1,4 @@
-"""Follows one step line by line, outside the model, to learn its route and what its calls return.
+"""Follows one step line by line, outside the model, to learn its call path and what its calls return.
 
 That slows the step, so it is done once, during the warm-up.
 """
@@ -15,8 +15,8 @@ from typing import Any
 
 from .. import frames
 from ..loaders import batches, discovery, queues
-from . import devices, route, training
-from .route import Line, Route
+from . import call_path, devices, training
+from .call_path import CallPath, Line
 
 # Of one function from one line. More show nothing new, and would only slow the step.
 _CALLS_FOLLOWED = 3
@@ -49,7 +49,7 @@ class Call:
 
 class Trace:
     def __init__(self) -> None:
-        self.route = Route()
+        self.call_path = CallPath()
         self.calls: list[Call] = []
         self.counts: dict[CodeType, int] = collections.defaultdict(int)
         self.line_seconds: dict[CodeType, dict[int, float]] = {}
@@ -75,7 +75,7 @@ class Trace:
         with contextlib.suppress(KeyError, AttributeError):
             sys.modules["torch._dynamo.eval_frame"].skip_code(Trace._on_call.__code__)
         devices.synchronize()
-        for frame in route.inwards(sys._getframe()):
+        for frame in call_path.inwards(sys._getframe()):
             self._follow(frame, None)
             frame.f_trace = self._on_event
         self._began = perf_counter()
@@ -88,13 +88,13 @@ class Trace:
         for frame, call in self._open.items():
             frame.f_trace, call.leads_to_model = None, True
         self._open.clear()
-        self.has_no_modules &= not self.route.to_model
-        self.route.fruitless = self._called - self._fruitful
+        self.has_no_modules &= not self.call_path.to_model
+        self.call_path.fruitless = self._called - self._fruitful
 
     def _follow(self, frame: FrameType, caller: Call | None) -> None:
         call = self._open[frame] = Call(frame.f_code, caller)
         call.line = frame.f_lineno or 0
-        call.lines = self.route.lines.setdefault(frame.f_code, set())
+        call.lines = self.call_path.lines.setdefault(frame.f_code, set())
         call.lines.add(call.line)
         call.line_seconds = self.line_seconds.setdefault(frame.f_code, collections.defaultdict(float))
         if caller:
@@ -110,12 +110,12 @@ class Trace:
         # By line, since a framework calls its hooks and the model through one and the same function.
         site = (id(caller.code), caller.line, id(code))
         calls = self._calls_from[site] = self._calls_from[site] + 1
-        if calls > _CALLS_FOLLOWED and code in self.route.lines and not queues.is_get(code):
+        if calls > _CALLS_FOLLOWED and code in self.call_path.lines and not queues.is_get(code):
             if calls == _CALLS_FOLLOWED + 1:
-                self.route.unfollowed.add(code)
+                self.call_path.unfollowed.add(code)
             return None
         try:
-            if route.runs_model(code):
+            if call_path.runs_model(code):
                 self._note_model(frame, caller)
                 return None
             if frames.in_probe(code):  # A fetch, or a call that the guard watches.
@@ -139,7 +139,7 @@ class Trace:
             call.lines.add(call.line)
             call.line_events += 1
             if call.line_events > _LINES_FOLLOWED and call.caller and not call.leads_to_model:
-                self.route.unfollowed.add(call.code)
+                self.call_path.unfollowed.add(call.code)
                 frame.f_trace_lines = False
         elif event == "return":
             del self._open[frame]
@@ -167,12 +167,12 @@ class Trace:
                 call.queue_size = queues.size_of(frame.f_locals["self"])
 
     def _note_model(self, frame: FrameType, caller: Call) -> None:
-        code, is_forward = frame.f_code, route.calls_model(frame)
+        code, is_forward = frame.f_code, call_path.calls_model(frame)
         if not is_forward and code.co_name != "backward":
             return
         self._model_calls += 1
         examined = self._model_calls <= _MODEL_CALLS_EXAMINED
-        is_module = route.calls_module(code)
+        is_module = call_path.calls_module(code)
         if is_module and next(frame.f_locals["self"].parameters(), None) is None:
             self._fruitful.add((caller.code, caller.line))  # A transform, or a loss.
             return
@@ -180,7 +180,7 @@ class Trace:
         while each and not each.leads_to_model:
             each.leads_to_model, each = True, each.caller
         if not is_forward:  # With no module, what came before may have been the model as well as its batch.
-            self.has_no_modules |= not self.route.to_model
+            self.has_no_modules |= not self.call_path.to_model
             self._trains = True
             return
         # Whatever wraps a model takes its inputs as `*args` and `**kwargs`.
@@ -197,5 +197,5 @@ class Trace:
                 discovery.model = frame.f_locals["self"]
         if not self._trains and (trains or examined):
             self._trains, self.batch_shape = trains, max(shapes, key=math.prod, default=())
-            stack = route.inwards(frame.f_back)
-            self.route.to_model = [(each.f_code, each.f_lineno or 0, each.f_lasti) for each in stack]
+            stack = call_path.inwards(frame.f_back)
+            self.call_path.to_model = [(each.f_code, each.f_lineno or 0, each.f_lasti) for each in stack]

@@ -25,7 +25,7 @@ uses_autocast = False
 _roots: dict[int, Any] = {}
 _places: dict[str, dict[str, Any] | None] = {}
 _debug_modes: set[str] = set()
-_unheld: dict[int, Any] = {}
+_untrained: dict[int, Any] = {}
 _looks_left, _look_is_due = _LOOKS, False
 _builds_graph: bool | None = None
 
@@ -69,7 +69,7 @@ def note_backward(torch: Any) -> None:
         _debug_modes.add("anomaly")
     if _look_is_due and _roots and optimizers:
         _looks_left, _look_is_due = _looks_left - 1, False
-        _unheld.update((id(each), each) for each in parameters() if each.requires_grad and each.grad is not None)
+        _untrained.update((id(each), each) for each in parameters() if each.requires_grad and each.grad is not None)
 
 
 def roots() -> list[Any]:
@@ -94,12 +94,12 @@ def held() -> list[Any]:
     return [each for group in groups for each in group["params"]]
 
 
-def unheld() -> list[Any]:
+def untrained() -> list[Any]:
     """The parameters that get gradients for nothing."""
     if _builds_graph and not discovery.trains:
         return [each for each in parameters() if each.requires_grad]
     kept = set(map(id, held()))
-    return [each for key, each in _unheld.items() if key not in kept]
+    return [each for key, each in _untrained.items() if key not in kept]
 
 
 def fusable() -> list[Any]:
@@ -153,7 +153,7 @@ def facts(torch: Any, trains: bool) -> dict[str, Any]:
         "has_modules": bool(roots()),
         "parameter_bytes": sum(each.numel() * each.element_size() for each in weights),
         "debug_switches": [{"mode": mode, "place": _places.get(mode)} for mode in sorted(_debug_modes)],
-        "unheld": _describe_unheld(weights),
+        "unheld": _describe_untrained(weights),
         "optimizer": optimizer and {"name": type(optimizer).__name__, "place": optimizers[optimizer]},
         "plateau_scheduler": _places.get("plateau"),
         "can_fuse": bool(fusable()),
@@ -165,8 +165,8 @@ def facts(torch: Any, trains: bool) -> dict[str, Any]:
     }
 
 
-def _describe_unheld(weights: list[Any]) -> dict[str, Any] | None:
-    idle = {id(each): each.numel() for each in unheld()}
+def _describe_untrained(weights: list[Any]) -> dict[str, Any] | None:
+    idle = {id(each): each.numel() for each in untrained()}
     if not idle:
         return None
     owners = [

@@ -25,7 +25,7 @@ class Window:
         self.restart: list[float] = []
         self.pauses: list[dict[str, Any]] = []
         self.new_shapes = 0
-        self._dispatch = dispatch.Reading()
+        self._dispatch = dispatch.Counters()
 
     def count(self, samples: int | None) -> None:
         self.fetches += 1

@@ -1,0 +1,78 @@
+//! What came of `stallcheck fix`.
+
+use crate::diagnosis::causes::{Cause, Remedy};
+use crate::diagnosis::diagnose;
+use crate::diagnosis::findings::Diagnosis;
+use crate::edit::plan::Plan;
+use crate::recording::Recording;
+use crate::recording::change::{Change, Toggle};
+use crate::recording::edits::Edit;
+use crate::verify::findings::{Difference, Doubt, Results};
+use crate::verify::timing::Timing;
+
+#[derive(Debug, Default)]
+pub struct FixResult {
+    /// Of the script as written.
+    pub first: Recording,
+    /// Of the script under `plan`, where that differs.
+    pub last: Option<Recording>,
+    pub plan: Plan,
+    /// Of `plan`, where it changes anything.
+    pub results: Option<Results>,
+    /// Also of changes that were then given up for gaining too little.
+    pub timing: Option<Timing>,
+    /// Changes to lower precision that won a trial, and were not allowed. With their gain for the step.
+    pub offers: Vec<(Change, f64)>,
+    pub dropped: Vec<Dropped>,
+    /// In trials, with the step as `plan` leaves it.
+    pub lost: Vec<Toggle>,
+    pub is_interrupted: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Dropped {
+    pub change: Change,
+    pub edit: Option<Edit>,
+    pub why: Why,
+    /// Where fresh launches timed it alone.
+    pub speedup: Option<f64>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Why {
+    /// It won its trial, and nothing of the user's can safely make it.
+    NoEdit,
+    /// A source or a config file could not be read, for this reason.
+    Unreadable(String),
+    Ignored,
+    /// With the launch's message.
+    Failed(String),
+    AltersTraining(Box<Difference>),
+    Unchecked(Box<Doubt>),
+    /// Beside what it was meant to do.
+    LowersPrecision,
+    NotTimed,
+    GainsTooLittle,
+    /// The launches show no gain, and disagree by so much that they could hide one.
+    TooNoisy,
+}
+
+impl FixResult {
+    /// What slows the script under `plan`.
+    pub fn remaining(&self) -> Diagnosis {
+        let mut diagnosis = diagnose(self.last.as_ref().unwrap_or(&self.first));
+        diagnosis.causes.retain(|cause| !self.disproves(cause));
+        diagnosis
+    }
+
+    /// A later launch knows nothing of the earlier ones, and may predict a gain that they did not find.
+    fn disproves(&self, cause: &Cause) -> bool {
+        let Some(Remedy::Change { changes, prerequisite }) = &cause.remedy else { return false };
+        let launched = self.dropped.iter().filter(|dropped| dropped.edit.is_some()).map(|dropped| &dropped.change);
+        let unmade = launched.filter(|change| self.plan.made.iter().all(|(made, _)| made.id != change.id));
+        let mut given_up = unmade.chain(self.offers.iter().map(|offer| &offer.0));
+        // Another number of workers would fail in the same way.
+        let is_given_up = given_up.any(|change| changes.iter().any(|toggle| <&str>::from(toggle) == change.id));
+        changes.iter().all(|toggle| self.lost.contains(toggle)) || (is_given_up && prerequisite.is_none())
+    }
+}
