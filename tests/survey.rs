@@ -270,8 +270,9 @@ fn the_images_in_tar_shards_are_counted_and_decoded() {
         (128, expected as f64)
     );
     let images = report.survey.images.unwrap();
-    let size = image::load_from_memory(photo).unwrap();
-    assert_eq!(images.resolutions, [Resolution { width: size.width(), height: size.height(), share: 1.0 }]);
+    let mut decoder = stallcheck::images::decode::Decoder::default();
+    let size = decoder.decode(photo).unwrap();
+    assert_eq!(images.resolutions, [Resolution { width: size.width, height: size.height, share: 1.0 }]);
     assert_eq!(images.count, 200);
     assert!(images.decoded_per_second.is_some() && !report.answer.contains("cannot be judged"), "{}", report.answer);
 }
