@@ -105,6 +105,9 @@ pub struct Fix {
     /// Also allow TF32 and bfloat16, which change results a little
     #[arg(long)]
     pub lower_precision: bool,
+    /// Also allow smaller images, which change the pixels a little. With --apply the resized copy is made
+    #[arg(long)]
+    pub approximate: bool,
     #[command(flatten)]
     pub run: Run,
 }

@@ -1,15 +1,19 @@
 //! `stallcheck fix`: takes the candidates that win their trials, and has `verify` decide on them. See `docs/fix.md`.
 
+mod approximation;
+mod removal;
 mod result;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
-pub use result::{Dropped, FixResult, Why};
+pub use result::{Dropped, FixResult, Offer, PlannedCopy, Why};
 
 use crate::diagnosis::case::{Case, step_trials};
+use crate::diagnosis::estimate::Estimate;
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::speed::{self, PAIRS};
 use crate::diagnosis::thresholds::{AS_GOOD, NEARLY_AS_GOOD};
@@ -32,24 +36,32 @@ const SLIGHT: f64 = 0.05;
 
 type Files = BTreeMap<PathBuf, Vec<u8>>;
 
-pub fn run(command: Vec<OsString>, lower_precision: bool, launcher: &mut dyn Launcher) -> Result<FixResult> {
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    pub lower_precision: bool,
+    pub approximate: bool,
+    pub interrupted: &'a AtomicBool,
+}
+
+pub fn run(command: Vec<OsString>, options: Options, launcher: &mut dyn Launcher) -> Result<FixResult> {
     let original = Plan { command, ..Plan::default() };
     let first = launcher.run(&version(&original), Goal::Search(Searched::default()))?;
     let is_interrupted = first.ending.status == Status::Interrupted;
     let result = FixResult { first, plan: original.clone(), is_interrupted, ..FixResult::default() };
     let (judge, searched) = (Judge::of(version(&original)), Searched::default());
-    let mut search = Search { launcher, judge, caches: (false, false), searched, lower_precision, result };
+    let mut search = Search { launcher, judge, caches: (false, false), searched, options, stand_in: None, result };
     for round in 1..=MOST_ROUNDS {
-        if !search.go_round(round == MOST_ROUNDS) {
+        if !(search.remove_work(true) || search.go_round(round == MOST_ROUNDS) || search.remove_work(false)) {
             break;
         }
     }
     while search.try_one_by_launches() {}
+    search.approximate();
     search.prove(&original);
     Ok(search.result)
 }
 
-fn version(plan: &Plan) -> Version {
+pub fn version(plan: &Plan) -> Version {
     Version {
         command: plan.command.clone(),
         variables: plan.variables.clone(),
@@ -65,7 +77,8 @@ struct Search<'a> {
     /// As `Judge::caches` had it for the plan.
     caches: (bool, bool),
     searched: Searched,
-    lower_precision: bool,
+    options: Options<'a>,
+    stand_in: Option<approximation::StandIn>,
     result: FixResult,
 }
 
@@ -119,8 +132,9 @@ impl Search<'_> {
         self.result.lost.extend(timed.filter(|toggle| !best.contains(toggle)));
         for trial in case.step_tuning.iter().flat_map(|tuning| &tuning.outcomes) {
             let change = Change::from(trial.change);
-            let is_offer = trial.wins && trial.effect == Effect::LowerPrecision && !self.lower_precision;
-            self.result.offers.extend(trial.speedup.filter(|_| is_offer).map(|gain| (change.clone(), gain.mean)));
+            let is_offer = trial.wins && trial.effect == Effect::LowerPrecision && !self.options.lower_precision;
+            let offer = |gain: Estimate| Offer { change: change.clone(), speedup: gain.mean, error: None };
+            self.result.offers.extend(trial.speedup.filter(|_| is_offer).map(offer));
             self.result.lost.extend((trial.failure.is_none() && !trial.wins).then_some(trial.change));
             self.searched.tried.push(change);
         }
@@ -130,7 +144,7 @@ impl Search<'_> {
     fn go_round(&mut self, is_last: bool) -> bool {
         let found = self.open_choices(|case, change| {
             let candidate = self.candidate(change);
-            has_won(case, &candidate) && (self.lower_precision || candidate.effect != Effect::LowerPrecision)
+            has_won(case, &candidate) && (self.options.lower_precision || candidate.effect != Effect::LowerPrecision)
         });
         self.note_trials();
         let Some((mut open, files)) = found else { return false };
@@ -234,7 +248,7 @@ impl Search<'_> {
             return Err(Why::Unchecked(Doubt::UnreachedLoader(place.clone()).into()));
         }
         match results {
-            Results::Same(Effect::LowerPrecision, _) if !self.lower_precision => Err(Why::LowersPrecision),
+            Results::Same(Effect::LowerPrecision, _) if !self.options.lower_precision => Err(Why::LowersPrecision),
             Results::Same(..) => Ok(results),
             Results::Differs(difference) => Err(Why::AltersTraining(Box::new(difference))),
             Results::Unchecked(doubt) => Err(Why::Unchecked(doubt.into())),
@@ -269,7 +283,7 @@ impl Search<'_> {
 
     fn adopt(&mut self, Passed { plan, recording, results }: Passed) {
         (self.result.plan, self.result.last, self.result.results) = (plan, Some(recording), Some(results));
-        self.caches = self.judge.caches();
+        self.caches = (self.judge.caches().0, self.judge.caches().1 || self.searched.revisits);
     }
 
     /// Times the next change that has no trial, on top of the plan so far. False if none is left.
@@ -316,10 +330,12 @@ impl Search<'_> {
             return;
         }
         let plan = self.result.plan.clone();
-        let timing = self.time(original, &plan);
+        let launched = self.stand_in.as_ref().map_or(&plan, |stand_in| &stand_in.plan).clone();
+        let timing = self.time(original, &launched);
         if let Some(why) = objection(&timing) {
             plan.made.into_iter().for_each(|(change, edit)| self.drop(&change, Some(edit), why.clone()));
             (self.result.plan, self.result.last, self.result.results) = (original.clone(), None, None);
+            self.result.copy = None;
         }
         self.result.timing = Some(timing);
     }
@@ -332,7 +348,8 @@ impl Search<'_> {
         let only_feeds = after.made.iter().all(|(change, _)| self.candidate(change).has(Trait::OnlySavesWaiting));
         let wait = case.and_then(|case| case.judgement.stall).and_then(|stall| Some(stall.mean + stall.margin?));
         let ceiling = wait.filter(|&share| only_feeds && share < 1.0).map(|share| 1.0 / (1.0 - share));
-        let terms = Terms { periodic, ceiling, caches: self.caches };
+        let caches = if before.made.is_empty() { self.caches } else { (self.caches.1, self.caches.1) };
+        let terms = Terms { periodic, ceiling, caches, skips_first_epoch: self.searched.revisits };
         let timing = Timing::measure(self.launcher, &version(before), &version(after), &terms);
         self.result.is_interrupted |= timing.failure == Some(Failure::Interrupted);
         timing
@@ -350,7 +367,7 @@ fn has_won(case: &Case, candidate: &Candidate) -> bool {
             won.and_then(|trial| trial.speedup)
                 .is_some_and(|gain| !best.is_empty() || step_trials::for_the_whole(case, gain).mean > AS_GOOD)
         }
-        Trial::FreshLaunches => false,
+        Trial::Estimated | Trial::FreshLaunches => false,
         Trial::Unneeded => true,
     }
 }

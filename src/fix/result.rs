@@ -7,6 +7,8 @@ use crate::edit::plan::Plan;
 use crate::recording::Recording;
 use crate::recording::change::{Change, Toggle};
 use crate::recording::edits::Edit;
+use crate::resize;
+use crate::verify::Version;
 use crate::verify::findings::{Difference, Doubt, Results};
 use crate::verify::timing::Timing;
 
@@ -21,12 +23,31 @@ pub struct FixResult {
     pub results: Option<Results>,
     /// Also of changes that were then given up for gaining too little.
     pub timing: Option<Timing>,
-    /// Changes to lower precision that won a trial, and were not allowed. With their gain for the step.
-    pub offers: Vec<(Change, f64)>,
+    /// That `plan` needs, and that does not exist yet.
+    pub copy: Option<PlannedCopy>,
+    pub offers: Vec<Offer>,
     pub dropped: Vec<Dropped>,
     /// In trials, with the step as `plan` leaves it.
     pub lost: Vec<Toggle>,
     pub is_interrupted: bool,
+}
+
+#[derive(Debug)]
+pub struct PlannedCopy {
+    pub options: resize::Options,
+    pub bytes: f64,
+    /// The plan but for the copy.
+    pub without: Version,
+}
+
+/// A change that gains, and needs a flag.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Offer {
+    pub change: Change,
+    /// Of the step, for a lower precision. Else of the whole, on top of the plan.
+    pub speedup: f64,
+    /// As `Checked::error`, for an approximation.
+    pub error: Option<f64>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -44,6 +65,8 @@ pub enum Why {
     NoEdit,
     /// A source or a config file could not be read, for this reason.
     Unreadable(String),
+    /// It was not launched, for this reason.
+    Declined(String),
     Ignored,
     /// With the launch's message.
     Failed(String),
@@ -70,7 +93,7 @@ impl FixResult {
         let Some(Remedy::Change { changes, prerequisite }) = &cause.remedy else { return false };
         let launched = self.dropped.iter().filter(|dropped| dropped.edit.is_some()).map(|dropped| &dropped.change);
         let unmade = launched.filter(|change| self.plan.made.iter().all(|(made, _)| made.id != change.id));
-        let mut given_up = unmade.chain(self.offers.iter().map(|offer| &offer.0));
+        let mut given_up = unmade.chain(self.offers.iter().map(|offer| &offer.change));
         // Another number of workers would fail in the same way.
         let is_given_up = given_up.any(|change| changes.iter().any(|toggle| <&str>::from(toggle) == change.id));
         changes.iter().all(|toggle| self.lost.contains(toggle)) || (is_given_up && prerequisite.is_none())

@@ -1,16 +1,23 @@
 //! One file for each fix. A fix says when it applies, and describes the candidate that `--tune` and `fix` then try.
 
 mod autocast;
+mod cache_samples;
 mod cap_threads;
 mod channels_last;
 mod compile;
 mod cudnn_benchmark;
 mod debug_off;
+mod draft_decoding;
 mod freeze_untrained;
 mod fused_optimizer;
+mod keep_freed_memory;
+mod memoise;
+mod model_threads;
 mod persistent_workers;
 mod pin_memory;
+mod prefetch;
 mod prefetch_factor;
+mod smaller_copy;
 mod tf32;
 mod trim_padding;
 mod workers;
@@ -19,9 +26,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::diagnosis::case::Case;
+use crate::diagnosis::case::resizing::Resizing;
 use crate::diagnosis::case::verdict::{Bottleneck, Doubt, Ruling};
 use crate::diagnosis::causes::{self, CauseId, Remedy};
-use crate::diagnosis::thresholds::{AS_GOOD, MOSTLY, NEARLY_AS_GOOD};
+use crate::diagnosis::thresholds::{AS_GOOD, MOSTLY, NEARLY_AS_GOOD, WORTH_FIXING};
+use crate::recording::Engine;
 use crate::recording::change::{Change, Effect, Toggle};
 use crate::recording::facts::Facts;
 use crate::recording::step::StepTrial;
@@ -35,6 +44,13 @@ const ALL: &[Entry] = &[
     entry::<persistent_workers::PersistentWorkers>(),
     entry::<prefetch_factor::PrefetchFactor>(),
     entry::<pin_memory::PinMemory>(),
+    entry::<memoise::Memoise>(),
+    entry::<cache_samples::CacheSamples>(),
+    entry::<prefetch::Prefetch>(),
+    entry::<smaller_copy::SmallerCopy>(),
+    entry::<draft_decoding::DraftDecoding>(),
+    entry::<model_threads::ModelThreads>(),
+    entry::<keep_freed_memory::KeepFreedMemory>(),
     entry::<debug_off::DebugOff>(),
     entry::<freeze_untrained::FreezeUntrained>(),
     entry::<fused_optimizer::FusedOptimizer>(),
@@ -73,6 +89,8 @@ pub struct Candidate {
 pub enum Trial {
     Loader(Toggle),
     Step(Toggle),
+    /// The probe measures it on a few samples, or it may gain all of the wait. Launches come next.
+    Estimated,
     /// The running loop would not show its gain, so it is timed alone, by launches of its own.
     FreshLaunches,
     /// It cannot be tried, and is sure to gain.
@@ -160,6 +178,18 @@ impl Context<'_, '_> {
     fn has_ideas_for_step(&self) -> bool {
         let of_step = ALL.iter().position(|entry| entry.id == debug_off::DebugOff::ID).unwrap_or(0);
         !self.proposals(&ALL[of_step..]).is_empty()
+    }
+
+    fn waits_for_data(&self) -> bool {
+        let case = self.case;
+        let is_script = case.evidence.recording.engine == Engine::Script;
+        is_script && case.ruling().bottleneck() != Bottleneck::Compute && case.max_speedup() > Some(WORTH_FIXING)
+    }
+
+    /// Where the loader's images are much larger than it needs, and that costs time.
+    fn smaller_short_side(&self) -> Option<u32> {
+        let resizing = Resizing::of(self.case).filter(|_| self.waits_for_data())?;
+        (resizing.oversized && resizing.speedup > WORTH_FIXING).then_some(resizing.short_side)
     }
 
     /// The step is the limit, or will be once the loader's winner is in force.

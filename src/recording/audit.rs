@@ -16,6 +16,10 @@ pub struct AuditOptions {
     pub earlier_optimizers: Vec<OptimizerLayout>,
     /// Whether the code after the training may run.
     pub runs_ending: bool,
+    /// Draw integers as shares of their range, so that crops of images of another size can be compared.
+    pub approximates: bool,
+    /// A hand-written loader, whose calls each get a seed of their own.
+    pub moved_function: Option<Place>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -40,6 +44,8 @@ pub struct Transcript {
     pub was_resuming: bool,
     /// In the order in which they were made.
     pub loaders: Vec<Loader>,
+    /// Of each call of `AuditOptions::moved_function`.
+    pub call_tickets: Vec<Tickets>,
     pub updates: Vec<Update>,
     /// How many of them came before an epoch was first cut short.
     pub first_cut: Option<usize>,

@@ -61,6 +61,8 @@ pub enum Effect {
     /// Other rounding, or another, equally random draw of samples and augmentations.
     Rounding,
     LowerPrecision,
+    /// The inputs are resampled once more, within a measured error. Labels are exact.
+    Approximate,
     /// Nothing has compared them.
     #[default]
     Unchecked,

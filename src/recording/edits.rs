@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::change::Change;
+use super::facts::Place;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FoundEdits {
@@ -48,6 +49,37 @@ pub struct Edit {
     pub at_call: bool,
     /// The generators and files that it gives each worker anew.
     pub cures: Vec<String>,
+    pub saving: Option<Saving>,
+    pub cache: Option<Cache>,
+    /// The one that it points the script at.
+    pub copy: Option<Copy>,
+    /// The function whose calls it moves into workers.
+    pub moved_function: Option<Place>,
+}
+
+/// As measured on a few samples.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Saving {
+    /// Of a fetch's time.
+    pub share: f64,
+    pub place: Place,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cache {
+    pub folder: PathBuf,
+    /// For the training data.
+    pub bytes: f64,
+    /// The time of a fetch that fills it, over that of a plain one.
+    pub filling: f64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Copy {
+    pub source: PathBuf,
+    pub destination: PathBuf,
+    /// The destination as the edit writes it.
+    pub written: String,
 }
 
 /// From the most preferred to the least.

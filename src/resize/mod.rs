@@ -8,6 +8,7 @@ mod masks;
 mod memory;
 mod raster;
 mod resume;
+pub mod sample;
 mod sizes;
 mod source;
 mod survey;
@@ -36,6 +37,7 @@ use threads::Threads;
 /// A large file is copied in pieces of this size, and Ctrl-C is noticed between them.
 const PIECE_BYTES: u64 = 16 << 20;
 
+#[derive(Debug)]
 pub struct Options {
     pub source: PathBuf,
     pub destination: PathBuf,

@@ -66,6 +66,8 @@ pub struct Searched {
     /// Against this same step.
     pub loader_is_tuned: bool,
     pub tried: Vec<Change>,
+    /// Whether a cache has been added, which is to be measured as in the epochs after the first.
+    pub revisits: bool,
 }
 
 /// How long to go on measuring.
@@ -121,8 +123,9 @@ impl Job {
         let mut training_line = None;
         let (command, environment) = match &self.training {
             Training::Script { command, options } => {
-                let (finds_edits, revisits) =
-                    (self.searched().is_some(), matches!(self.goal, Goal::Time { revisits: true, .. }));
+                let finds_edits = self.searched().is_some();
+                let revisits =
+                    matches!(self.goal, Goal::Time { revisits: true, .. } | Goal::Search(Searched { revisits: true, .. }));
                 // The code after the training saves and cleans up, so it runs only where nothing can get past the guard.
                 let runs_ending = guard.locked && options.allowed.is_nothing();
                 let audit = options.audit.clone().map(|audit| AuditOptions { runs_ending, ..audit });

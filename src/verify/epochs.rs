@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::findings::{Difference, Doubt, Objection, SharedDraws};
+use super::findings::{Difference, Doubt, LoaderName, Objection, SharedDraws};
 use super::{Check, Compared};
 use crate::recording::audit::{Count, Loader, StreamCount, Tickets};
 use crate::recording::change::Effect;
@@ -36,6 +36,15 @@ pub(super) fn check(compared: &Compared) -> Check {
         if is_reordered || (draws && (before.workers, before.persistent) != (after.workers, after.persistent)) {
             effect = Effect::Rounding;
         }
+    }
+    let [ours, theirs] = [compared.before, compared.after].map(|rank| rank.call_tickets.iter());
+    if let Some((name, (batches, before, after))) = less_varied(ours, theirs.clone()) {
+        let loader = LoaderName { dataset: "your function".into(), place: None, trains: true };
+        let generator = Some(SharedDraws { name, place: None });
+        return Err(Difference::RepeatedDraws { loader, generator, batches, before, after }.into());
+    }
+    if !theirs.clone().all(Tickets::is_empty) {
+        effect = Effect::Rounding;
     }
     doubt.map_or(Ok(effect), |doubt| Err(doubt.into()))
 }

@@ -19,6 +19,8 @@ pub struct Checked {
     pub batches: usize,
     pub steps: usize,
     pub has_ended: bool,
+    /// Where the inputs may differ, and do: their mean error, as a share of their range.
+    pub error: Option<f64>,
 }
 
 pub(super) enum Objection {
@@ -205,6 +207,7 @@ impl Checked {
             batches: epochs.map(|(before, after)| before.batches.len().min(after.batches.len())).sum(),
             steps: super::steps::comparable(before, after),
             has_ended: after.has_ended,
+            error: None,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The one judge: two versions of a script go in, and what happened to the speed and to the results comes out.
 //! `docs/verify.md` gives the method.
 
+mod approximation;
 mod ending;
 mod epochs;
 mod fields;
@@ -71,6 +72,18 @@ impl Judge {
         Judge { original, options: AuditOptions::default(), audit: None, again: None, changed: Vec::new() }
     }
 
+    /// For a change that resamples the inputs. The steps are not compared, since they differ with them.
+    pub fn allowing_approximation(original: Version) -> Judge {
+        Judge { options: AuditOptions { approximates: true, ..AuditOptions::default() }, ..Judge::of(original) }
+    }
+
+    /// For a change that moves this function's calls into workers.
+    pub fn seed_calls_of(&mut self, function: &Place) {
+        if self.options.moved_function.replace(function.clone()).as_ref() != Some(function) {
+            (self.audit, self.again) = (None, None);
+        }
+    }
+
     /// `None` if it was interrupted.
     pub fn results(&mut self, launcher: &mut dyn Launcher, changed: &Version) -> Option<Results> {
         let before = match self.audit_original(launcher) {
@@ -89,6 +102,9 @@ impl Judge {
             Audit::GivenUp(reason) => return Some(Doubt::GivenUp(reason).into()),
             Audit::Interrupted => return None,
         };
+        if self.options.approximates {
+            return Some(compare_approximately(&before, &self.changed));
+        }
         // Where the two agree within the least tolerance, no noise floor could change the verdict.
         let results = compare(&before, &self.changed, &[]);
         if !matches!(&results, Results::Differs(difference) if difference.may_be_noise()) {
@@ -159,6 +175,23 @@ pub fn compare(before: &[Transcript], after: &[Transcript], again: &[Transcript]
         (Some(doubt), _) => doubt.into(),
         (None, None) => Doubt::NothingToCompare.into(),
         (None, Some((before, after))) => Results::Same(effect, Checked::of(before, after)),
+    }
+}
+
+fn compare_approximately(before: &[Transcript], after: &[Transcript]) -> Results {
+    let ranks = Vec::from_iter(before.iter().zip(after).map(|(before, after)| Compared { before, after, again: None }));
+    let Some(first) = ranks.first().filter(|rank| !rank.loaders().is_empty()) else {
+        return Doubt::NothingToCompare.into();
+    };
+    let checks = [ending::runs, state::check, epochs::check, approximation::check, ending::saves];
+    let mut found = ranks.iter().flat_map(|rank| checks.map(|check| check(rank)));
+    match found.try_fold(Effect::Identical, |effect, found| found.map(|found| effect.max(found))) {
+        Ok(effect) => {
+            let error = approximation::error(first).ok().flatten();
+            Results::Same(effect, Checked { steps: 0, error, ..Checked::of(first.before, first.after) })
+        }
+        Err(Objection::Differs(difference)) => Results::Differs(*difference),
+        Err(Objection::Unchecked(doubt)) => doubt.into(),
     }
 }
 

@@ -17,6 +17,8 @@ pub struct Terms {
     pub ceiling: Option<f64>,
     /// Which versions are faster after their first epoch.
     pub caches: (bool, bool),
+    /// Whether the cost of filling the cache is known already.
+    pub skips_first_epoch: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -60,7 +62,7 @@ impl Timing {
         after: &Version,
         terms: &Terms,
     ) -> Result<(), Failure> {
-        let has_cache = terms.caches.0 || terms.caches.1;
+        let has_cache = (terms.caches.0 || terms.caches.1) && !terms.skips_first_epoch;
         while !self.pairs.are_enough() {
             let done = self.pairs.0.len();
             launcher.expect(2 * (PAIRS.0.saturating_sub(done).max(1) + usize::from(has_cache)));

@@ -34,7 +34,8 @@ impl Flagged {
     }
 
     fn fix(&mut self) -> FixResult {
-        fix::run(vec!["train".into()], false, self).unwrap()
+        let interrupted = &std::sync::atomic::AtomicBool::new(false);
+        fix::run(vec!["train".into()], fix::Options { lower_precision: false, approximate: false, interrupted }, self).unwrap()
     }
 }
 

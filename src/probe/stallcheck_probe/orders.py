@@ -127,7 +127,7 @@ class Orders:
                 order = link.ask("relayed", **ranks.relay(order))
                 continue
             if order["order"] == "find_edits":
-                order = link.ask("found_edits", **self._find_edits(order["changes"], epoch))
+                order = link.ask("found_edits", **self._find_edits(order["changes"], epoch, iterator))
                 continue
             if order["order"] in ("end_epoch", "foresee_epoch_end"):
                 order = self._end_epoch(epoch, order.get("patience"))
@@ -139,13 +139,14 @@ class Orders:
             edge = perf_counter()
             order = self._report(window, epoch, edge)
 
-    def _find_edits(self, changes: list[dict[str, Any]], epoch: Epoch) -> dict[str, Any]:
+    def _find_edits(self, changes: list[dict[str, Any]], epoch: Epoch, iterator: Any) -> dict[str, Any]:
         from .edits import catalogue
 
         source = epoch.source
         loader, shared = (source.loader, source.shared) if isinstance(source, TorchSource) else (None, [])
         followed = self._clock.pauses.call_path
-        return catalogue.find_edits(catalogue.Script(loader, followed.to_model if followed else [], changes, shared))
+        to_model, making = followed.to_model if followed else [], getattr(epoch, "start", iterator)
+        return catalogue.find_edits(catalogue.Script(loader, to_model, changes, shared, making))
 
     def _end_epoch(self, epoch: Epoch, patience: float | None) -> dict[str, Any]:
         """Raises into the loop where that is safe and there is time to wait, and otherwise says why not."""

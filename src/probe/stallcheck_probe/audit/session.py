@@ -15,9 +15,10 @@ from types import FrameType
 from typing import Any, Callable, NoReturn
 
 from .. import describe, ending, guard, imports, link, ranks
+from ..edits import patched
 from ..guard import state as guard_state
 from ..step import call_path, syntax
-from . import checkpoints, fetches, loops, network, seeds, sketch, unreached
+from . import checkpoints, fetches, loops, moved_calls, network, scaled_draws, seeds, sketch, unreached
 from .checkpoints import Checkpoints
 from .epochs import BATCHES, Epoch
 from .loaders import Loader, Loaders
@@ -34,6 +35,10 @@ _SHORT = 8
 
 def install(options: dict[str, Any]) -> None:
     loops.install()
+    if options["moved_function"]:
+        patched.prepare_tree = moved_calls.install(options["moved_function"], loops.with_exits)
+    if options["approximates"]:
+        imports.after_import("torch", scaled_draws.install)
     imports.after_import("torch", lambda torch: Session(torch, options).install())
 
 
@@ -278,6 +283,7 @@ class Session:
                 "was_resuming": self._checkpoints.is_resuming,
                 **self._model(),
                 "unreached_loader": unreached.loader_call(self._loaders.made_at),
+                "call_tickets": moved_calls.tickets(),
                 "loaders": self._loaders.finish(),
             }
             path = os.path.join(link.folder, f"transcript-{os.getpid()}.json")

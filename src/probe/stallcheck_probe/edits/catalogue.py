@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import dataclasses
 import os
+import platform
 import sys
 import traceback
 import zlib
@@ -15,12 +16,13 @@ from typing import Any, Callable
 from .. import ending, origins
 from ..state.watch import Shared, graph_of
 from ..step import training
-from . import cures, model_lines, settings, sites, sources
+from . import caching, cures, memoising, model_lines, prefetching, settings, sites, smaller_images, sources
 from .backward_slice import Argument, BackwardSlice
-from .edit import Edit, Replacement
+from .edit import Declined, Edit, Replacement
 from .sources import last_name
 
 _WORKERS = r"^(?!.*(?:persist|keep|init|seed|prefetch)).*(?:worker|jobs|(?<![a-z])nw\b)"
+_FAULTS_OF_EACH_PAGE = 4
 
 
 @dataclass
@@ -32,6 +34,8 @@ class Script:
     call_path: list[tuple[Any, int, int]]
     changes: list[dict[str, Any]]
     shared: list[Shared] = dataclasses.field(default_factory=list)
+    #: The call of a hand-written loader that is under way.
+    making: object = None
 
 
 def find_edits(script: Script) -> dict[str, Any]:
@@ -43,7 +47,7 @@ def find_edits(script: Script) -> dict[str, Any]:
             {"change": change, "edits": list(map(dataclasses.asdict, edits)), "error": error}
             for change, edits, error in found
         ],
-        "checksums": {file: zlib.crc32(sources.content(file)) for file in files},
+        "checksums": {file: zlib.crc32(sources.content(file)) for file in files if os.path.exists(file)},
         "configs": [{"path": file, "is_own": origins.is_own(file)} for file in settings.config_files()],
     }
 
@@ -55,6 +59,8 @@ def _edits(script: Script, change: dict[str, Any]) -> tuple[list[Edit], str | No
             # A notebook is started by Jupyter, and has neither a command line nor variables of its own.
             if edit.kind not in ("flag", "variable") or not sites.notebook:
                 found.append(edit)
+    except Declined as reason:
+        return found, str(reason)
     except Exception as error:  # The source is the user's, and can be anything.
         traceback.print_exc()
         return found, f"stallcheck failed while it traced the setting through your code: {ending.last_line(error)}"
@@ -212,7 +218,25 @@ def _autocast(script: Script, _: object) -> Iterator[Edit]:
     yield from model_lines.under_autocast(script.call_path)
 
 
+def _keep_freed_memory(*_: object) -> Iterator[Edit]:
+    """Only where glibc keeps giving pages back to the kernel, and faulting them in again."""
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        import resource
+
+        used, names = resource.getrusage(resource.RUSAGE_SELF), ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_")
+        refaults = used.ru_minflt * resource.getpagesize() > _FAULTS_OF_EACH_PAGE * used.ru_maxrss * 1024
+        if refaults and not any(map(os.environ.get, names)):
+            yield Edit("variable", variables=dict.fromkeys(names, "4000000000"))
+
+
 _FINDERS: dict[str, Callable[[Script, Any], Iterator[Edit]]] = {
+    "cache_samples": lambda script, _: caching.edits(script.loader),
+    "memoise": lambda script, _: memoising.edits(script.loader),
+    "prefetch": lambda script, workers: prefetching.edits(script.making, workers),
+    "smaller_copy": lambda _, value: smaller_images.pointing_at_copy(value["folder"], value["short_side"]),
+    "draft_decoding": lambda script, short_side: smaller_images.drafting(script.loader, short_side),
+    "model_threads": lambda _, count: iter([Edit("variable", variables={"OMP_NUM_THREADS": str(count)})]),
+    "keep_freed_memory": _keep_freed_memory,
     "workers": _workers,
     "persistent_workers": _needing_workers("persistent_workers", "persist|keep_?(?:worker|alive)", "{workers} > 0"),
     "prefetch_factor": _needing_workers("prefetch_factor", "prefetch_?factor", "{value} if {workers} else None"),

@@ -36,8 +36,7 @@ def replacements(argument: Argument, shared: list[Shared], reached: Graph) -> li
     elif theirs and not isinstance(theirs, ast.Constant):
         return None
     name = source.unused_name("init_worker")
-    outermost = [node for node in source.outwards(argument.call) if isinstance(node, ast.stmt)][-1]
-    step = "\t" if "\n\t" in source.text else "    "
+    outermost, step = source.outermost(argument.call), source.indentation_step()
     comment = "# Each worker starts as a copy of this process. Give it random numbers and open files of its own."
     body = [f"{step}{line}" for line in (comment, *lines)]
     definition = source.insert_before(outermost, [f"def {name}(worker_id):", *body, "", ""])

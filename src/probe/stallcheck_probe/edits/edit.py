@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,33 @@ class ConfigKey:
 
 
 @dataclass
+class Saving:
+    #: Of a fetch's time.
+    share: float
+    place: dict[str, Any]
+
+
+@dataclass
+class Cache:
+    folder: str
+    bytes: float
+    #: The time of a fetch that fills it, over that of a plain one.
+    filling: float
+
+
+@dataclass
+class Copy:
+    source: str
+    destination: str
+    #: The destination as the edit writes it.
+    written: str
+
+
+class Declined(Exception):
+    """Says why a change is not made."""
+
+
+@dataclass
 class Edit:
     kind: str
     #: Words of the command, and those that take their place. With none to replace, they go at its end.
@@ -37,6 +65,11 @@ class Edit:
     at_call: bool = False
     #: The state that its replacements give each worker anew.
     cures: list[str] = field(default_factory=list)
+    saving: Saving | None = None
+    cache: Cache | None = None
+    copy: Copy | None = None
+    #: The function whose calls it moves into workers.
+    moved_function: dict[str, Any] | None = None
 
 
 _OPPOSITES = {"true": "false", "yes": "no", "on": "off", "1": "0", "y": "n"}

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Callable
 
 from .. import imports
 from .edit import Edit, in_the_style_of, plain_name
@@ -23,6 +24,7 @@ class Option:
     #: Those that take none, with what each sets.
     switches: Mapping[str, object] = field(default_factory=dict)
     is_number: bool = False
+    default: object = None
 
 
 _options: list[Option] = []
@@ -51,7 +53,7 @@ def _watch_argparse(argparse: Any) -> None:
 def _of_argparse(action: Any) -> Option:
     names = list(action.option_strings)
     if action.nargs != 0:
-        return Option(str(action.dest), names, is_number=action.type is int)
+        return Option(str(action.dest), names, is_number=action.type is int, default=action.default)
     is_pair = action.const is None  # As `BooleanOptionalAction` makes.
     switches = {name: not name.startswith(("--no-", "--no_")) if is_pair else action.const for name in names}
     return Option(str(action.dest), switches=switches)
@@ -64,7 +66,8 @@ def _watch_click(click: Any) -> None:
     def parse(self: Any, *arguments: Any, **keywords: Any) -> Any:
         for each in (each for each in self.params if isinstance(each, click.Option)):
             switches = {**dict.fromkeys(each.opts, True), **dict.fromkeys(each.secondary_opts, False)}
-            _options.append(Option(each.name, switches=switches) if each.is_flag else Option(each.name, each.opts))
+            valued = Option(each.name, each.opts, default=each.default)
+            _options.append(Option(each.name, switches=switches) if each.is_flag else valued)
         return real(self, *arguments, **keywords)
 
     click.Command.parse_args = parse
@@ -72,6 +75,21 @@ def _watch_click(click: Any) -> None:
 
 def names() -> list[str]:
     return [option.name for option in _options]
+
+
+def with_new_text(new_text: Callable[[str], str | None]) -> Iterator[tuple[str, Edit]]:
+    """For each typed word or default that `new_text` has another for: that old text, and the edit."""
+    for before, word in zip(["", *_typed], _typed):
+        found = _KEY_AND_VALUE.fullmatch(word)
+        start, old = (f"{found[1]}=", found[2]) if found else ("", word)
+        flag = [before] * (before.startswith("-") and not found)
+        if new := new_text(old):
+            yield old, Edit("flag", [*flag, word], [*flag, start + new])
+    for option in _options:
+        is_typed = any(word.partition("=")[0] in option.flags for word in _typed)
+        if isinstance(option.default, (str, os.PathLike)) and option.flags and not is_typed:
+            old = str(option.default)
+            yield from ((old, edit) for new in [new_text(old)] if new for edit in _by_value(option, new))
 
 
 def takes_overrides() -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import io
+import itertools
 import linecache
 import os
 import re
@@ -39,9 +40,12 @@ class Source:
             self._encoding = tokenize.detect_encoding(io.BytesIO(content(self.file)).readline)[0]
             self.text = content(self.file).decode(self._encoding)
         self._starts = [0, *(found.end() for found in re.finditer(r"\r\n|\r|\n", self.text)), len(self.text)]
-        self.tree = ast.parse(_MAGIC.sub(r"\g<1>0#", self.text) if self.is_cell else self.text)
+        self.tree = self.parse(self.text)
         self.nodes = list(ast.walk(self.tree))
         self._parents = {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
+
+    def parse(self, text: str) -> ast.Module:
+        return ast.parse(_MAGIC.sub(r"\g<1>0#", text) if self.is_cell else text)
 
     def outwards(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self._parents:
@@ -50,6 +54,12 @@ class Source:
 
     def statement_of(self, node: ast.AST) -> ast.stmt:
         return next(each for each in (node, *self.outwards(node)) if isinstance(each, ast.stmt))
+
+    def outermost(self, node: ast.AST) -> ast.stmt:
+        return [each for each in (node, *self.outwards(node)) if isinstance(each, ast.stmt)][-1]
+
+    def indentation_step(self) -> str:
+        return "\t" if "\n\t" in self.text else "    "
 
     def calls_at(self, line: int) -> list[ast.Call]:
         """The outermost first."""
@@ -137,11 +147,13 @@ class Source:
 
     def import_torch(self, namespace: dict[str, Any]) -> list[Replacement]:
         """Nothing where the name is there already."""
-        if "torch" in namespace:
-            return []
-        statements = [each for each in self.tree.body if getattr(each, "module", "") != "__future__"]
-        imports = (each for each in statements if isinstance(each, (ast.Import, ast.ImportFrom)))
-        return self.insert_before(next(imports, statements[0]), ["import torch"])
+        return [] if "torch" in namespace else self.add_import("import torch")
+
+    def add_import(self, line: str) -> list[Replacement]:
+        """After the imports at the top."""
+        body = self.tree.body[bool(ast.get_docstring(self.tree)) :]
+        imports = list(itertools.takewhile(lambda each: isinstance(each, (ast.Import, ast.ImportFrom)), body))
+        return self.insert_after(imports[-1], [line]) if imports else self.insert_before(body[0], [line])
 
 
 @functools.cache
@@ -170,6 +182,13 @@ def last_name(node: ast.AST | None) -> str | None:
     if isinstance(node, ast.Subscript):
         return text_in(node.slice)
     return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else None
+
+
+def look_up(node: ast.AST, names: dict[str, Any]) -> Any:
+    """The value of `a` or `a.b.c`, or None."""
+    if isinstance(node, ast.Attribute):
+        return getattr(look_up(node.value, names), node.attr, None)
+    return names.get(node.id) if isinstance(node, ast.Name) else None
 
 
 def text_in(node: ast.AST | None) -> str | None:

@@ -13,7 +13,7 @@ from time import perf_counter
 from types import CodeType
 from typing import Any, Callable
 
-from .. import conductor, frames
+from .. import conductor, diverting, frames
 from . import batches, queues
 from .source import Epoch, NoBatch, Source
 
@@ -191,13 +191,9 @@ class LoaderHook:
         return loader
 
     def divert(self, code: CodeType) -> bool:
-        """Wraps the functions that have this code where they are, since the script may hold them under any name."""
         functions = [each for each in gc.get_referrers(code) if isinstance(each, types.FunctionType)]
         for function in functions:
-            twin = types.FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
-            twin.__kwdefaults__ = function.__kwdefaults__
-            function.__code__ = _passing_on(len(code.co_freevars))
-            function.__defaults__, function.__kwdefaults__ = None, {"_stallcheck_to": self.wrap(twin)}
+            diverting.divert(function, self.wrap)
         return bool(functions)
 
     def _source(self) -> Source:
@@ -230,19 +226,3 @@ class LoaderHook:
                 yield batch
 
         return each_batch()
-
-
-def _passing_on(free_variables: int) -> CodeType:
-    """Code that calls its keyword default. A function takes only code with as many free variables as its own has."""
-    names = ", ".join(f"cell{number}" for number in range(free_variables))
-    source = (
-        f"def outer({names}):\n"
-        "    def loader(*arguments, _stallcheck_to, **keywords):\n"
-        f"        if not _stallcheck_to: [{names}]\n"
-        "        return _stallcheck_to(*arguments, **keywords)\n"
-        "    return loader\n"
-    )
-    scope: dict[str, Any] = {}
-    exec(compile(source, __file__, "exec"), scope)
-    code: CodeType = scope["outer"](*[None] * free_variables).__code__
-    return code

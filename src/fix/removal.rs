@@ -1,0 +1,76 @@
+//! The changes that take work out of the loop's way and leave the samples as they are: caches, and prefetching.
+
+use super::{Search, Why};
+use crate::diagnosis::case::Case;
+use crate::diagnosis::evidence::Evidence;
+use crate::diagnosis::thresholds::{AS_GOOD, MEMORY_SHARE};
+use crate::edit::choices::Choices;
+use crate::fixes::Trial;
+use crate::recording::change::Effect;
+use crate::recording::edits::Edit;
+use crate::supervisor::job::{Goal, Searched};
+
+/// Bytes a second, from a cache that is too large to stay in memory. Any SSD does more, and a hard disk hardly less.
+const DISK_RATE: f64 = 200e6;
+
+impl Search<'_> {
+    /// Adopts the one with the largest expected gain that passes. False if none does.
+    ///
+    /// With `yields_to_trials`, it must promise more than the trials' winners, which need no patch and no space.
+    pub(super) fn remove_work(&mut self, yields_to_trials: bool) -> bool {
+        let found = self.open_choices(|_, change| {
+            let candidate = self.candidate(change);
+            candidate.trial == Trial::Estimated && candidate.effect < Effect::Approximate
+        });
+        let (Some((open, files)), Some(case)) = (found, Evidence::of_job(self.latest()).map(Case::new)) else {
+            return false;
+        };
+        let best = case.tuning.as_ref().and_then(|tuning| tuning.best.as_ref()).filter(|_| yields_to_trials);
+        let least = AS_GOOD * best.map_or(1.0, |best| best.speedup.mean);
+        let gain = |choices: &Choices| expected_gain(&case, choices.edits.front());
+        let mut ranked = Vec::from_iter(open.into_iter().map(|choices| (gain(&choices), choices)));
+        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+        for (_, Choices { change, edits, problem }) in ranked.into_iter().filter(|(gain, _)| *gain > least) {
+            self.searched.tried.push(change.clone());
+            if let Some(reason) = problem {
+                self.drop(&change, None, Why::Declined(reason));
+            }
+            for edit in edits {
+                if self.result.is_interrupted {
+                    return false;
+                }
+                let revisits = self.searched.revisits || edit.cache.is_some();
+                let searched = Searched { loader_is_tuned: false, revisits, ..self.searched.clone() };
+                if let Some(function) = &edit.moved_function {
+                    self.judge.seed_calls_of(function);
+                }
+                match self.attempt(&[(change.clone(), edit.clone())], &files, Goal::Search(searched)) {
+                    Ok(passed) => {
+                        self.searched.revisits = revisits;
+                        self.result.lost.clear();
+                        self.adopt(passed);
+                        return true;
+                    }
+                    Err(miss) => self.drop(&change, Some(edit), miss.why),
+                }
+            }
+        }
+        false
+    }
+}
+
+/// An edit with no measured saving may remove all of the wait.
+fn expected_gain(case: &Case, edit: Option<&Edit>) -> f64 {
+    let (evidence, most) = (&case.evidence, case.max_speedup().unwrap_or(1.0));
+    let Some((edit, saving)) = edit.and_then(|edit| Some((edit, edit.saving.as_ref()?))) else { return most };
+    let (total, fetch) = (evidence.full.total.mean, evidence.loading.wall);
+    let in_memory = MEMORY_SHARE * evidence.recording.machine.usable_memory_bytes as f64;
+    let on_disk = edit.cache.as_ref().map(|cache| cache.bytes).filter(|&bytes| bytes > in_memory);
+    let batches = evidence.facts.loader.batches_per_epoch;
+    let reading = on_disk.zip(batches).map_or(0.0, |(bytes, batches)| bytes / batches as f64 / DISK_RATE);
+    let left = match evidence.loading.in_workers {
+        true => (total * (1.0 - saving.share)).max(reading),
+        false => total - fetch * saving.share + reading,
+    };
+    total / left.max(total / most)
+}

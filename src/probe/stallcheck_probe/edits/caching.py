@@ -1,0 +1,258 @@
+"""Finds the costly part of a sample that depends only on its files and settings, and tries keeping it on disk."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import os
+import pickle
+import re
+import shutil
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator
+from time import perf_counter
+from typing import Any, NamedTuple
+from unittest import mock
+
+from .. import diverting, link
+from ..audit import sketch
+from ..supplied import sample_cache
+from . import extraction, fetch_trace, image_folders, path_uses, sources, supplying, variables
+from .edit import Cache, Declined, Edit, Replacement, Saving
+from .extraction import Part, Split
+from .fetch_trace import FetchTrace, Function
+
+# Bytes a second. Between a hard disk and an SSD, so that a smaller result wins unless it saves much less.
+_READ_RATE = 300e6
+# Of a sample's time.
+_COSTLY, _WORTHWHILE = 0.05, 0.2
+_MOST_TRIED = 4
+# A branch that draws may not have been taken.
+_RANDOM_NAME = re.compile(r"(?<![a-z])(rand|rng|shuffle)", re.IGNORECASE)
+# Readers buffer, and some read a header twice.
+_READ_BEYOND = (2.5, 32_000)
+
+
+class _Tried(NamedTuple):
+    share: float
+    bytes_per_sample: float
+    filling: float
+
+
+def edits(loader: Any) -> Iterator[Edit]:
+    trace = fetch_trace.of(loader)
+    if trace and (edit := _of_image_folder(trace) or _of_own_code(trace)):
+        yield edit
+
+
+def _of_image_folder(trace: FetchTrace) -> Edit | None:
+    dataset = trace.image_folder
+    steps = _fixed_steps(trace, getattr(dataset, "transform", None))[0]
+    found = list(image_folders.mentions(dataset)) if steps else []
+    if not found:
+        return None
+    source, scope = found[0][0], {"sample_cache": sample_cache}
+    exec(image_folders.subclass("Cached", "object", "sample_cache", steps), scope)
+    owner = sys.modules["torchvision.datasets.folder"].DatasetFolder
+    tried = _try(trace, mock.patch.object(owner, "__getitem__", vars(scope["Cached"])["__getitem__"]))
+    supplied = supplying.beside(source, "sample_cache")
+    names = [name for each, _, name in found if each is source]
+    # Its folder would count as a class of images.
+    if not tried or os.path.samefile(dataset.root, os.path.dirname(source.file)):
+        return None
+    replacements = image_folders.with_subclass(source, names, supplied.name, steps)
+    place = {"file": source.name, "line": names[0].lineno, "function": ""}
+    return _edit(trace, tried, place, replacements, supplied) if replacements else None
+
+
+def _of_own_code(trace: FetchTrace) -> Edit | None:
+    functions = [each for each in trace.own_functions() if each.code in trace.reached.functions]
+    functions = [each for each in functions if not each.is_in_collate and supplying.is_of_project(each.source)]
+    ranked = sorted((found for each in functions for found in _parts(trace, each)), key=lambda found: -found[0])
+    parts = [part for worth, part in ranked if worth > _WORTHWHILE * trace.seconds][:_MOST_TRIED]
+    uses = path_uses.watch(trace) if parts else []
+    for part in parts:
+        function, source, nodes = part.function, part.function.source, part.nodes()
+        lines = range(getattr(nodes[0], "lineno", 0), getattr(nodes[-1], "end_lineno", 0) + 1)
+        unseen = path_uses.unseen_in(uses, function.code.co_filename, lines)
+        if any(file != function.code.co_filename for file, _ in unseen):
+            continue
+        supplied, marked = supplying.beside(source, "sample_cache"), [node for _, node in unseen]
+        extracted = extraction.extract(part, supplied.name, marked)
+        if tried := _try(trace, _in_force(trace, function, extracted, supplied.name)):
+            lines_before = [*extracted.definition, "", ""] if extracted.definition else []
+            made = source.insert_before(source.outermost(function.node), lines_before) if lines_before else []
+            made += [source.replacement(*each) for each in extracted.edits]
+            return _edit(trace, tried, function.place(nodes[0]), made, supplied)
+    return None
+
+
+def _parts(trace: FetchTrace, function: Function) -> Iterator[tuple[float, Part]]:
+    """The best that begins at each costly statement, with the seconds that it would save."""
+    tainted: set[str] = set()
+    for block in variables.blocks_in(function.node):
+        is_fixed = []
+        for statement in block:
+            names = (sources.last_name(node) or "" for node in ast.walk(statement))
+            draws = any(line.draws for line in function.lines_of(statement)) or any(map(_RANDOM_NAME.search, names))
+            is_fixed.append(not draws and not tainted & set(variables.loaded(statement)))
+            is_simple = not hasattr(statement, "body")
+            tainted |= variables.stored(statement) if is_simple and not is_fixed[-1] else set()
+        for start, statement in enumerate(block):
+            lines = function.lines_of(statement)
+            if any(line.reads_file for line in lines) or sum(line.seconds for line in lines) > _COSTLY * trace.seconds:
+                ends = range(start + 1, [*is_fixed, False].index(False, start) + 1)
+                runs = [Part(function, block[start:end]) for end in ends]
+                parts = [*runs, *_with_splits(trace, function, block[start:], runs)]
+                valued = [(_worth(trace, part), part) for part in parts if extraction.can_move(part)]
+                yield from sorted(valued, key=lambda found: -found[0])[:1]
+
+
+def _with_splits(trace: FetchTrace, function: Function, block: list[ast.stmt], runs: list[Part]) -> Iterator[Part]:
+    source = function.source
+    for at, statement in enumerate(block):
+        guard = _guarded_call(statement)
+        for call in variables.unconditional(guard or statement):
+            if not isinstance(call, ast.Call) or call.keywords or len(call.args) != 1:
+                continue
+            split = Split(call, _fixed_steps(trace, sources.look_up(call.func, function.names))[0])
+            tested = ast.unparse(getattr(statement, "test", call.func)).removesuffix(" is not None")
+            if not split.steps or tested != ast.unparse(call.func):
+                continue
+            given, names = call.args[0], [each for each in ast.walk(function.node) if isinstance(each, ast.Name)]
+            if not isinstance(given, ast.Name):
+                yield from [Part(function, [], split)] * (not at and not guard)
+                continue
+            # Nothing else may see the image, which the first steps have changed by then.
+            is_replaced = given.id in variables.stored(guard or statement)
+            end = source.span(statement)[1] if is_replaced else len(source.text)
+            for run in runs[:at]:
+                between = range(source.span(run.statements[-1])[1], end)
+                seen = [each for each in names if each.id == given.id and source.span(each)[0] in between]
+                is_settled = variables.root_of(call.func) not in variables.stored(*block[:at])
+                if len(seen) == 1 + is_replaced and given.id in extraction.outputs(run) and is_settled:
+                    yield Part(function, run.statements, split)
+
+
+def _guarded_call(statement: ast.stmt) -> ast.stmt | None:
+    """The body of `if self.transform: image = self.transform(image)`."""
+    is_guard = isinstance(statement, ast.If) and not statement.orelse and len(statement.body) == 1
+    return statement.body[0] if is_guard and isinstance(statement, ast.If) else None
+
+
+def _fixed_steps(trace: FetchTrace, transform: object) -> tuple[int, float, int]:
+    """How many of a Compose's steps to store, the seconds of the others for one sample, and the stored bytes."""
+    if id(transform) not in trace.composes:
+        return 0, 0.0, 0
+    compose, image = trace.composes[id(transform)]
+    steps: list[tuple[float, int, bool]] = []
+    with trace.seeded(0):
+        for step in compose.transforms:
+            state, began = trace.random_state(), perf_counter()
+            image = step(image)
+            seconds = perf_counter() - began
+            is_fixed = state == trace.random_state() and not _RANDOM_NAME.search(type(step).__name__)
+            steps.append((seconds, fetch_trace.size_of(image), is_fixed))
+    counts = range(1, [*(is_fixed for *_, is_fixed in steps), False].index(False) + 1)
+    found = [(count, sum(each[0] for each in steps[count:]), steps[count - 1][1]) for count in counts]
+    return min(found, key=lambda each: each[1] + each[2] / _READ_RATE, default=(0, 0.0, 0))
+
+
+def _worth(trace: FetchTrace, part: Part) -> float:
+    function, lines = part.function, part.function.lines_of(*part.nodes())
+    seconds, left = sum(line.seconds for line in lines), max((line.left for line in lines), key=lambda each: each[0])[1]
+    kept = {name: left.get(name, 0) for name in extraction.outputs(part)}
+    if part.split:
+        call = part.split.call
+        _, others, kept[sources.last_name(call.args[0]) or ""] = _fixed_steps(
+            trace, sources.look_up(call.func, function.names)
+        )
+        seconds = seconds * bool(part.statements) + sum(line.seconds for line in function.lines_of(call))
+        seconds -= others * function.calls
+    size = function.returned_bytes if extraction.returns(part) else sum(kept.values())
+    return seconds - size * function.calls / _READ_RATE
+
+
+@contextlib.contextmanager
+def _in_force(trace: FetchTrace, function: Function, extracted: extraction.Extraction, module: str) -> Iterator[None]:
+    source, live = function.source, trace.reached.functions[function.code]
+    tree = source.parse(extraction.applied(source.text, extracted.edits))
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(live.__globals__, {module: sample_cache}))
+        exec(compile("\n".join(extracted.definition), function.code.co_filename, "exec"), live.__globals__)
+        for each in trace.own_functions():
+            if each.source is source and each.code in trace.reached.functions:
+                stack.enter_context(path_uses.replaced(trace, each, tree))
+        if not extracted.definition:
+            stack.enter_context(_decorated(live))
+        yield
+
+
+@contextlib.contextmanager
+def _decorated(function: Any) -> Iterator[None]:
+    """In place, since the script may hold it under any name."""
+    kept = function.__code__, function.__defaults__, function.__kwdefaults__
+    diverting.divert(function, sample_cache.cached)
+    try:
+        yield
+    finally:
+        function.__code__, function.__defaults__, function.__kwdefaults__ = kept
+
+
+def _try(trace: FetchTrace, patch: contextlib.AbstractContextManager[object]) -> _Tried | None:
+    """None unless the samples stay the same, the cache knows each file that they come from, and it saves time."""
+    seeds = range(3, 7)
+    plain = [trace.fetch(seed) for seed in seeds[::3]]
+    folder = sample_cache.FOLDER = tempfile.mkdtemp(dir=link.folder or None)
+    try:
+        with patch:
+            cached = [trace.fetch(seed) for seed in seeds]
+            before = _bytes_read()
+            trace.fetch(seeds[0])
+            read_outside = _bytes_read() - before
+        entries = [os.path.join(top, name) for top, _, names in os.walk(folder) for name in names if name[0] != "."]
+        size = sum(map(os.path.getsize, entries))
+        known = sum(stamp[0] for entry in entries for stamp in _files_of(entry).values() if stamp)
+    except Exception:  # The patch was wrong for this code.
+        traceback.print_exc()
+        return None
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    before = _bytes_read()
+    trace.fetch(seeds[0])
+    read_inside = _bytes_read() - before - (read_outside - size)
+    is_explained = read_inside <= _READ_BEYOND[0] * known + _READ_BEYOND[1] * len(trace.indices)
+    are_same = all(sketch.fields(one[0]) == sketch.fields(other[0]) for one, other in zip(plain, cached[::3]))
+    took, takes = min(seconds for _, seconds in plain), min(seconds for _, seconds in cached[2:])
+    if not (entries and is_explained and are_same and took - takes > _WORTHWHILE * took):
+        return None
+    share = trace.for_a_batch(trace.seconds * (1 - takes / took)) / trace.batch_seconds
+    return _Tried(share, size / len(trace.indices), cached[0][1] / plain[0][1])
+
+
+def _files_of(entry: str) -> dict[object, tuple[int, ...] | None]:
+    with open(entry, "rb") as file:
+        return dict(pickle.load(file))
+
+
+def _bytes_read() -> int:
+    """By this thread, native code included. 0 where the system does not say."""
+    with contextlib.suppress(OSError), open("/proc/thread-self/io") as counters:
+        return int(counters.readline().split()[1])
+    return 0
+
+
+def _edit(
+    trace: FetchTrace, tried: _Tried, place: dict[str, Any], made: list[Replacement], supplied: supplying.Supplied
+) -> Edit:
+    home = os.environ.get("SAMPLE_CACHE_IN") or os.path.dirname(supplied.file)
+    size, disk = tried.bytes_per_sample * len(trace.loader.dataset), shutil.disk_usage(home)
+    if 2 * size > disk.free - min(disk.total / 10, sample_cache.RESERVED_BYTES):
+        raise Declined(
+            f"it would take {size / 1e9:.1f} GB, too much of the {disk.free / 1e9:.1f} GB that are free. "
+            "Set SAMPLE_CACHE_IN to a folder on a larger disk"
+        )
+    cache = Cache(os.path.join(home, ".sample_cache"), size, tried.filling)
+    return Edit("source", replacements=[*made, *supplied.replacements], saving=Saving(tried.share, place), cache=cache)

@@ -1,0 +1,173 @@
+"""Moves a part of one of the user's functions into a function of its own, whose results `sample_cache` keeps."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from . import variables
+from .fetch_trace import Function
+from .sources import last_name
+
+#: Puts a text in the place of a range of the source's characters.
+TextEdit = tuple[int, int, str]
+
+_CANNOT_MOVE = (
+    *(ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal, ast.Delete, ast.NamedExpr),
+    *(ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom),
+)
+
+
+@dataclass
+class Split:
+    """A call of a torchvision Compose, whose first steps are stored too."""
+
+    call: ast.Call
+    steps: int
+
+
+@dataclass
+class Part:
+    """Consecutive statements. With a split, they make its input or are none, where its argument does that."""
+
+    function: Function
+    statements: list[ast.stmt]
+    split: Split | None = None
+
+    def nodes(self) -> list[ast.AST]:
+        return [*self.statements] if self.statements or not self.split else [self.split.call.args[0]]
+
+
+@dataclass
+class Extraction:
+    #: The new function's lines. Empty where the old one only gets a decorator.
+    definition: list[str]
+    edits: list[TextEdit]
+
+
+def returns(part: Part) -> bool:
+    return any(isinstance(node, ast.Return) for statement in part.statements for node in ast.walk(statement))
+
+
+def outputs(part: Part) -> list[str]:
+    """The variables that it assigns, and that the function may read afterwards."""
+    source, function, last = part.function.source, part.function.node, part.nodes()[-1]
+    loops = [each for each in source.outwards(last) if isinstance(each, (ast.For, ast.While))]
+    loops = [loop for loop in loops if function in source.outwards(loop)]
+    later = (each for each in ast.walk(function) if isinstance(each, (ast.Name, ast.AugAssign)))
+    read = set(variables.loaded(*(each for each in later if source.span(each)[0] >= source.span(last)[1])))
+    read.update(name for loop in loops for name in variables.flow(loop.body)[0])
+    assigned = (name for statement in part.statements for name in sorted(variables.stored(statement)))
+    return [] if returns(part) else [name for name in dict.fromkeys(assigned) if name in read]
+
+
+def can_move(part: Part) -> bool:
+    source, function, nodes = part.function.source, part.function.node, part.nodes()
+    for node in (each for node in nodes for each in ast.walk(node)):
+        is_long_text = isinstance(node, (ast.Constant, ast.JoinedStr)) and node.lineno != node.end_lineno
+        is_of_class = re.fullmatch(r"super|__(?!.*__$).*", last_name(node) or "")
+        loop = next((each for each in source.outwards(node) if isinstance(each, (ast.For, ast.While))), node)
+        leaves = isinstance(node, (ast.Break, ast.Continue)) and source.span(loop) < source.span(nodes[0])
+        if isinstance(node, _CANNOT_MOVE) or is_long_text or is_of_class or leaves:
+            return False
+    first = source.statement_of(nodes[0])
+    if source.indentation(first) is None or source.text_of(first).startswith("elif"):
+        return False
+    if returns(part) and (part.split or not (nodes[-1] is function.body[-1] or isinstance(nodes[-1], ast.Return))):
+        return False
+    own = variables.stored(*nodes)
+    changes_input = (variables.changed_in_place(*nodes) - own) & _locals(part.function)
+    shares = any(isinstance(node, (ast.Global, ast.Nonlocal)) and own & set(node.names) for node in ast.walk(function))
+    bound = variables.bound_before(source, function, first) | set(part.function.code.co_freevars)
+    gives_something = bool(outputs(part)) or returns(part) or not part.statements
+    return gives_something and not changes_input and not shares and set(_inputs(part)) <= bound
+
+
+def _locals(function: Function) -> set[str]:
+    return {*variables.parameters(function.node), *variables.stored(function.node), *function.code.co_freevars}
+
+
+def _inputs(part: Part) -> list[str]:
+    reads, assigned = variables.flow(part.statements) if part.statements else (variables.loaded(*part.nodes()), ())
+    needed = [*reads, *(name for name in outputs(part) if name not in assigned)]
+    return [name for name in dict.fromkeys(needed) if name in _locals(part.function)]
+
+
+def _lifted(part: Part) -> list[ast.Subscript]:
+    """Such as `self.paths[index]`. The caller looks these up, or the key would cover the whole list."""
+    found: list[ast.Subscript] = []
+    own = variables.stored(*part.nodes())
+    for statement in part.nodes():
+        for node in variables.unconditional(statement):
+            if isinstance(node, ast.Subscript) and not any(node in ast.walk(outer) for outer in found):
+                is_lookup = not any(isinstance(each, ast.Call) for each in ast.walk(node))
+                found += [node] * (is_lookup and not own & set(variables.loaded(node)))
+        if any(isinstance(node, (ast.Return, ast.Raise)) for node in ast.walk(statement)):
+            break
+    return found
+
+
+def extract(part: Part, module: str, marked: Iterable[ast.expr] = ()) -> Extraction:
+    """`module` is the name of `sample_cache`. `marked` are paths of files that Python does not open itself."""
+    function, source, nodes = part.function, part.function.source, part.nodes()
+    taken = _locals(function) | set(variables.loaded(function.node))
+
+    def new_name(name: str) -> str:
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return name
+
+    lifted, given = _lifted(part), dict[str, str]()
+    inner: list[TextEdit] = []
+    for node in lifted:
+        plural = re.fullmatch(r"([a-z_]{3,})s", last_name(node.value) or "")
+        name = given.get(source.text_of(node)) or new_name(plural[1] if plural else "item")
+        given[source.text_of(node)] = name
+        inner.append((*source.span(node), name))
+    looked_up = {each for node in lifted for each in ast.walk(node)}
+    names = [each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name) and each not in looked_up]
+    for name in _inputs(part):
+        if any(each.id == name for each in names):
+            given[name] = name
+    for node in marked:
+        start, end = source.span(node)
+        if node not in looked_up and not (source.text_of(node) in given and node in names):
+            inner += [(start, start, f"{module}.source("), (end, end, ")")]
+    start, end = source.span(nodes[0])[0], source.span(nodes[-1])[1]
+    outer = [edit for edit in inner if not start <= edit[0] <= end]
+    statement, step = source.statement_of(nodes[0]), source.indentation_step()
+    indentation = source.indentation(statement) or ""
+    is_whole = part.statements == function.node.body[bool(ast.get_docstring(function.node)) :]
+    if is_whole and not (lifted or part.split or function.node.decorator_list or "self" in given):
+        at, before = source.span(function.node)[0], source.indentation(function.node)
+        return Extraction([], [(at, at, f"@{module}.cached\n{before}"), *inner])
+    text = applied(source.text[start:end], [(a - start, b - start, new) for a, b, new in inner if start <= a <= end])
+    body = [line.removeprefix(indentation) for line in text.splitlines()]
+    helper, results = source.unused_name("load_sample"), outputs(part)
+    lead, returned = "", list(results)
+    if part.split:
+        first_steps, other_steps, call = new_name("first_steps"), new_name("other_steps"), part.split.call
+        given[first_steps] = first_steps
+        lead = f"{first_steps}, {other_steps} = {module}.split({source.text_of(call.func)}, {part.split.steps})"
+        lead += f"\n{indentation}"
+        outer.append((*source.span(call.func), other_steps))
+        returned = [f"{first_steps}({name})" if name == last_name(call.args[0]) else name for name in results]
+        if not part.statements:
+            body = f"return {first_steps}({text})".splitlines()
+    calling = f"{helper}({', '.join(given)})"
+    if part.statements:
+        outer.append((start, end, lead + (f"{', '.join(results)} = {calling}" if results else f"return {calling}")))
+        body += [f"return {', '.join(returned)}"] * bool(results)
+    else:
+        outer += [(source.span(statement)[0],) * 2 + (lead,), (start, end, calling)]
+    head = [f"@{module}.cached", f"def {helper}({', '.join(given.values())}):"]
+    return Extraction([*head, *(step * bool(line) + line for line in body)], outer)
+
+
+def applied(text: str, edits: list[TextEdit]) -> str:
+    for start, end, new in sorted(edits, key=lambda edit: edit[:2], reverse=True):
+        text = text[:start] + new + text[end:]
+    return text

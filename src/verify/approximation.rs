@@ -1,0 +1,60 @@
+//! Where the inputs are resampled once more: they stay close, and everything else in a batch stays exact.
+
+use super::fields::{self, ROUNDING};
+use super::findings::{Difference, Objection};
+use super::{Check, Compared};
+use crate::diagnosis::estimate::{mean, median};
+use crate::recording::audit::{Field, Part};
+use crate::recording::change::Effect;
+
+/// A typical sample's mean error, over the spread of the batch's values. Another crop of a photo is off by 0.6 to 1.
+const CLOSE: f64 = 0.25;
+
+pub(super) fn check(compared: &Compared) -> Check {
+    Ok(if error(compared)?.is_some() { Effect::Approximate } else { Effect::Identical })
+}
+
+/// The largest of any loader's mean error, as a share of the inputs' range. `None` where they are the same.
+pub(super) fn error(compared: &Compared) -> Result<Option<f64>, Objection> {
+    let mut largest: Option<f64> = None;
+    for (before, after) in compared.loaders() {
+        let (mut errors, mut first) = (Vec::new(), None);
+        for (epoch, (our_epoch, their_epoch)) in (1..).zip(before.epochs.iter().zip(&after.epochs)) {
+            for (batch, (ours, theirs)) in (1..).zip(our_epoch.batches.iter().zip(&their_epoch.batches)) {
+                let input = ours.fields.iter().rev().max_by_key(|field| field.size());
+                for (one, other) in fields::paired(&ours.fields, &theirs.fields) {
+                    let Err(value) = fields::compare(&without_folders(one), &without_folders(other), ROUNDING) else {
+                        continue;
+                    };
+                    let difference = Difference::Sample { loader: after.into(), epoch, batch, value };
+                    if Some(one) != input || one.shape != other.shape || one.shape.len() < 3 {
+                        return Err(difference.into());
+                    }
+                    errors.extend(sample_errors(one, other));
+                    first.get_or_insert(difference);
+                }
+            }
+        }
+        if let Some(difference) = first.filter(|_| median(errors.iter().map(|error| error.0)) > Some(CLOSE)) {
+            return Err(difference.into());
+        }
+        largest = largest.into_iter().chain(mean(errors.iter().map(|error| error.1))).reduce(f64::max);
+    }
+    Ok(largest)
+}
+
+/// A batch may name its files, which lie elsewhere now.
+fn without_folders(field: &Field) -> Field {
+    let name = |text: &String| text.rsplit(['/', '\\']).next().unwrap_or_default().to_owned();
+    Field { texts: field.texts.iter().map(name).collect(), ..field.clone() }
+}
+
+/// Each sample's mean error, over the standard deviation of the batch's values and over their range.
+fn sample_errors(before: &Field, after: &Field) -> Vec<(f64, f64)> {
+    let values = || before.parts.iter().flat_map(|part| part.values.iter().copied());
+    let centre = mean(values()).unwrap_or(0.0);
+    let spread = mean(values().map(|value| (value - centre).powi(2))).unwrap_or(0.0).sqrt().max(f64::MIN_POSITIVE);
+    let range = (values().fold(f64::MIN, f64::max) - values().fold(f64::MAX, f64::min)).max(f64::MIN_POSITIVE);
+    let error = |(one, other): (&Part, &Part)| mean(one.values.iter().zip(&other.values).map(|(a, b)| (a - b).abs()));
+    before.parts.iter().zip(&after.parts).filter_map(error).map(|error| (error / spread, error / range)).collect()
+}
