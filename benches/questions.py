@@ -1,6 +1,6 @@
 """Usage: questions.py BINARY [NAME...]
 
-Prints the reports that docs/questions.md quotes, from the scripts in asked/. Needs root and a C compiler.
+Prints a real report for each question in docs/questions.md, from the scripts in asked/. Needs root and a C compiler.
 """
 
 from __future__ import annotations

@@ -7,18 +7,15 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, value_parser};
 
 use super::values;
+use crate::diagnosis::case::verdict::Bottleneck;
 
 const EXAMPLES: &str = "\
 Examples:
-  stallcheck fix -- python train.py --epochs 10   make your script faster, and prove it
-  stallcheck verify -- python train.py            is your own edit faster, and safe?
-  stallcheck run -- python train.py --epochs 10   your own script, unedited
-  stallcheck run --tune train.py                  and try other settings
-  stallcheck run --data ./imgs --model resnet50   a folder of images
-  stallcheck run --synthetic --model resnet18     a smoke benchmark
+  stallcheck run -- python train.py --epochs 10   find out why it is slow
+  stallcheck fix -- python train.py --epochs 10   make it faster
+  stallcheck verify -- python train.py            check your own edit
+  stallcheck run --data ./imgs --model resnet50   benchmark a folder of images
   stallcheck run --markdown - train.py            a report to paste into a forum
-  stallcheck data ./imgs                          is this data, on this disk, fast enough?
-  stallcheck watch 4242                           a job that is already running
 
 Exit status: 0 a report, 1 a gate failed or was undecided, 2 bad usage or a run
 that broke off, 130 interrupted.";
@@ -43,13 +40,13 @@ pub struct Arguments {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Find the settings that make a script faster, and prove them by fresh launches
+    /// Find changes that make a script faster, and check the speed and the results
     #[command(after_help = EXAMPLES)]
     Fix(Box<Fix>),
     /// Show whether an edit made a script faster, and whether it still learns the same
     #[command(after_help = VERIFY_EXAMPLES)]
     Verify(Box<Verify>),
-    /// Run a training loop in stages, and name its bottleneck
+    /// Measure a training loop, and name its bottleneck
     #[command(after_help = EXAMPLES)]
     Run(Box<Run>),
     /// Measure how fast a data set can be read and decoded
@@ -66,7 +63,7 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Render a saved report again, or hold it against gates
+    /// Render a saved report again, or check it against gates
     Report {
         /// A file that --json wrote
         file: PathBuf,
@@ -84,7 +81,7 @@ pub enum Command {
     },
     /// Print the JSON Schema of a report
     Schema {
-        /// That of `stallcheck data` instead
+        /// For the report of `stallcheck data`
         #[arg(long)]
         data: bool,
     },
@@ -99,7 +96,7 @@ pub struct Fix {
     /// Save the patch here, if one is needed
     #[arg(long, value_name = "FILE")]
     pub patch: Option<PathBuf>,
-    /// Make the patch's edits. Without it no file of yours changes
+    /// Apply the patch. Without this, your files stay unchanged
     #[arg(long)]
     pub apply: bool,
     /// Also allow TF32 and bfloat16, which change results a little
@@ -130,10 +127,10 @@ pub struct Verify {
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("what").required(true).args(["command", "data", "synthetic"]))]
 pub struct Run {
-    /// Your training command, or just a .py or .ipynb file. All that follows it is its own
+    /// Your training command, or just a .py or .ipynb file. All later arguments go to it
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
-    /// The most time to measure for, from the first batch. --tune gets as much again [default: 2m]
+    /// The time limit, counted from the first batch. --tune gets as much again [default: 2m]
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     pub budget: Option<Duration>,
     /// Try other settings of the loader and the step, and report measured speed-ups
@@ -157,27 +154,35 @@ pub struct Run {
     /// Show the script's output on stderr as it comes
     #[arg(long)]
     pub show_output: bool,
-    /// What makes the batches where no DataLoader does, such as load_batch or data:Feeder.next
-    #[arg(long, value_name = "NAME", value_parser = values::loader, conflicts_with_all = ["data", "synthetic"], help_heading = "Your script")]
-    pub loader: Option<String>,
-    /// Let the script really write here. Its weights, and its removals of earlier files, are still diverted
-    #[arg(long, value_name = "PATH", conflicts_with_all = ["data", "synthetic"], help_heading = "Your script")]
-    pub allow_writes: Vec<PathBuf>,
-    /// Let the script start this program, although the write guard cannot keep it from changing things
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["data", "synthetic"], help_heading = "Your script")]
-    pub allow_program: Vec<String>,
-    /// Let the script change what is stored on this server, by HTTP or through a database client
-    #[arg(long, value_name = "HOST", value_parser = values::host, conflicts_with_all = ["data", "synthetic"], help_heading = "Your script")]
-    pub allow_host: Vec<String>,
-    /// Where there is no kernel lock, let the script load this native library. What it writes is then real
-    #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with_all = ["data", "synthetic"], help_heading = "Your script")]
-    pub allow_library: Vec<String>,
+    #[command(flatten)]
+    pub script: Script,
     #[command(flatten)]
     pub images: Images,
     #[command(flatten)]
     pub output: Output,
     #[command(flatten)]
     pub gates: Gates,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Your script")]
+#[group(conflicts_with_all = ["data", "synthetic"])]
+pub struct Script {
+    /// The function that loads batches if there is no DataLoader, such as load_batch or data:Feeder.next
+    #[arg(long, value_name = "NAME", value_parser = values::loader)]
+    pub loader: Option<String>,
+    /// Let the script write here. Saved weights and deletions of existing files are still diverted
+    #[arg(long, value_name = "PATH")]
+    pub allow_writes: Vec<PathBuf>,
+    /// Let the script start this program, which the write guard cannot confine
+    #[arg(long, value_name = "NAME")]
+    pub allow_program: Vec<String>,
+    /// Let the script change what is stored on this server, by HTTP or through a database client
+    #[arg(long, value_name = "HOST", value_parser = values::host)]
+    pub allow_host: Vec<String>,
+    /// Without Landlock, as on Windows, let the script load this native library and write through it
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub allow_library: Vec<String>,
 }
 
 #[derive(Debug, Args)]
@@ -199,7 +204,7 @@ pub struct Images {
     /// Loader workers [default: the usable cores, up to 8]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=256))]
     pub workers: Option<u32>,
-    /// The side of the square that the model takes
+    /// The side of the model's square input
     #[arg(long, value_name = "N", default_value_t = 224, value_parser = value_parser!(u32).range(1..=8192))]
     pub image_size: u32,
     /// auto, cpu, cuda, cuda:N or mps
@@ -226,10 +231,10 @@ pub struct Data {
     /// Compare the files with fresh copies written here. Without it nothing is written
     #[arg(long, value_name = "DIR")]
     pub scratch: Option<PathBuf>,
-    /// The side of the square that the model takes
+    /// The side of the model's square input
     #[arg(long, value_name = "N", default_value_t = 224, value_parser = value_parser!(u32).range(1..=8192))]
     pub image_size: u32,
-    /// Roughly the most time to spend
+    /// A rough time limit
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::duration)]
     pub budget: Duration,
     #[command(flatten)]
@@ -257,8 +262,8 @@ pub struct Output {
 #[command(next_help_heading = "Gates (exit 1 unless all pass)")]
 pub struct Gates {
     /// Fail on these verdicts
-    #[arg(long, value_name = "VERDICTS", value_delimiter = ',')]
-    pub fail_on: Vec<VerdictName>,
+    #[arg(long, value_name = "VERDICTS", value_delimiter = ',', value_parser = values::verdict())]
+    pub fail_on: Vec<Bottleneck>,
     /// Fail if data costs more than this share of a step, such as 20%
     #[arg(long, value_name = "SHARE", value_parser = values::share)]
     pub max_stall: Option<f64>,
@@ -268,16 +273,7 @@ pub struct Gates {
     /// Fail if a stage is slower than in this saved report
     #[arg(long, value_name = "FILE")]
     pub baseline: Option<PathBuf>,
-    /// By how much it may be slower
+    /// The slowdown that still passes
     #[arg(long, value_name = "SHARE", default_value = "10%", value_parser = values::share, requires = "baseline")]
     pub max_regression: f64,
-}
-
-#[derive(Debug, Clone, Copy, ValueEnum)]
-pub enum VerdictName {
-    #[value(alias = "data_loading")]
-    DataLoading,
-    #[value(alias = "disk_io")]
-    DiskIo,
-    Compute,
 }

@@ -21,26 +21,18 @@ use crate::report::wording::Wording;
 
 pub fn run(arguments: Fix, interrupted: &AtomicBool) -> Result<Exit> {
     let Fix { patch: patch_file, apply, lower_precision, run: arguments } = arguments;
-    ensure!(
-        !arguments.command.is_empty(),
-        "fix changes a script of yours, and an image folder has none; use: stallcheck run --tune"
-    );
-    let files = [("--trace", &arguments.trace), ("--patch", &patch_file)];
-    arguments.output.check_with(&Vec::from_iter(arguments.gates.baseline.as_deref()), &files)?;
+    ensure!(!arguments.command.is_empty(), "fix needs a script. For an image folder, use: stallcheck run --tune");
+    let gates = arguments.prepare(None, patch_file.as_ref())?;
     patch_file.as_deref().map(check_holds_no_other_file).transpose()?;
-    let gates = arguments.gates.load()?;
     let (job, _) = run::job(&arguments, &gates)?;
 
     let mut launcher = RealLauncher::new(&job, interrupted);
     let mut outcome = fix::run(arguments.command.clone(), lower_precision, &mut launcher)?;
     drop(launcher);
     if interrupted.load(Ordering::Relaxed) {
-        outcome.first.ending.status = Status::Interrupted;
-        outcome
-            .first
-            .ending
-            .message
-            .get_or_insert("interrupted before a change was proved. Nothing was changed.".into());
+        let ending = &mut outcome.first.ending;
+        ending.status = Status::Interrupted;
+        ending.message.get_or_insert("interrupted before a change was verified. Nothing was changed.".into());
     }
     if matches!(outcome.first.ending.status, Status::Interrupted | Status::BrokeOff) {
         return run::conclude(outcome.first, Additions::default(), &arguments, &gates);

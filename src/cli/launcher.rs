@@ -72,7 +72,7 @@ impl Launcher for RealLauncher<'_> {
         let purpose = match goal {
             Goal::Diagnose | Goal::Tune => "finding the bottleneck",
             Goal::Search(_) => "looking for changes",
-            Goal::Check => "checking that they are in force",
+            Goal::Check => "checking that the changes took effect",
             Goal::Time { .. } => "timing",
         };
         let job = Job { goal, ..self.begin(version, purpose) };

@@ -98,18 +98,17 @@ fn carry_out(command: Command) -> Result<Exit> {
         Command::Data(arguments) => return data(arguments, catch_interrupts()?),
         Command::Resize(arguments) => return resize::run(arguments, catch_interrupts()?),
         Command::Watch { pid, budget, output } => {
-            output.check(&[])?;
+            output.check(&[], &[])?;
             let recording = watch::watch(pid, budget, &Progress::new(true), catch_interrupts()?)?;
             return present::recording(recording, Default::default(), &Gates::default(), &output);
         }
         Command::Report { file, output, gates } => {
-            output.check(&[file.as_path()].into_iter().chain(gates.baseline.as_deref()).collect::<Vec<_>>())?;
+            output.check(&Vec::from_iter([file.as_path()].into_iter().chain(gates.baseline.as_deref())), &[])?;
             let gates = gates.load()?;
             match read::open(&file)? {
                 Saved::Run(report) => {
-                    return gates
-                        .check_engine(report.run.engine)
-                        .and_then(|()| present::report(&report, &gates, &output));
+                    gates.check_engine(report.run.engine)?;
+                    return present::report(&report, &gates, &output);
                 }
                 Saved::Data(survey) => {
                     ensure!(!gates.any(), "{} is from stallcheck data; gates need the report of a run", file.display());
@@ -118,11 +117,8 @@ fn carry_out(command: Command) -> Result<Exit> {
             }
         }
         Command::Compare { before, after, output } => {
-            output.check(&[&before, &after])?;
-            let open = |path| {
-                read::open_run(path)
-                    .and_then(|report: Report| output.redactor(&report.run.command).clean_report(&report))
-            };
+            output.check(&[&before, &after], &[])?;
+            let open = |path| read::open_run(path).and_then(|it| output.redactor(&it.run.command).clean_report(&it));
             let comparison = compare::of(&open(&before)?, &open(&after)?);
             output.write(&comparison, &compare::layout(&comparison), "")?;
         }
@@ -141,7 +137,7 @@ fn carry_out(command: Command) -> Result<Exit> {
 }
 
 fn data(Data { folder, scratch, image_size, budget, output }: Data, interrupted: &AtomicBool) -> Result<Exit> {
-    output.check(&[])?;
+    output.check(&[], &[])?;
     let progress = Progress::new(true);
     let show = |line: &str| {
         progress.show(line.split(':').next().unwrap_or(line), line.split_once(": ").map_or("", |parts| parts.1))
@@ -165,12 +161,8 @@ fn man_page() -> Result<String> {
     main.render_name_section(&mut page)?;
     main.render_synopsis_section(&mut page)?;
     for subcommand in command.get_subcommands() {
-        writeln!(
-            page,
-            ".SH \"STALLCHECK {}\"\n{}",
-            subcommand.get_name().to_uppercase(),
-            subcommand.get_about().unwrap_or_default()
-        )?;
+        let (name, about) = (subcommand.get_name().to_uppercase(), subcommand.get_about().unwrap_or_default());
+        writeln!(page, ".SH \"STALLCHECK {name}\"\n{about}")?;
         let mut options = Vec::new();
         clap_mangen::Man::new(subcommand.clone()).render_options_section(&mut options)?;
         page.extend(String::from_utf8(options)?.replace(".SH ", ".SS ").bytes());

@@ -27,40 +27,23 @@ impl Output {
     }
 
     /// Before the run, so that a wrong path wastes none of it. No form may replace one of `inputs`.
-    pub fn check(&self, inputs: &[&Path]) -> Result<()> {
-        self.check_with(inputs, &[])
-    }
-
-    /// The same, with further files to be written, each by its flag.
-    pub fn check_with(&self, inputs: &[&Path], more: &[(&'static str, &Option<PathBuf>)]) -> Result<()> {
+    /// `more` are further files to be written, each by its flag.
+    pub fn check(&self, inputs: &[&Path], more: &[(&'static str, Option<&PathBuf>)]) -> Result<()> {
         let mut seen: Vec<PathBuf> = Vec::new();
-        let more = Vec::from_iter(more.iter().filter_map(|(flag, path)| Some((*flag, path.as_ref()?))));
-        if let Some((flag, _)) = more.iter().find(|(_, path)| is_stdout(path)) {
-            bail!("{flag} needs a file name");
-        }
+        let more = Vec::from_iter(more.iter().filter_map(|&(flag, path)| Some((flag, path?))));
+        more.iter().find(|(_, path)| is_stdout(path)).map_or(Ok(()), |(flag, _)| bail!("{flag} needs a file name"))?;
         for (flag, path) in self.paths().chain(more) {
-            let (real, shown) = (resolve(path), path.display());
-            ensure!(!seen.contains(&real), "{flag} {shown}: another form goes there too; give each its own place");
+            let (real, shown) = (resolve(path), format!("{flag} {}", path.display()));
+            ensure!(!seen.contains(&real), "{shown}: another output goes there too; give each its own place");
             if !is_stdout(path) {
-                let is_precious = real
-                    .extension()
-                    .is_some_and(|found| NEVER_REPLACED.iter().any(|kind| found.eq_ignore_ascii_case(kind)));
-                let is_input = inputs.iter().any(|input| resolve(input) == real);
-                ensure!(
-                    !(real.exists() && (is_precious || is_input)),
-                    "{flag} {shown} would replace that file; give another name"
-                );
+                let is_kind = |kind: &&str| real.extension().is_some_and(|found| found.eq_ignore_ascii_case(kind));
+                let is_kept = NEVER_REPLACED.iter().any(is_kind) || inputs.iter().any(|input| resolve(input) == real);
+                ensure!(!(real.exists() && is_kept), "{shown} would replace that file; give another name");
                 let names_folder = real.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator);
-                ensure!(!names_folder, "{flag} {shown} is a folder; give a file name");
-                if let Err(error) =
-                    beside(&real).map(drop).or_else(|error| if is_special(&real) { Ok(()) } else { Err(error) })
-                {
-                    let why = if error.kind() == ErrorKind::NotFound {
-                        "its folder does not exist".into()
-                    } else {
-                        error.kind().to_string()
-                    };
-                    bail!("{flag} {shown} cannot be written ({why}); give another path");
+                ensure!(!names_folder, "{shown} is a folder; give a file name");
+                if let Some(why) = beside(&real).err().filter(|_| !is_special(&real)).map(|error| error.kind()) {
+                    let why = if why == ErrorKind::NotFound { "its folder does not exist" } else { &why.to_string() };
+                    bail!("{shown} cannot be written ({why}); give another path");
                 }
             }
             seen.push(real);

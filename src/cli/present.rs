@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 
-use super::arguments::{self, Output, VerdictName};
+use super::arguments::{self, Output};
 use super::{Exit, complain};
-use crate::diagnosis::case::verdict::Bottleneck;
 use crate::recording::Recording;
 use crate::recording::ending::{Ending, Status};
 use crate::report::fix::Fix;
@@ -16,14 +15,9 @@ use crate::report::{Report, layout, read};
 
 impl arguments::Gates {
     pub fn load(&self) -> Result<Gates> {
-        let verdict = |name: &VerdictName| match name {
-            VerdictName::DataLoading => Bottleneck::DataLoading,
-            VerdictName::DiskIo => Bottleneck::DiskIo,
-            VerdictName::Compute => Bottleneck::Compute,
-        };
         let baseline = self.baseline.as_deref().map(read::open_run).transpose()?;
         Ok(Gates {
-            fail_on: self.fail_on.iter().map(verdict).collect(),
+            fail_on: self.fail_on.clone(),
             max_stall: self.max_stall,
             min_samples_per_second: self.min_samples_per_second,
             baseline: baseline.map(|baseline| (baseline, self.max_regression)),
@@ -38,12 +32,8 @@ pub struct Additions {
     pub verify: Option<Verify>,
 }
 
-pub fn recording(
-    recording: Recording,
-    Additions { fix, verify }: Additions,
-    gates: &Gates,
-    output: &Output,
-) -> Result<Exit> {
+pub fn recording(recording: Recording, additions: Additions, gates: &Gates, output: &Output) -> Result<Exit> {
+    let Additions { fix, verify } = additions;
     let redactor = output.redactor(&recording.command);
     let made = Report { fix, verify, ..Report::quoting(&recording, &|text| redactor.quote(text)) };
     let gated = report(&made, gates, output)?;
@@ -61,8 +51,7 @@ pub fn recording(
 
 /// Says why a run ended early. People paste this as they do a report.
 pub fn explain(ending: &Ending, output: &Output) -> Result<()> {
-    let typed: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    let ending = output.redactor(&typed).clean(ending)?;
+    let ending = output.redactor(&super::run::typed_command()).clean(ending)?;
     complain(&ending.output, ending.message.as_deref().unwrap_or("nothing was measured"));
     Ok(())
 }
@@ -74,12 +63,12 @@ pub fn report(report: &Report, gates: &Gates, output: &Output) -> Result<Exit> {
     }
     let output = if report.is_partial() { &output.for_partial_report() } else { output };
     output.write(&report, &layout::of(&report), &charts::of(&report))?;
-    let unpassed: Vec<_> =
-        report.gates.iter().filter(|gate| gates.any() && gate.outcome != GateStatus::Passed).collect();
-    unpassed
-        .iter()
-        .for_each(|gate| complain(&[], &format!("gate {}: {}", gate.outcome.label().to_lowercase(), gate.reason)));
-    Ok(if unpassed.is_empty() { Exit::Report } else { Exit::Gate })
+    let mut exit = Exit::Report;
+    for gate in report.gates.iter().filter(|gate| gates.any() && gate.outcome != GateStatus::Passed) {
+        complain(&[], &format!("gate {}: {}", gate.outcome.label().to_lowercase(), gate.reason));
+        exit = Exit::Gate;
+    }
+    Ok(exit)
 }
 
 pub fn survey(survey: &SurveyReport, output: &Output) -> Result<()> {

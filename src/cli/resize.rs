@@ -1,5 +1,6 @@
 //! `stallcheck resize`: its options, its progress bar and its messages.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
@@ -13,6 +14,9 @@ use super::{Exit, output};
 use crate::resize::{self, Doubts, Event, FileResult, Options};
 use crate::supervisor::progress::Progress;
 use crate::units::{bytes, count, counted, duration};
+
+const RESIZED: &str = "Resized";
+const UNCHANGED: &str = "Not resizable, and copied";
 
 #[derive(Debug, Args)]
 pub struct Resize {
@@ -30,10 +34,8 @@ pub struct Resize {
     allow_unscaled: bool,
 }
 
-pub fn run(
-    Resize { source, destination, short_side, allow_unscaled }: Resize,
-    interrupted: &AtomicBool,
-) -> Result<Exit> {
+pub fn run(arguments: Resize, interrupted: &AtomicBool) -> Result<Exit> {
+    let Resize { source, destination, short_side, allow_unscaled } = arguments;
     let (source, destination) = (expand_home(source), expand_home(destination));
     let options = Options { source, destination, short_side, allows_unscaled: allow_unscaled };
     let (began, display) = (Instant::now(), Mutex::new(Display::new()?));
@@ -53,16 +55,12 @@ pub fn run(
             list(&doubts)
         );
     }
-    let tally = &display.tally;
-    output::print(&tally.summary(began.elapsed().as_secs_f64()))?;
+    output::print(&display.summary(began.elapsed().as_secs_f64()))?;
     if doubts.count > 0 {
         display.say("warning: these files were not scaled, and may no longer fit the images:");
         list(&doubts).lines().for_each(|line| display.say(line));
     }
-    ensure!(
-        tally.unreadable == 0,
-        "the copy lacks what could not be read, named above: check its permissions, and run the same command again"
-    );
+    ensure!(!display.has_gaps, "the files named above could not be read: check their permissions, and run this again");
     Ok(Exit::Report)
 }
 
@@ -78,14 +76,17 @@ fn expand_home(path: PathBuf) -> PathBuf {
 struct Display {
     bar: ProgressBar,
     log: Progress,
-    tally: Tally,
+    /// By their label in the summary.
+    files: BTreeMap<&'static str, u64>,
+    bytes: u64,
+    has_gaps: bool,
 }
 
 impl Display {
     fn new() -> Result<Display> {
         let style = ProgressStyle::with_template("[{wide_bar}] {human_pos} of {human_len} files, {eta} left")?;
         let bar = ProgressBar::no_length().with_style(style.progress_chars("#."));
-        let display = Display { bar, log: Progress::new(false), tally: Tally::default() };
+        let display = Display { bar, log: Progress::new(false), files: BTreeMap::new(), bytes: 0, has_gaps: false };
         display.say("Looking through the files");
         Ok(display)
     }
@@ -101,16 +102,17 @@ impl Display {
                 self.bar.reset();
             }
             Event::Finished { file, outcome, bytes } => {
-                if let Some(warning) = warning(&outcome) {
-                    self.say(&format!("warning: {} {warning}", file.display()));
-                }
-                self.tally.add(&outcome, bytes);
+                let (label, warning) = describe(&outcome);
+                warning.iter().for_each(|warning| self.say(&format!("warning: {} {warning}", file.display())));
+                *self.files.entry(label).or_default() += 1;
+                self.bytes += bytes;
+                self.has_gaps |= matches!(outcome, FileResult::Unreadable(_));
                 self.bar.inc(1);
             }
             Event::Restored(file) => {
                 self.say(&format!("warning: {} keeps its size, like the image of that name above", file.display()));
-                self.tally.resized = self.tally.resized.saturating_sub(1);
-                self.tally.unchanged += 1;
+                self.files.entry(RESIZED).and_modify(|files| *files = files.saturating_sub(1));
+                *self.files.entry(UNCHANGED).or_default() += 1;
             }
         }
         if self.bar.is_hidden() {
@@ -118,61 +120,26 @@ impl Display {
             self.log.show("Resizing", &format!("{} of {} files", count(done), count(files)));
         }
     }
-}
-
-#[derive(Default)]
-struct Tally {
-    resized: u64,
-    small_enough: u64,
-    labels_scaled: u64,
-    not_images: u64,
-    unchanged: u64,
-    already_there: u64,
-    left_out: u64,
-    unreadable: u64,
-    bytes: u64,
-}
-
-impl Tally {
-    fn add(&mut self, outcome: &FileResult, bytes: u64) {
-        *match outcome {
-            FileResult::Resized => &mut self.resized,
-            FileResult::SmallEnough => &mut self.small_enough,
-            FileResult::LabelsScaled => &mut self.labels_scaled,
-            FileResult::NotAnImage => &mut self.not_images,
-            FileResult::Unchanged(_) => &mut self.unchanged,
-            FileResult::AlreadyThere => &mut self.already_there,
-            FileResult::LeftOut(_) => &mut self.left_out,
-            FileResult::Unreadable(_) => &mut self.unreadable,
-        } += 1;
-        self.bytes += bytes;
-    }
 
     fn summary(&self, seconds: f64) -> String {
-        let (images, size) = (counted(self.resized as f64, "image"), bytes(self.bytes as f64));
-        let rest = [
-            ("Label files scaled", self.labels_scaled),
-            ("Done by an earlier run", self.already_there),
-            ("Small enough, and copied", self.small_enough),
-            ("Not resizable, and copied", self.unchanged),
-            ("Other files copied", self.not_images),
-            ("Left out", self.left_out + self.unreadable),
-        ];
-        let lines = rest.iter().filter(|row| row.1 > 0).map(|(name, files)| format!("{name}: {}\n", count(*files)));
-        format!("Resized {images} in {}. The copy takes {size}.\n{}", duration(seconds), lines.collect::<String>())
+        let images = counted(self.files.get(RESIZED).map_or(0.0, |&files| files as f64), "image");
+        let rest = self.files.iter().filter(|row| *row.0 != RESIZED);
+        let lines: String = rest.map(|(label, &files)| format!("{label}: {}\n", count(files))).collect();
+        format!("Resized {images} in {}. The copy takes {}.\n{lines}", duration(seconds), bytes(self.bytes as f64))
     }
 }
 
-fn warning(outcome: &FileResult) -> Option<String> {
+/// Its label in the summary, and any warning.
+fn describe(outcome: &FileResult) -> (&'static str, Option<String>) {
     match outcome {
-        FileResult::Unchanged(reason) => Some(format!("cannot be resized, and is copied as it is: {reason}")),
-        FileResult::LeftOut(reason) => Some(format!("is left out: {reason}")),
-        FileResult::Unreadable(reason) => Some(format!("cannot be read: {reason}")),
-        FileResult::Resized
-        | FileResult::SmallEnough
-        | FileResult::LabelsScaled
-        | FileResult::NotAnImage
-        | FileResult::AlreadyThere => None,
+        FileResult::Resized => (RESIZED, None),
+        FileResult::LabelsScaled => ("Label files scaled", None),
+        FileResult::AlreadyThere => ("Done by an earlier run", None),
+        FileResult::SmallEnough => ("Small enough, and copied", None),
+        FileResult::NotAnImage => ("Other files copied", None),
+        FileResult::Unchanged(why) => (UNCHANGED, Some(format!("cannot be resized, and is copied as it is: {why}"))),
+        FileResult::LeftOut(why) => ("Left out", Some(format!("is left out: {why}"))),
+        FileResult::Unreadable(why) => ("Left out", Some(format!("cannot be read: {why}"))),
     }
 }
 

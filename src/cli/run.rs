@@ -1,7 +1,7 @@
 //! `stallcheck run`.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, ensure};
@@ -27,11 +27,17 @@ use crate::{supervisor, trainer};
 const RECORDING_VARIABLE: &str = "STALLCHECK_RECORDING";
 const MOST_WORKERS_BY_DEFAULT: u32 = 8;
 
+impl Run {
+    /// Checks each path before anything runs, and loads the gates. `fix` writes a patch, and `verify` reads one.
+    pub fn prepare(&self, reads: Option<&Path>, writes: Option<&PathBuf>) -> Result<Gates> {
+        let inputs = Vec::from_iter(self.gates.baseline.as_deref().into_iter().chain(reads));
+        self.output.check(&inputs, &[("--trace", self.trace.as_ref()), ("--patch", writes)])?;
+        self.gates.load()
+    }
+}
+
 pub fn run(arguments: Run, interrupted: &AtomicBool) -> Result<Exit> {
-    arguments
-        .output
-        .check_with(&Vec::from_iter(arguments.gates.baseline.as_deref()), &[("--trace", &arguments.trace)])?;
-    let gates = arguments.gates.load()?;
+    let gates = arguments.prepare(None, None)?;
     let (job, _samples) = job(&arguments, &gates)?;
     let outcome = supervisor::run(&job, &Progress::new(!job.show_output), interrupted)?;
     let Some(recording) = outcome else {
@@ -47,12 +53,12 @@ pub fn job(arguments: &Run, gates: &Gates) -> Result<(Job, Option<Keeper>)> {
         true => image_training(&arguments.images)?,
         false => {
             let allowed = Allowed {
-                paths: arguments.allow_writes.clone(),
-                programs: arguments.allow_program.clone(),
-                hosts: arguments.allow_host.clone(),
-                libraries: arguments.allow_library.clone(),
+                paths: arguments.script.allow_writes.clone(),
+                programs: arguments.script.allow_program.clone(),
+                hosts: arguments.script.allow_host.clone(),
+                libraries: arguments.script.allow_library.clone(),
             };
-            let options = ProbeOptions { loader: arguments.loader.clone(), allowed, ..ProbeOptions::default() };
+            let options = ProbeOptions { loader: arguments.script.loader.clone(), allowed, ..ProbeOptions::default() };
             (Training::Script { command: arguments.command.clone(), options }, None)
         }
     };
@@ -124,13 +130,12 @@ fn image_training(images: &Images) -> Result<(Training, Option<Keeper>)> {
     let samples = images.synthetic.then(|| Keeper::start(false)).transpose()?;
     samples.iter().try_for_each(|keeper| synthetic::write(keeper.folder()))?;
     let data = images.data.as_deref().or(samples.as_ref().map(Keeper::folder)).context("give --data or --synthetic")?;
+    let cores = || machine::describe().usable_cores().ceil() as u32;
     let options = trainer::Options {
         data: data.into(),
         model: images.model.clone(),
         batch_size: images.batch_size,
-        workers: images
-            .workers
-            .unwrap_or_else(|| (machine::describe().usable_cores().ceil() as u32).min(MOST_WORKERS_BY_DEFAULT)),
+        workers: images.workers.unwrap_or_else(|| cores().min(MOST_WORKERS_BY_DEFAULT)),
         image_size: images.image_size,
         device: images.device.clone(),
         amp: images.amp,

@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+
+use crate::diagnosis::case::verdict::Bottleneck;
+
 const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// A bare number is seconds.
@@ -23,11 +27,15 @@ pub fn share(text: &str) -> Result<f64, String> {
 }
 
 pub fn rate(text: &str) -> Result<f64, String> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|rate: &f64| rate.is_finite() && *rate >= 0.0)
-        .ok_or_else(|| "give a number, such as 250".into())
+    let rate = text.trim().parse().ok().filter(|rate: &f64| rate.is_finite() && *rate >= 0.0);
+    rate.ok_or_else(|| "give a number, such as 250".into())
+}
+
+/// With a dash, or as in JSON.
+pub fn verdict() -> impl TypedValueParser<Value = Bottleneck> {
+    let names = [("data-loading", Some("data_loading")), ("disk-io", Some("disk_io")), ("compute", None)];
+    PossibleValuesParser::new(names.map(|(name, alias)| PossibleValue::new(name).aliases(alias)))
+        .try_map(|name| serde_json::from_value(name.replace('-', "_").into()))
 }
 
 pub fn device(text: &str) -> Result<String, String> {

@@ -19,10 +19,8 @@ use crate::verify::{Judge, Launcher, Version, versions};
 
 pub fn run(arguments: Verify, interrupted: &AtomicBool) -> Result<Exit> {
     let run = &arguments.run;
-    ensure!(!run.command.is_empty(), "verify compares two versions of a script of yours, and an image folder has none");
-    let inputs = Vec::from_iter(run.gates.baseline.iter().chain(&arguments.patch).map(AsRef::as_ref));
-    run.output.check_with(&inputs, &[("--trace", &run.trace)])?;
-    let gates = run.gates.load()?;
+    ensure!(!run.command.is_empty(), "verify compares two versions of a script, and an image folder has none");
+    let gates = run.prepare(arguments.patch.as_deref(), None)?;
     let (before, after) = versions_of(&arguments)?;
     let (job, _) = run::job(run, &gates)?;
 

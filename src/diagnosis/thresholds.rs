@@ -1,4 +1,4 @@
-//! The thresholds of the verdict and the causes. A number that only one formula uses stands beside it.
+//! The main thresholds of the verdict and the causes. Others are constants in the file of the rule that uses them.
 //!
 //! Shares are of the full step unless they say otherwise.
 

@@ -25,6 +25,8 @@ pub enum Block {
     Code(Vec<String>),
     /// To be copied, so neither wrapped nor indented.
     Verbatim(String),
+    /// The same, and coloured.
+    Diff(String),
 }
 
 #[derive(Debug, Clone)]
@@ -44,7 +46,7 @@ impl Block {
     pub fn is_empty(&self) -> bool {
         match self {
             Block::Lead(..) | Block::Heading(_) => false,
-            Block::Paragraph(text) | Block::Verbatim(text) => text.is_empty(),
+            Block::Paragraph(text) | Block::Verbatim(text) | Block::Diff(text) => text.is_empty(),
             Block::Numbered(lines) | Block::Listed(lines) | Block::Code(lines) => lines.is_empty(),
             Block::Table(rows) => rows.len() < 2,
             Block::Facts(facts) => facts.is_empty(),

@@ -102,12 +102,6 @@ pub struct Part {
     pub place: Option<Place>,
 }
 
-impl Part {
-    pub fn place_beside_name(&self) -> Option<Place> {
-        Some(self.place.as_ref()?.beside(&self.name))
-    }
-}
-
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Remedy {

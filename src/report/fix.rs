@@ -88,14 +88,15 @@ impl Fix {
             vec![words::lead(self, verify), Block::Numbered(self.changes.iter().map(words::made).collect())];
         blocks.extend(verify.filter(|_| !self.changes.is_empty()).map(super::wording::verify::results));
         if let Some(patch) = patch {
-            blocks.extend([Block::Paragraph(words::about_patch(self)), Block::Verbatim(patch.clone())]);
+            blocks.extend([Block::Paragraph(words::about_patch(self)), Block::Diff(patch.clone())]);
         }
         if let Some(sentence) = words::about_command(self) {
             blocks.extend([Block::Paragraph(sentence), Block::Verbatim(shell.line(environment, command))]);
         }
         blocks.extend(self.offers.iter().cloned().map(Block::Paragraph));
         let left = self.dropped.iter().filter(|dropped| self.is_left(dropped)).map(|each| each.summary.clone());
-        let remaining = self.remaining.iter().filter(|_| !self.changes.is_empty()).map(gains::cause);
+        let remaining =
+            self.remaining.iter().filter(|_| !self.changes.is_empty()).map(|cause| gains::cause(cause, None));
         blocks.extend(section("Left for you", [Block::Listed(left.chain(remaining).collect())]));
         blocks
     }

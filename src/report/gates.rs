@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Report, regression, wording};
+use super::{Report, layout, regression};
 use crate::diagnosis::case::verdict::Bottleneck;
 use crate::recording::Engine;
-use crate::recording::timing::Stage;
+use crate::units::percent;
 
 #[derive(Debug, Clone, Default)]
 pub struct Gates {
@@ -34,31 +34,15 @@ pub enum GateStatus {
     Undecided,
 }
 
-/// What an outcome rests on.
-#[derive(Debug, Clone, Copy)]
-pub enum Grounds {
-    Bottleneck(Bottleneck),
-    Stall {
-        share: f64,
-        most: f64,
-    },
-    Rate {
-        samples_per_second: f64,
-        least: f64,
-    },
-    /// `excess` is the slowdown beyond what the `machine`'s own slowdown excuses.
-    Regression {
-        stage: Stage,
-        excess: f64,
-        machine: Option<f64>,
-        most: f64,
-    },
-    Inconclusive,
-    Unmeasured,
+impl GateStatus {
+    pub fn label(self) -> &'static str {
+        match self {
+            GateStatus::Passed => "passed",
+            GateStatus::Failed => "FAILED",
+            GateStatus::Undecided => "UNDECIDED",
+        }
+    }
 }
-
-/// Whether it passes, and why. `None` where the figure was not measured.
-pub(super) type Check = Option<(bool, Grounds)>;
 
 impl Gates {
     pub fn any(&self) -> bool {
@@ -80,32 +64,32 @@ impl Gates {
 
     pub fn judge(&self, report: &Report) -> Vec<GateResult> {
         let (verdict, full) = (&report.findings.verdict, &report.findings.stages.full_step);
-        let mut checks: Vec<(&str, Check)> = Vec::new();
+        // Whether each passes, and why. `None` where its figure was not measured.
+        let mut checks: Vec<(&str, Option<(bool, String)>)> = Vec::new();
         if !self.fail_on.is_empty() {
-            let passes = !self.fail_on.contains(&verdict.bottleneck);
-            checks.push(("fail-on", Some((passes, Grounds::Bottleneck(verdict.bottleneck)))));
+            let why = format!("the bottleneck is {}", verdict.bottleneck.label());
+            checks.push(("fail-on", Some((!self.fail_on.contains(&verdict.bottleneck), why))));
         }
         if let Some(most) = self.max_stall {
-            let check = |share| (share <= most, Grounds::Stall { share, most });
-            checks.push(("max-stall", verdict.stall_share.map(check)));
+            let why = |share| format!("data costs {} of a step, and the limit is {}", percent(share), percent(most));
+            checks.push(("max-stall", verdict.stall_share.map(|share| (share <= most, why(share)))));
         }
         if let Some(least) = self.min_samples_per_second {
-            let check = |rate| (rate >= least, Grounds::Rate { samples_per_second: rate, least });
+            let check = |rate| (rate >= least, format!("{} samples/s, and the minimum is {least}", layout::rate(rate)));
             checks.push(("min-samples-per-second", full.samples_per_second.map(check)));
         }
         if let Some((baseline, most)) = &self.baseline {
             checks.push(("max-regression", regression::check(baseline, report, *most)));
         }
-        let result = |(gate, check): (&str, Check)| {
-            let (outcome, grounds) = match check {
-                Some((false, grounds)) if gate != "max-stall" || verdict.bottleneck != Bottleneck::Inconclusive => {
-                    (GateStatus::Failed, grounds)
-                }
-                _ if verdict.bottleneck == Bottleneck::Inconclusive => (GateStatus::Undecided, Grounds::Inconclusive),
-                Some((_, grounds)) => (GateStatus::Passed, grounds),
-                None => (GateStatus::Undecided, Grounds::Unmeasured),
+        let is_open = verdict.bottleneck == Bottleneck::Inconclusive;
+        let result = |(gate, check): (&str, _)| {
+            let (outcome, why) = match check {
+                Some((false, why)) if gate != "max-stall" || !is_open => (GateStatus::Failed, why),
+                _ if is_open => (GateStatus::Undecided, String::from("the run was inconclusive")),
+                Some((_, why)) => (GateStatus::Passed, why),
+                None => (GateStatus::Undecided, "its figure was not measured".into()),
             };
-            GateResult { gate: gate.into(), outcome, reason: wording::gates::reason(gate, grounds) }
+            GateResult { gate: gate.into(), outcome, reason: format!("--{gate}: {why}.") }
         };
         checks.into_iter().map(result).collect()
     }

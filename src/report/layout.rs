@@ -2,13 +2,14 @@
 
 use super::Report;
 use super::document::{Bar, Block, Document, section};
-use super::findings::{Cause, Part, RankRow, Tuning};
+use super::findings::{Cause, Part, RankRow, Remedy, Tuning};
 use super::fix::Fix;
+use super::gates::GateResult;
 use super::step::{Model, StepTrials};
-use super::wording::{gains, setup, verify};
+use super::wording::{gains, if_some, setup, verify};
 use crate::diagnosis::case::verdict::Bottleneck;
 use crate::diagnosis::findings::{Load, StageFigures};
-use crate::units::{bytes, bytes_per_second, capitalised, count, duration, percent, speedup};
+use crate::units::{bytes, bytes_per_second, capitalised, count, duration, percent};
 
 /// More than these go into the details.
 const CAUSES_ON_TOP: usize = 3;
@@ -18,68 +19,63 @@ pub const ABSENT: &str = "-";
 
 pub fn of(report: &Report) -> Document {
     let (findings, verdict) = (&report.findings, &report.findings.verdict);
+    // Fresh launches may have disproved what a trial promised.
+    let stands = |cause: &&Cause| report.fix.as_ref().is_none_or(|fix| fix.upholds(cause));
+    let causes = Vec::from_iter(verdict.causes.iter().filter(stands).map(|cause| gains::cause(cause, Some(verdict))));
+    let (first, later) = causes.split_at(causes.len().min(CAUSES_ON_TOP));
+    let in_short = [headline_of(report), stage_table(report)];
+    let step_trials = findings.step_trials.iter().flat_map(StepTrials::sections).collect();
+    let tried = [section("Trials", findings.tuning.iter().flat_map(trials)), step_trials].concat();
+    let mut top = report.fix.as_ref().map(|fix| fix.blocks(report.verify.as_ref())).unwrap_or_default();
+    let mut details = vec![report.fix.as_ref().map(Fix::details).unwrap_or_default()];
+    if let Some(verify) = report.verify.as_ref().filter(|_| report.is_of_verify()) {
+        top.extend([verify::results(verify)].into_iter().chain(verify::speed(verify)));
+        if verify.speedup.is_some() && verdict.bottleneck != Bottleneck::Inconclusive {
+            details.push(section("With the change", in_short.into_iter().chain([Block::Numbered(first.to_vec())])));
+        }
+    } else if report.fix.as_ref().is_some_and(|fix| !fix.changes.is_empty()) {
+        // The advice has been followed, or is listed as left.
+        details.extend([section("Before the change", in_short), tried]);
+    } else {
+        top.extend(verdict_of(report, first));
+        details.extend([section("Smaller causes", later.iter().cloned().map(Block::Paragraph)), tried]);
+        details.extend(details_of(report));
+    }
+    let gate = |gate: &GateResult| Block::Lead(format!("Gate {}:", gate.outcome.label()), gate.reason.clone());
+    top.extend(report.gates.iter().map(gate));
+    top.retain(|block| !block.is_empty());
+    let title = format!("stallcheck: {}", if report.is_of_verify() { "verify" } else { verdict.bottleneck.label() });
+    Document { title, top, setup: section("Setup", [Block::Facts(setup::facts(report))]), details: details.concat() }
+}
+
+fn verdict_of(report: &Report, causes: &[String]) -> Vec<Block> {
+    let (findings, verdict) = (&report.findings, &report.findings.verdict);
     let mut top = vec![headline_of(report)];
     let ending = report.run.ending.message.as_deref().and_then(|message| message.lines().next());
     top.extend(verdict.caveats.iter().cloned().chain(ending.map(capitalised)).map(Block::Paragraph));
     top.extend([stage_table(report), bars(&findings.breakdown.full_step), Block::Paragraph(gains::epoch(verdict))]);
-    // Fresh launches may have disproved what a trial promised.
-    let stands = |cause: &&Cause| report.fix.as_ref().is_none_or(|fix| fix.upholds(cause));
-    let causes: Vec<String> = verdict.causes.iter().filter(stands).map(gains::cause).collect();
-    let (first, later) = causes.split_at(causes.len().min(CAUSES_ON_TOP));
-    top.extend([Block::Numbered(first.to_vec()), Block::Paragraph(verdict.will_not_help.join(" "))]);
+    top.extend([Block::Numbered(causes.to_vec()), Block::Paragraph(verdict.will_not_help.join(" "))]);
     top.extend(findings.answers.iter().map(|answer| Block::Lead(answer.question.clone(), answer.answer.clone())));
     top.extend(ranks(&findings.ranks));
     top.extend(findings.soak.iter().map(|soak| Block::Lead("Soak.".into(), soak.summary.clone())));
     let tuning = findings.tuning.iter().filter(|_| report.fix.is_none());
     top.extend(tuning.map(|tuning| Block::Lead("Tuning.".into(), gains::tuning(tuning))));
-    let fixed = report.fix.as_ref().filter(|fix| !fix.changes.is_empty());
-    // Where changes were made, the advice has been followed or is listed as left.
-    top.retain(|_| fixed.is_none());
-    top.splice(..0, report.fix.iter().flat_map(|fix| fix.blocks(report.verify.as_ref())));
-    if let Some(verify) = report.verify.as_ref().filter(|_| report.is_of_verify()) {
-        top = [verify::results(verify)].into_iter().chain(verify::speed(verify)).collect();
-    }
-    top.extend(gates(report));
-    top.retain(|block| !block.is_empty());
+    top
+}
 
-    let remedies = findings.what_would_help.iter().map(|remedy| vec![remedy.change.clone(), speedup(remedy.speedup)]);
+fn details_of(report: &Report) -> [Vec<Block>; 7] {
+    let (findings, verdict) = (&report.findings, &report.findings.verdict);
+    let row = |upgrade: &Remedy| vec![upgrade.change.clone(), gains::predicted(upgrade.speedup, Some(verdict))];
     let in_worker = if report.run.facts.loader.workers > Some(0) { " in one worker" } else { "" };
-    let step_trials = findings.step_trials.as_ref().map(StepTrials::sections).unwrap_or_default();
-    let mut details = vec![
-        report.fix.as_ref().map(Fix::details).unwrap_or_default(),
-        section("Smaller causes", later.iter().cloned().map(Block::Paragraph)),
-        section("Trials", findings.tuning.iter().flat_map(trials)),
-        step_trials.clone(),
-        section("What would help", [table(&["change", "predicted"], remedies)]),
+    [
+        section("What would help", [table(&["change", "predicted gain"], findings.what_would_help.iter().map(row))]),
         section(&format!("Inside the loader, for one batch{in_worker}"), [bars(&findings.breakdown.loader)]),
         section("Inside the step", [bars(&findings.breakdown.step)]),
         findings.model.as_ref().map(Model::sections).unwrap_or_default(),
         section("Evidence", [Block::Paragraph(verdict.evidence.join(" "))]),
         section("Notes", setup::notes(report).into_iter().map(Block::Paragraph)),
         section("The end of the script's output", [Block::Code(report.run.ending.output.clone())]),
-    ];
-    if fixed.is_some() {
-        let tried = [section("Trials", findings.tuning.iter().flat_map(trials)), step_trials];
-        details.splice(
-            1..,
-            [section("As it was written", [headline_of(report), stage_table(report)])].into_iter().chain(tried),
-        );
-    }
-    if let Some(verify) = report.verify.as_ref().filter(|_| report.is_of_verify()) {
-        let is_timed = verify.speedup.is_some() && verdict.bottleneck != Bottleneck::Inconclusive;
-        let now = [headline_of(report), stage_table(report), Block::Numbered(first.to_vec())];
-        details = vec![section("With the change", now.into_iter().filter(|_| is_timed))];
-    }
-    Document {
-        title: format!("stallcheck: {}", if report.is_of_verify() { "verify" } else { verdict.bottleneck.label() }),
-        top,
-        setup: section("Setup", [Block::Facts(setup::facts(report))]),
-        details: details.concat(),
-    }
-}
-
-fn gates(report: &Report) -> impl Iterator<Item = Block> {
-    report.gates.iter().map(|gate| Block::Lead(format!("Gate {}:", gate.outcome.label()), gate.reason.clone()))
+    ]
 }
 
 fn headline_of(report: &Report) -> Block {
@@ -114,10 +110,8 @@ fn load_cells(load: &Load) -> [String; 3] {
 
 fn stage_table(report: &Report) -> Block {
     if let Some(load) = &report.findings.observed {
-        return table(
-            &["", "CPU", "disk", "GPU"],
-            [["observed".to_owned()].into_iter().chain(load_cells(load)).collect()],
-        );
+        let row = ["observed".to_owned()].into_iter().chain(load_cells(load));
+        return table(&["", "CPU", "disk", "GPU"], [row.collect()]);
     }
     let stages = report.findings.stages.each();
     let rows = stages.iter().map(|(stage, figures)| {
@@ -130,31 +124,25 @@ fn stage_table(report: &Report) -> Block {
 
 pub fn bars(parts: &[Part]) -> Block {
     let (shown, others) = parts.split_at(parts.len().min(PARTS_SHOWN));
-    let bar = |label: &str, share: f64, seconds: f64, place: String| Bar {
-        label: label.into(),
-        share,
-        note: format!("{}{place}", duration(seconds)),
-    };
-    let place = |part: &Part| part.place_beside_name().filter(|_| part.share >= 0.1).map(|place| format!(" ({place})"));
-    let named =
-        shown.iter().map(|part| bar(&part.name, part.share, part.seconds_per_batch, place(part).unwrap_or_default()));
+    let named = shown.iter().map(|part| {
+        let place = part.place.as_ref().filter(|_| part.share >= 0.1);
+        let place = if_some(place, |place| format!(" ({})", place.beside(&part.name)));
+        Bar { label: part.name.clone(), share: part.share, note: duration(part.seconds_per_batch) + &place }
+    });
     let sum = |field: fn(&Part) -> f64| others.iter().map(field).sum();
-    let lumped = (!others.is_empty())
-        .then(|| bar("smaller parts", sum(|p| p.share), sum(|p| p.seconds_per_batch), String::new()));
-    Block::Bars(named.chain(lumped).filter(|bar| bar.share >= 0.005).collect())
+    let rest =
+        Bar { label: "smaller parts".into(), share: sum(|p| p.share), note: duration(sum(|p| p.seconds_per_batch)) };
+    Block::Bars(named.chain([rest]).filter(|bar| bar.share >= 0.005).collect())
 }
 
-fn ranks(rows: &[RankRow]) -> Vec<Block> {
+fn ranks(rows: &[RankRow]) -> [Block; 2] {
     let mut shown: Vec<&RankRow> = rows.iter().collect();
-    let mut blocks = Vec::new();
+    let mut note = String::new();
     if rows.len() > 2 * RANKS_SHOWN {
         let own = |row: &RankRow| row.data_wait_seconds.unwrap_or(0.0) + row.own_step_seconds.unwrap_or(0.0);
         shown.sort_by(|a, b| own(b).total_cmp(&own(a)));
         shown.truncate(RANKS_SHOWN);
-        blocks.push(Block::Paragraph(format!(
-            "These are the slowest {RANKS_SHOWN} of {}. The JSON report has all.",
-            rows.len()
-        )));
+        note = format!("These are the slowest {RANKS_SHOWN} of {}. The JSON report has all.", rows.len());
     }
     let row = |row: &RankRow| {
         vec![
@@ -166,30 +154,23 @@ fn ranks(rows: &[RankRow]) -> Vec<Block> {
             cell(row.gpu_utilization, percent),
         ]
     };
-    blocks.insert(0, table(&["", "state", "data wait", "own step", "device", "GPU"], shown.into_iter().map(row)));
-    blocks
+    let header = ["", "state", "data wait", "own step", "device", "GPU"];
+    [table(&header, shown.into_iter().map(row)), Block::Paragraph(note)]
 }
 
 fn trials(tuning: &Tuning) -> Vec<Block> {
-    let measured =
-        tuning.trials.iter().filter_map(|trial| Some((trial.change.clone(), format!("{:.2}x", trial.speedup?))));
-    let failed =
-        tuning.trials.iter().filter_map(|trial| Some(format!("{}: {}.", trial.change, trial.failure.as_ref()?)));
-    let label = |point: &crate::recording::SweepPoint| {
-        format!("batch size {}{}", point.batch_size, if point.amp { ", --amp" } else { "" })
-    };
-    let swept = tuning.sweep.iter().filter(|point| point.failure.is_none()).map(|point| {
-        vec![
-            label(point),
-            cell(point.samples_per_second, rate),
-            cell(point.peak_memory_bytes, |peak| bytes(peak as f64)),
-        ]
-    });
-    let unswept =
-        tuning.sweep.iter().filter_map(|point| Some(format!("{}: {}.", label(point), point.failure.as_ref()?)));
-    let tables = [
-        Block::Facts(measured.map(|(change, gain)| (gain, change)).collect()),
-        table(&["with free data", "samples/s", "peak memory"], swept),
-    ];
-    tables.into_iter().chain(failed.chain(unswept).map(Block::Paragraph)).collect()
+    let (mut measured, mut swept, mut failed) = (Vec::new(), Vec::new(), Vec::new());
+    for trial in &tuning.trials {
+        measured.extend(trial.speedup.map(|gain| (format!("{gain:.2}x"), trial.change.clone())));
+        failed.extend(trial.failure.iter().map(|why| Block::Paragraph(format!("{}: {why}.", trial.change))));
+    }
+    for point in &tuning.sweep {
+        let label = format!("batch size {}{}", point.batch_size, if point.amp { ", --amp" } else { "" });
+        let peak = cell(point.peak_memory_bytes, |peak| bytes(peak as f64));
+        match &point.failure {
+            Some(why) => failed.push(Block::Paragraph(format!("{label}: {why}."))),
+            None => swept.push(vec![label, cell(point.samples_per_second, rate), peak]),
+        }
+    }
+    [vec![Block::Facts(measured), table(&["cached batch", "samples/s", "peak memory"], swept)], failed].concat()
 }

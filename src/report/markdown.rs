@@ -31,16 +31,17 @@ fn block(block: &Block) -> String {
             let rule = format!("|:--|{}\n", "--:|".repeat(header.len().saturating_sub(1)));
             row(header) + &rule + &body.iter().map(|cells| row(cells)).collect::<String>()
         }
-        Block::Bars(_) | Block::Verbatim(_) => fenced(&text::lines(block)),
-        Block::Code(lines) => fenced(&(lines.join("\n") + "\n")),
+        Block::Bars(_) | Block::Verbatim(_) => fenced("text", &text::lines(block)),
+        Block::Diff(_) => fenced("diff", &text::lines(block)),
+        Block::Code(lines) => fenced("text", &(lines.join("\n") + "\n")),
     }
 }
 
 /// The fence is longer than any run of backticks inside, so that nothing can close it.
-fn fenced(text: &str) -> String {
+fn fenced(language: &str, text: &str) -> String {
     let longest = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}text\n{text}{fence}\n")
+    format!("{fence}{language}\n{text}{fence}\n")
 }
 
 pub fn escape(text: &str) -> String {

@@ -85,6 +85,7 @@ pub struct RunDetails {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Timeline {
+    /// Of the script as written. Trials of other settings lie in the gaps.
     pub stages: Vec<Span>,
     pub moments: Vec<Moment>,
 }
@@ -122,7 +123,7 @@ impl Report {
     pub fn quoting(recording: &Recording, quote: Quote) -> Report {
         let first = recording.ranks.first();
         let mut stages: Vec<Span> = Vec::new();
-        for window in first.iter().flat_map(|record| &record.windows) {
+        for window in first.iter().flat_map(|record| &record.windows).filter(|window| window.trial.is_none()) {
             let (from, to) = (window.usage.at, window.usage.at + window.usage.seconds);
             match stages.last_mut() {
                 Some(last) if last.stage == window.stage && from - last.to < SAME_SPAN => last.to = to,

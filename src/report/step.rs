@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::document::{Bar, Block, section};
 use super::findings::Part;
 use super::layout;
-use super::wording::step as words;
+use super::wording::{if_some, step as words};
 use crate::diagnosis::estimate::ratio;
 use crate::recording::change::Effect;
 use crate::recording::facts::Place;
@@ -99,32 +99,21 @@ impl Model {
     pub fn sections(&self) -> Vec<Block> {
         let (shown, others) = self.largest_modules();
         let module = |row: &ModuleRow| {
-            let place =
-                row.place.as_ref().map(|place| format!(" ({})", Place { function: String::new(), ..place.clone() }));
-            let note = format!(
-                "{} + {}{}",
-                duration(row.forward_seconds),
-                duration(row.backward_seconds),
-                place.unwrap_or_default()
-            );
+            let place = if_some(row.place.as_ref(), |place| format!(" ({})", place.beside(&place.function)));
+            let note = format!("{} + {}{place}", duration(row.forward_seconds), duration(row.backward_seconds));
             Bar { label: words::module_name(row), share: row.share, note }
         };
-        let lumps = [
-            ("other modules", others),
-            ("optimizer", self.optimizer_seconds),
-            ("outside any module", self.rest_seconds),
-        ];
+        let (optimizer, rest) = (self.optimizer_seconds, self.rest_seconds);
+        let lumps = [("other modules", others), ("optimizer", optimizer), ("outside any module", rest)];
         let lumps = lumps.into_iter().filter(|_| !self.modules.is_empty()).filter_map(|(label, seconds)| {
             let share = ratio(seconds, self.seconds()).filter(|&share| share >= 0.005)?;
             Some(Bar { label: label.into(), share, note: duration(seconds) })
         });
-        let sentences = [self.arithmetic.as_ref().map(words::arithmetic).unwrap_or_default(), words::device(self)];
+        let sentences = [if_some(self.arithmetic.as_ref(), words::arithmetic), words::device(self)];
         let operators: Vec<Part> = self.operators.iter().filter(|part| part.share >= SMALLEST_SHOWN).cloned().collect();
+        let modules = Block::Bars(shown.iter().map(module).chain(lumps).collect());
         [
-            section(
-                "Inside the model, forward + backward",
-                [Block::Bars(shown.iter().map(module).chain(lumps).collect())],
-            ),
+            section("Inside the model, forward + backward", [modules]),
             section("The largest operators", [layout::bars(&operators)]),
             section("The device", sentences.map(Block::Paragraph)),
         ]
@@ -142,10 +131,7 @@ impl StepTrials {
                 .filter_map(|row| Some(format!("{}: {}.", row.change, row.failure.as_ref()?.trim_end_matches('.'))));
             [Block::Facts(measured.collect())].into_iter().chain(failed.map(Block::Paragraph)).collect::<Vec<_>>()
         };
-        [
-            section("Trials on the step, with free data", blocks(&self.trials)),
-            section("Trials of lower precision", blocks(&self.lower_precision)),
-        ]
-        .concat()
+        let full = section("Trials on the step, with a cached batch", blocks(&self.trials));
+        [full, section("Trials of lower precision", blocks(&self.lower_precision))].concat()
     }
 }

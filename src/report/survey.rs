@@ -51,22 +51,15 @@ pub fn layout(report: &SurveyReport) -> Document {
         chosen.map(|finding| finding.text.clone()).collect()
     };
     let (lead, rest) = report.answer.split_at(report.answer.find(". ").map_or(report.answer.len(), |end| end + 1));
-    let mut top = vec![
-        Block::Lead(lead.into(), rest.trim_start().into()),
-        Block::Numbered(texts(true)),
-        Block::Listed(texts(false)),
-    ];
+    let lead = Block::Lead(lead.into(), rest.trim_start().into());
+    let mut top = vec![lead, Block::Numbered(texts(true)), Block::Listed(texts(false))];
     top.retain(|block| !block.is_empty());
     let details = [
         section("Uncached reads", [passes(&report.survey.storage)]),
         section("Notes", survey_details::notes(&report.survey, &report.answer).into_iter().map(Block::Paragraph)),
     ];
-    Document {
-        title: "stallcheck data".into(),
-        top,
-        setup: section("Data", [Block::Facts(survey_details::facts(&report.survey))]),
-        details: details.concat(),
-    }
+    let setup = section("Data", [Block::Facts(survey_details::facts(&report.survey))]);
+    Document { title: "stallcheck data".into(), top, setup, details: details.concat() }
 }
 
 fn passes(storage: &Storage) -> Block {

@@ -1,6 +1,6 @@
 //! A document for the terminal: 80 columns, and no character of our own that is not ASCII.
 
-use console::{Alignment, measure_text_width, pad_str, style};
+use console::{Alignment, Color, measure_text_width, pad_str, style};
 
 use super::document::{Bar, Block, Document, copyable};
 use crate::units::percent;
@@ -9,7 +9,7 @@ use crate::wrapping::wrap;
 const BAR_COLUMNS: usize = 20;
 const LABEL_COLUMNS: usize = 24;
 
-/// Headings are bold only where `styled`.
+/// Headings are bold, and diffs coloured, only where `styled`.
 pub fn render(document: &Document, styled: bool) -> String {
     let mut text = String::new();
     let mut previous: Option<&Block> = None;
@@ -25,11 +25,23 @@ pub fn render(document: &Document, styled: bool) -> String {
         text += &match block {
             Block::Lead(lead, _) => lines(block).replacen(lead, &bold(lead), 1),
             Block::Heading(heading) => format!("{}\n", bold(&format!("{heading}:"))),
+            Block::Diff(_) if styled => lines(block).split_inclusive('\n').map(coloured).collect(),
             other => lines(other),
         };
         previous = Some(block);
     }
     text
+}
+
+fn coloured(line: &str) -> String {
+    let (body, ending) = line.split_at(line.trim_end_matches(['\r', '\n']).len());
+    let colour = match body.chars().next() {
+        Some('+') => Color::Green,
+        Some('-') => Color::Red,
+        Some('@') => Color::Cyan,
+        _ => return line.into(),
+    };
+    style(body).fg(colour).force_styling(true).to_string() + ending
 }
 
 pub fn lines(block: &Block) -> String {
@@ -47,7 +59,7 @@ pub fn lines(block: &Block) -> String {
         }
         Block::Bars(bars) => self::bars(bars),
         Block::Code(lines) => lines.iter().map(|line| wrap("  ", line)).collect(),
-        Block::Verbatim(text) => copyable(text),
+        Block::Verbatim(text) | Block::Diff(text) => copyable(text),
     }
 }
 

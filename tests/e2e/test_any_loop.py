@@ -27,7 +27,7 @@ def test_a_function_is_found_under_any_name_and_its_evaluation_is_periodic_work(
     ).expect("data_loading")
     assert run.report["run"]["loader"]["name"].endswith("get_batch") and run.verdict["grade"] == "staged"
     assert run.causes["epoch_end_work"]["evidence"].startswith("Every 20 batches, estimate_loss (train, train.py:17)")
-    assert [caveat[:14] for caveat in run.verdict["caveats"]] == ["Not seen: save"]
+    assert [caveat[:24] for caveat in run.verdict["caveats"]] == ["The times leave out save"]
     assert run.report["run"]["loader"]["passed_over"] == []
 
 

@@ -65,7 +65,7 @@ def test_workers_that_take_the_steps_core_are_found_although_the_loop_never_wait
         rig.Learner(Busy(0)).fit(DataLoader(rig.Timed(cpu=50), num_workers=2))
     """
     run = bench.script(source, under=["taskset", "-c", CORES[0]]).expect("data_loading")
-    assert "take the cores" in run.causes["cpu_contention"]["evidence"] and "too_few_workers" not in run.causes
+    assert "take CPU cores" in run.causes["cpu_contention"]["evidence"] and "too_few_workers" not in run.causes
 
 
 @pytest.mark.alone
@@ -121,7 +121,7 @@ def test_large_photos_are_oversized_for_the_stock_recipe_with_the_portable_sampl
     assert (
         run.report["run"]["engine"] == "python" and run.report["stages"]["full_step"]["load"]["run_queue_share"] is None
     )
-    assert "in a tuned loader" in run.report["answers"][0]["answer"]
+    assert "in stallcheck's tuned loader" in run.report["answers"][0]["answer"]
 
 
 def test_the_portable_sampler_keeps_the_samples_in_which_the_model_waits(bench):

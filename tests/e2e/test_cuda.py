@@ -195,7 +195,7 @@ def test_under_ddp_the_wrapped_model_is_compiled_and_its_layout_is_left_to_fresh
 @pytest.mark.slow
 def test_without_nvml_as_on_rocm_pytorch_gives_the_gpus_abilities_and_the_profiler_its_load(bench):
     run = bench.script(loop(), STALLCHECK_NVML="/nonexistent").expect("compute")
-    assert run.verdict["limited_by"] == "gpu" and "not known" not in run.stdout
+    assert run.verdict["limited_by"] == "gpu" and "load is unknown" not in run.stdout
     assert {"no_tf32", "no_mixed_precision"} <= set(run.causes)
 
 

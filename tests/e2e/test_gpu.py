@@ -27,7 +27,7 @@ def test_a_wait_that_the_device_works_through_is_no_stall(bench, gpu):
     # Events on GPU 0, which is the current one, would show none of the model's time.
     assert {part["name"]: part["share"] for part in run.report["breakdown"]["step"]}["forward"] > 0.7
     assert "GPU power: this GPU or driver does not report it." in run.report["machine"]["unavailable"]
-    assert "Memory in use is not work done" in " ".join(run.stdout.split())
+    assert "Memory use does not show" in " ".join(run.stdout.split())
     assert "a1a1-a1a1" not in bench.report.read_text()
 
 

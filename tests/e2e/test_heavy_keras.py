@@ -133,4 +133,4 @@ def test_the_shuffling_of_a_py_dataset_is_no_random_step_of_its_samples(bench):
         fit(Rows(denoise))
     """
     run = keras(bench, "jax", source).expect("data_loading")
-    assert "ahead of training" in run.causes["slow_preprocessing"]["fix"], run
+    assert "precompute" in run.causes["slow_preprocessing"]["fix"], run

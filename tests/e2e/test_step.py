@@ -108,7 +108,7 @@ def test_a_change_that_alters_the_result_is_rejected_and_one_that_does_not_is_me
             optimizer.step()
     """
     run = bench.script(source, *BUDGET).expect("compute")
-    assert "another result" in trial(run, "freeze_unheld")["failure"] and "unused_gradients" not in run.causes
+    assert "it changed the loss by" in trial(run, "freeze_unheld")["failure"] and "unused_gradients" not in run.causes
     assert trial(run, "trim_padding")["failure"] is None and trial(run, "trim_padding")["step_speedup"] > 1
     assert "256 long, and its longest sequence 20" in run.causes["padding_waste"]["evidence"]
 

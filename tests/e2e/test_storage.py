@@ -147,7 +147,7 @@ def test_watch_a_job_that_is_bound_by_the_cpu_and_one_that_exits(bench):
     run = bench.run(job.pid, "--budget", "60s", command="watch")
     assert job.wait() == 0 and "the job ended" in run.report["run"]["ending"]["message"]
     assert run.expect("inconclusive").verdict["limited_by"] == "cpu" and run.verdict["stall_share"] is None
-    assert "Observed, not staged" in run.stdout and run.report["observed"]["cpu_cores"] > 0.3
+    assert "The job was only observed" in run.stdout and run.report["observed"]["cpu_cores"] > 0.3
 
 
 @pytest.mark.calm

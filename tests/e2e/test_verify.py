@@ -202,7 +202,7 @@ HARMFUL = {
         "state",
         "dataset.level (train.py:39)",
     ),
-    "a file that the workers share": (WORKERS, FILE, "state", "share one position in __init__.py"),
+    "a file that the workers share": (WORKERS, FILE, "state", "share one offset in __init__.py"),
     "other keys in the checkpoint": (("self.head", "self.top"), (), "ending", "head.bias is missing"),
     "a fused optimizer that cannot resume under GradScaler": (
         ("Adam(model.parameters()", "Adam(model.parameters(), fused=True"),
@@ -217,7 +217,7 @@ HARMFUL = {
             "scaler.step(optimizer); scaler.update()",
         ),
         "ending",
-        "from a checkpoint of the original",
+        "from the original's optimizer state",
     ),
     "workers with one fixed seed": (
         ("shuffle=True", "shuffle=True, num_workers=2, worker_init_fn=torch.manual_seed"),
@@ -230,7 +230,7 @@ HARMFUL = {
         WORKERS,
         (RETURN, "        if index not in self.kept:\n            self.kept[index] = time.sleep(0.05)\n" + RETURN),
         "state",
-        "The cache in dataset.kept",
+        "the cache in dataset.kept",
     ),
     "an endless stream that is not split": (
         STREAM_WORKERS,
@@ -284,7 +284,7 @@ def test_a_layout_that_breaks_the_final_save_is_never_called_the_same(bench, con
 @pytest.mark.parametrize(
     ("both", "words"),
     [
-        (("0.1 * torch.rand(3, 6, 6)", "time.time() % 1"), "even under the same seeds"),
+        (("0.1 * torch.rand(3, 6, 6)", "time.time() % 1"), "varies under fixed seeds"),
         slow(("loss.backward()", "(0 * loss).backward()"), "zero or not finite"),
     ],
 )

@@ -212,7 +212,7 @@ fn workers_are_blamed_for_no_more_of_a_slower_step_than_their_cpu_time_explains(
         })
     });
     let cause = found.verdict.causes.iter().find(|cause| cause.id == "cpu_contention").unwrap();
-    assert!(cause.evidence.ends_with("it takes 261 ms beside them and 121 ms without."), "{}", cause.evidence);
+    assert!(cause.evidence.ends_with("a step takes 261 ms with them and 121 ms without."), "{}", cause.evidence);
 }
 
 #[test]

@@ -1,4 +1,9 @@
+use stallcheck::recording::timing::Stage;
+use stallcheck::recording::{Role, Trial};
+use stallcheck::report::document::{Block, Document};
+use stallcheck::report::findings::Verdict;
 use stallcheck::report::html::{self, charts};
+use stallcheck::report::wording::gains;
 use stallcheck::report::{Report, layout, markdown, text};
 
 use crate::simulation::*;
@@ -64,4 +69,35 @@ fn windows_users_are_told_which_gpu_figure_is_true() {
     };
     assert_eq!(answers(true), ["task_manager", "batch_size"]);
     assert_eq!(answers(false), ["batch_size"]);
+}
+
+#[test]
+fn a_diff_is_coloured_and_never_wrapped() {
+    let added = format!("+{}", "x = 1; ".repeat(20));
+    let patch = format!("@@ -1 +1 @@\n-x = 0\n{added}\n kept\n");
+    let document = Document { top: vec![Block::Diff(patch.clone())], ..Document::default() };
+    assert_eq!(text::render(&document, false), patch);
+    assert!(
+        text::render(&document, true).ends_with(&format!("\x1b[31m-x = 0\x1b[0m\n\x1b[32m{added}\x1b[0m\n kept\n"))
+    );
+    assert!(markdown::render(&document).starts_with("```diff\n@@"));
+    let page = html::render(&document, "");
+    assert!(page.contains("<pre class=\"exact\">") && page.contains(&format!("added\">{added}\n")), "{page}");
+}
+
+#[test]
+fn the_timeline_does_not_shade_a_trial_as_a_stage() {
+    let mut recording = HEALTHY.record();
+    let stages = Report::of(&recording).timeline.stages;
+    HEALTHY.extend(&mut recording, Stage::FullStep, Role::Measured, 1);
+    recording.ranks[0].windows.last_mut().unwrap().trial = Some(0);
+    recording.trials.push(Trial::default());
+    assert_eq!(Report::of(&recording).timeline.stages, stages);
+}
+
+#[test]
+fn a_predicted_gain_is_a_range_between_nothing_and_instant_loading() {
+    let verdict = Verdict { max_speedup: Some(5.0), ..Verdict::default() };
+    let ranges = [1.0, 1.1, 3.0, 4.8, 6.0].map(|gain| gains::predicted(gain, Some(&verdict)));
+    assert_eq!(ranges, ["none", "1.0x to 1.3x", "2.5x to 3.6x", "4.0x to 5.0x", "5.0x to 7.2x"]);
 }

@@ -36,7 +36,7 @@ fn a_py_dataset_gets_processes_and_their_hazard_only_where_it_holds_the_lock() {
         });
         fix_of(&found, "too_few_workers").to_owned()
     };
-    assert_eq!(fix(0.9), "Call super().__init__(workers=8) in the PyDataset (main, train.py:40).");
+    assert_eq!(fix(0.9), "Use super().__init__(workers=8) in the PyDataset (main, train.py:40).");
     assert!(fix(0.1).starts_with("First move") && fix(0.1).contains("workers=8, use_multiprocessing=True"));
 }
 
@@ -50,7 +50,7 @@ fn a_py_datasets_threads_are_blamed_for_a_slower_step_only_where_they_hold_the_l
         });
         found.verdict
     };
-    assert!(verdict(0.1).summary.contains("holds Python's lock"), "{:#?}", verdict(0.1));
+    assert!(verdict(0.1).summary.contains("holds the GIL"), "{:#?}", verdict(0.1));
     assert_eq!(verdict(0.9).bottleneck, Bottleneck::Inconclusive);
 }
 
@@ -67,7 +67,8 @@ fn a_serial_map_is_made_parallel_unless_it_computes_in_python_or_is_cached() {
     assert!(fix_of(&tf_data(in_python), "slow_preprocessing").contains("TensorFlow's operations"));
     let cached = tf_data(TfPipeline { caches: true, ..serial });
     assert!(
-        !ids(&cached).contains(&"too_few_workers") && cached.verdict.caveats.concat().contains("first epoch alone")
+        !ids(&cached).contains(&"too_few_workers")
+            && cached.verdict.caveats.concat().contains("later epochs may be faster")
     );
 }
 

@@ -147,9 +147,9 @@ fn a_transform_is_precomputed_only_if_it_was_seen_to_draw_nothing() {
         let warping = stack(vec![own("Photos.__getitem__"), own("warp")], "return remap(image)");
         fix_of(&CPU_BOUND.with(|recording| fetching(recording, warping, inspection)), "slow_preprocessing").to_owned()
     };
-    assert!(fix(Some((false, false))).contains("ahead of training"));
+    assert!(fix(Some((false, false))).contains("precompute"));
     assert!(fix(Some((true, false))).contains("would remove the augmentation"));
-    assert!(fix(Some((false, true))).contains("comes after a random step"));
+    assert!(fix(Some((false, true))).contains("follows a random step"));
     assert_eq!(fix(None), "");
 }
 

@@ -136,7 +136,7 @@ fn with_nothing_to_replay_the_samples_give_the_verdict_and_say_so() {
     let found = separates("loading_in_step", [3.0, 0.05], loading);
     assert_eq!((found.verdict.bottleneck, found.verdict.grade), (Bottleneck::DataLoading, Some(Grade::Sampled)));
     assert_near(found.verdict.stall_share, 0.75);
-    assert!(found.verdict.caveats[0].starts_with("Sampled, not staged"));
+    assert!(found.verdict.caveats[0].starts_with("No batch could be replayed"));
     assert_eq!(found.stages.cached_batch.seconds_per_batch, None);
     assert_eq!(loading(0.05).verdict.bottleneck, Bottleneck::Compute);
     assert_eq!(HEALTHY.findings().verdict.grade, Some(Grade::Staged));
@@ -199,7 +199,7 @@ fn a_rollout_is_data_and_gets_no_advice_on_workers_but_an_evaluation_in_the_envi
     };
     let rollout = between_updates("collect");
     assert_eq!((rollout.verdict.bottleneck, ids(&rollout)), (Bottleneck::DataLoading, vec!["loading_in_step"]));
-    assert!(fix_of(&rollout, "loading_in_step").contains("environments side by side"));
+    assert!(fix_of(&rollout, "loading_in_step").contains("environments in parallel"));
     assert_near(rollout.verdict.stall_share, 0.75);
     assert_eq!(ids(&between_updates("evaluate")), ["epoch_end_work"]);
 }
@@ -270,7 +270,7 @@ fn processes_that_cannot_be_seen_are_not_taken_for_no_workers() {
         recording.ranks[0].windows.iter_mut().for_each(|window| window.work.clear());
     });
     assert_eq!((found.verdict.bottleneck, ids(&found)), (Bottleneck::DataLoading, vec![]));
-    assert!(found.verdict.caveats[0].starts_with("Other processes fill the queue"));
+    assert!(found.verdict.caveats[0].contains("the processes that fill the queue"));
 }
 
 #[test]
@@ -283,7 +283,7 @@ fn a_thread_that_slows_the_step_without_a_wait_is_the_loaders_doing() {
         })
     };
     let found = separates("too_few_workers", [Some(Queue { threads: 1 }), None], slowed);
-    assert!(found.verdict.summary.contains("holds Python's lock"), "{}", found.verdict.summary);
+    assert!(found.verdict.summary.contains("holds the GIL"), "{}", found.verdict.summary);
 }
 
 #[test]

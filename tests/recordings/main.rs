@@ -9,6 +9,7 @@ mod loader_advice;
 mod loops;
 mod privacy;
 mod real_hardware;
+mod samples;
 mod saved;
 mod secrets;
 mod simulation;

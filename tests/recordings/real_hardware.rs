@@ -124,7 +124,8 @@ fn advice_on_precision_knows_tf32_and_bfloat16() {
             recording.machine.gpus[0].bfloat16 = Some(is_ampere);
         };
         let cause = on(HEALTHY, in_float32)(is_ampere).verdict.causes.remove(0);
-        ["unused", "GradScaler", "TF32", "bfloat16"].map(|word| (cause.evidence.clone() + &cause.fix).contains(word))
+        ["in float32.", "GradScaler", "TF32", "bfloat16"]
+            .map(|word| (cause.evidence.clone() + &cause.fix).contains(word))
     };
     assert_eq!([advice(false), advice(true)], [[true, true, false, false], [false, false, true, true]]);
 }
@@ -185,7 +186,10 @@ fn a_gpu_of_unknown_load_gets_no_forecast_and_one_that_the_profiler_saw_is_the_l
         })
     };
     let says = |found: Findings| {
-        (found.verdict.summary.contains("not known"), found.what_would_help.iter().any(|row| row.id == "faster_gpu"))
+        (
+            found.verdict.summary.contains("load is unknown"),
+            found.what_would_help.iter().any(|row| row.id == "faster_gpu"),
+        )
     };
     assert_eq!([None, Some(0.093)].map(found).map(says), [(true, false), (false, true)]);
 }

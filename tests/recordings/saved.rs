@@ -114,7 +114,7 @@ fn what_cannot_work_is_refused_with_its_cause_and_nothing_is_replaced() {
         ("report post.md", "is not JSON"),
         ("report missing.json", "cannot read missing.json"),
         ("report good.json --html good.json", "would replace that file"),
-        ("report good.json --json - --markdown -", "another form goes there too"),
+        ("report good.json --json - --markdown -", "another output goes there too"),
         ("run --json model.pt train.py", "would replace that file"),
         ("run --json nowhere/r.json train.py", "its folder does not exist"),
         ("run --json . train.py", "is a folder"),

@@ -144,7 +144,7 @@ fn padding_waste_with_the_fix_that_fits() {
     let fix = |found: Findings| found.verdict.causes[0].fix.clone();
     let near_miss = (0.4, 400.0);
     assert!(fix(separates("padding_waste", [(0.9, 60.0), near_miss], on(ON_CPU, padded))).contains("collate_fn"));
-    assert!(fix(separates("padding_waste", [(0.7, 512.0), near_miss], on(ON_CPU, padded))).contains("like length"));
+    assert!(fix(separates("padding_waste", [(0.7, 512.0), near_miss], on(ON_CPU, padded))).contains("by length"));
     let unmasked = ON_CPU.with(|recording| {
         padded(recording, (0.9, 60.0));
         recording.step_trials.push(failed(Toggle::TrimPadding, DIFFERS));

@@ -124,7 +124,7 @@ fn cached_samples_of_data_beyond_memory_get_no_clean_bill_but_uncached_ones_do()
     assert!(cached.verdict.summary.contains("--cold"));
     assert_eq!(Pipeline { storage: 0.01, ..HEALTHY }.with(huge).verdict.bottleneck, Bottleneck::Compute);
     assert!(DISK_BOUND.with(huge).verdict.caveats[0].starts_with("Later epochs will be slow too"));
-    assert!(DISK_BOUND.findings().verdict.caveats[0].ends_with("later ones should take about 3m 20s."));
+    assert!(DISK_BOUND.findings().verdict.caveats[0].ends_with("about 3m 20s: the data, 8.0 GB, fits in memory."));
 }
 
 #[test]

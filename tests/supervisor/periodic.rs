@@ -33,8 +33,8 @@ fn a_branch_that_is_due_soon_is_reached_and_a_distant_one_is_named_as_not_seen()
     let announced = |every| play(Periodic { every, seconds: 8.0, recurs: true, is_announced: true });
     let (near, far) = (announced(400), announced(4000));
     assert_near(near.stage("full_step"), 0.06, 0.03);
-    assert!(!caveats(&near).contains("Not seen") && near.seconds < 32.0, "{} s", near.seconds);
-    assert_says(&caveats(&far), "Not seen: evaluate");
+    assert!(!caveats(&near).contains("leave out") && near.seconds < 32.0, "{} s", near.seconds);
+    assert_says(&caveats(&far), "leave out evaluate");
     assert!(far.causes().is_empty() && far.seconds < 12.0);
 }
 

@@ -17,7 +17,7 @@ const HEIGHT: f64 = 100.0;
 pub fn of(report: &Report) -> String {
     let soak = report.findings.soak.as_ref().map(|soak| {
         let end = ["0 s".into(), duration(soak.seconds)];
-        Plot { title: "Time for a batch", lines: vec![soak.series.clone()], floor: 0.0, top: duration, ends: end }
+        Plot { title: "Time per batch", lines: vec![soak.series.clone()], floor: 0.0, top: duration, ends: end }
             .draw(&[])
     });
     let sections = [
@@ -93,6 +93,7 @@ fn timelines(report: &Report) -> Markup {
         @if !spans.is_empty() && plots.iter().any(|plot| !plot.0.is_empty()) {
             p.legend {
                 @for (stage, _) in report.findings.stages.each() { span { b class=(class(stage)) {} (stage.label()) } }
+                small { "Start-up and trials are not shaded." }
             }
         }
         @for plot in plots { (plot) }
@@ -111,7 +112,7 @@ fn tuning(tuning: &Tuning) -> Markup {
         own_precision.filter_map(|p| Some((p.batch_size.into(), p.samples_per_second?))).collect();
     rates.sort_by(|a, b| a.0.total_cmp(&b.0));
     let ends = [rates.first(), rates.last()].map(|point| format!("batch size {}", point.map_or(0.0, |point| point.0)));
-    let curve = Plot { title: "Samples/s with free data", lines: vec![rates], floor: 0.0, top: layout::rate, ends };
+    let curve = Plot { title: "Samples/s on a cached batch", lines: vec![rates], floor: 0.0, top: layout::rate, ends };
     html! { @for bar in bars { (bar) } (curve.draw(&[])) }
 }
 

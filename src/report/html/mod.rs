@@ -44,7 +44,12 @@ fn block(block: &Block) -> Markup {
             Block::Numbered(items) => ol { @for item in items { li { (item) } } },
             Block::Listed(items) => ul { @for item in items { li { (item) } } },
             Block::Code(lines) => pre { (lines.join("\n")) },
-            Block::Verbatim(text) => pre { (copyable(text)) },
+            Block::Verbatim(text) => pre.exact { (copyable(text)) },
+            Block::Diff(text) => pre.exact {
+                @for line in copyable(text).split_inclusive('\n') {
+                    span.added[line.starts_with('+')].removed[line.starts_with('-')] { (line) }
+                }
+            },
             Block::Facts(facts) => dl { @for (name, value) in facts { dt { (name) } dd { (value) } } },
             Block::Table(rows) => div.scrolls {
                 table {

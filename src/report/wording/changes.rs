@@ -140,26 +140,26 @@ impl Wording<'_> {
                 "put the training code under if __name__ == \"__main__\":, or each worker runs the script again"
             }
             Hazard::InNotebook => {
-                "move the data set's class and functions into a .py file and import them, or the workers cannot load them"
+                "move the dataset's class and functions into a .py file and import them, or the workers cannot load them"
             }
-            Hazard::DataOnGpu => "keep the data set on the CPU, since workers cannot use the GPU",
+            Hazard::DataOnGpu => "keep the dataset on the CPU, since workers cannot use the GPU",
             Hazard::GpuInFetch => {
-                "move .to(device) from the data set into the training loop, since workers cannot use the GPU"
+                "move .to(device) from the dataset into the training loop, since workers cannot use the GPU"
             }
-            Hazard::SetEpoch => "keep the data set's epoch in shared memory, or persistent workers miss set_epoch",
+            Hazard::SetEpoch => "keep the dataset's epoch in shared memory, or persistent workers miss set_epoch",
             Hazard::OwnGenerator => &format!(
-                "seed {state} anew in a worker_init_fn, from torch.utils.data.get_worker_info().seed, or all workers \
+                "reseed {state} in a worker_init_fn, from torch.utils.data.get_worker_info().seed, or all workers \
                  draw the same random numbers"
             ),
             Hazard::OpenFile => &format!(
-                "open {state} anew in a worker_init_fn, or the workers share its position and read each other's data"
+                "reopen {state} in a worker_init_fn, or the workers share its position and read each other's data"
             ),
             Hazard::FetchCache => &format!(
                 "fill the cache in {state} before training, or each worker fills its own copy and later epochs are \
                  slower than now"
             ),
             Hazard::FetchState => &format!(
-                "stop changing {state} in the data set, and derive it from the index or return it with the sample, or \
+                "stop changing {state} in the dataset, and derive it from the index or return it with the sample, or \
                  each worker changes only its own copy"
             ),
             Hazard::EpochState => {

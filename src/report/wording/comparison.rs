@@ -26,24 +26,16 @@ pub fn layout(comparison: &Comparison) -> Document {
     let full = comparison.stages.iter().find(|change| change.stage == Stage::FullStep && change.speedup.is_some());
     let lead = format!("Full step: {}.", full.map_or("not measured in both".into(), StageChange::in_words));
     let rows = comparison.stages.iter().map(|change| {
-        vec![
-            change.stage.label().into(),
-            milliseconds(&change.figures.before),
-            milliseconds(&change.figures.after),
-            change.in_words(),
-        ]
+        let [before, after] = [&change.figures.before, &change.figures.after].map(milliseconds);
+        vec![change.stage.label().into(), before, after, change.in_words()]
     });
     let sides = |difference: &Difference| {
         let Pair { before, after } = difference.values.clone();
         [(format!("{} before", difference.name), before), (format!("{} after", difference.name), after)]
     };
-    let mut top = vec![Block::Lead(lead, moved), table(&["", "before, ms", "after, ms", "for a sample"], rows)];
-    top.extend(
-        comparison
-            .differences
-            .is_empty()
-            .then(|| Block::Paragraph("The settings and the hardware are the same.".into())),
-    );
+    let mut top = vec![Block::Lead(lead, moved), table(&["", "before, ms", "after, ms", "per sample"], rows)];
+    let is_same = comparison.differences.is_empty();
+    top.extend(is_same.then(|| Block::Paragraph("The settings and the hardware are the same.".into())));
     let setup = section("What differs", [Block::Facts(comparison.differences.iter().flat_map(sides).collect())]);
     Document { title: "stallcheck: before and after".into(), top, setup, details: Vec::new() }
 }

@@ -129,8 +129,7 @@ pub fn lead(fix: &Fix, verify: Option<&Verify>) -> Block {
     let Some((before, after)) = fix.seconds_per_batch_before.zip(fix.seconds_per_batch_after) else {
         let why = match (fix.searched, fix.dropped.iter().any(|dropped| dropped.spelling.is_none())) {
             (false, _) => {
-                "The run ended before a change could be tried. Give the script more epochs or steps, or if the budget ran \
-                 out, more --budget.".into()
+                "The run ended before a change could be tried. Give the script more steps, or raise --budget.".into()
             }
             _ if fix.dropped.iter().any(|dropped| dropped.results.is_some()) => {
                 "What was faster could not be shown to give the same results.".into()

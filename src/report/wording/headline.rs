@@ -1,7 +1,6 @@
 //! The verdict, with its caveats and its grounds.
 
-use super::{Wording, loops};
-use crate::diagnosis::case::verdict::Bottleneck;
+use super::*;
 use crate::diagnosis::case::verdict::Doubt;
 use crate::diagnosis::causes::Cause;
 use crate::diagnosis::estimate::Estimate;
@@ -10,7 +9,8 @@ use crate::diagnosis::findings::caveats::{Caveat, Ground, LaterEpochs, Length};
 use crate::diagnosis::findings::headline::{Headline, InVain, StepLimit, Summary};
 use crate::diagnosis::findings::observed::Observation;
 use crate::report::findings::Verdict;
-use crate::units::{bytes, bytes_per_second, count, counted, decimal, duration, percent};
+
+const ONLY_CACHED: &str = "The data does not fit in memory, but these samples were cached. Run again with --cold.";
 
 impl Bottleneck {
     pub fn label(self) -> &'static str {
@@ -49,26 +49,23 @@ impl Wording<'_> {
             Caveat::StockLoader => not_yours("the stock torchvision loader"),
             Caveat::LaterEpochs(outlook) => later_epochs(outlook),
             Caveat::WarmedUp { seconds_per_batch_at_first: seconds } => {
-                format!("At first a batch took {}. The verdict is about the time after that.", duration(*seconds))
+                format!("At first a batch took {}. The verdict covers the time after that warm-up.", duration(*seconds))
             }
             Caveat::ColdFailed { reason } => {
-                format!("--cold did not work, so cached files may flatter the disk: {}.", self.quote(reason))
+                format!("--cold did not work, so files may be cached: {}.", self.quote(reason))
             }
-            Caveat::OnlyCachedSamples => {
-                "The data does not fit in memory, but these samples were cached. Check the disk with --cold.".into()
+            Caveat::OnlyCachedSamples => ONLY_CACHED.into(),
+            Caveat::UnexplainedWait { wait, unexplained } => {
+                let [wait, unexplained] = [*wait, *unexplained].map(duration);
+                format!(
+                    "Of the {wait} wait for each batch, {unexplained} is unexplained. --tune measures other settings."
+                )
             }
-            Caveat::UnexplainedWait { wait, unexplained } => format!(
-                "The loader's parts do not explain {} of the {} wait for each batch, so none of them is blamed. \
-                 --tune measures what other settings would gain.",
-                duration(*unexplained),
-                duration(*wait)
-            ),
             Caveat::FedFromOutside => {
-                "Other processes fill the queue. What they spend their time on is not seen, so no cause is named."
-                    .into()
+                "No cause is named, as stallcheck cannot see the processes that fill the queue.".into()
             }
             Caveat::DuplicatedSamples => {
-                "The stream never calls get_worker_info(), so each worker may be yielding the same samples.".into()
+                "The dataset never calls get_worker_info(), so workers may yield the same samples.".into()
             }
             Caveat::WorkersOverridden(setting) => format!(
                 "On this machine {} overrides {}{}, so setting that changes nothing.",
@@ -77,24 +74,18 @@ impl Wording<'_> {
                 self.located(setting.overridden_at.as_ref())
             ),
             Caveat::CacheMayFill => {
-                "The pipeline has .cache(), which fills only once an epoch is read to its end, so this may hold for the \
-                 first epoch alone. To measure later ones, read the pipeline through once before fit."
+                ".cache() fills only after a whole epoch, so later epochs may be faster. To measure \
+                 them, iterate over the dataset once before fit."
                     .into()
             }
             Caveat::OnlySampled(generator) => self.sampled(generator.as_deref()),
             Caveat::NotReached(work) => self.not_reached(work),
             Caveat::EpochEndUnfinished(seconds) => format!(
-                "The work between two epochs was still going on after {}, and the times count only that much of it. \
-                 --soak runs through it.",
+                "The work between epochs was still going on after {}, and only that much is counted. --soak times it all.",
                 duration(*seconds)
             ),
-            Caveat::OnlyObserved => {
-                "Observed, not staged: the job was not touched, so there is no stall share and no gain to predict."
-                    .into()
-            }
-            Caveat::GpusShared => {
-                "Several processes use the GPUs, so their load cannot be put down to this job.".into()
-            }
+            Caveat::OnlyObserved => "The job was only observed, so the cost of data and the gains are unknown.".into(),
+            Caveat::GpusShared => "Several processes use the GPUs, so their load may not be this job's.".into(),
         }
     }
 }
@@ -109,12 +100,12 @@ fn summary(headline: &Headline) -> String {
         Summary::WaitsForStorage { on_gpu, remote: true } => waits(on_gpu, "remote storage"),
         Summary::WaitsForStorage { on_gpu, remote: false } => waits(on_gpu, "the disk"),
         Summary::WaitsForData { on_gpu } => waits(on_gpu, "data"),
-        Summary::LoaderTakesCores => format!("The loader takes the step's cores, which costs {share} of each step."),
-        Summary::LoaderHoldsLock => {
-            format!("The loader's thread holds Python's lock and slows the step, which costs {share} of each step.")
+        Summary::LoaderTakesCores => {
+            format!("The loader takes CPU cores from the model, costing {share} of each step.")
         }
+        Summary::LoaderHoldsLock => format!("The loader's thread holds the GIL, costing {share} of each step."),
         Summary::PreparesInStep => {
-            format!("The loop's own work on each batch is the limit. The loader costs {share} of each step.")
+            format!("Preprocessing in the loop is the limit. The loader costs {share} of each step.")
         }
         Summary::Step(limit) => format!("{} Data costs {share} of each step.", step_limit(limit)),
         Summary::Unsure(doubt) => unsure(doubt, stall),
@@ -131,7 +122,7 @@ fn step_limit(limit: StepLimit) -> &'static str {
         StepLimit::ModelOnCpu { machine_has_gpu: false } => "The model runs on the CPU: no NVIDIA GPU was found.",
         StepLimit::ModelOnCpu { machine_has_gpu: true } => "The model runs on the CPU, so a faster GPU would not help.",
         StepLimit::Unknown => {
-            "The step is the limit. With no GPU reading, it is not known whether a faster GPU would help."
+            "The training step is the limit. The GPU's load is unknown, so a faster GPU may not help."
         }
     }
 }
@@ -139,27 +130,21 @@ fn step_limit(limit: StepLimit) -> &'static str {
 fn unsure(doubt: Doubt, stall: Estimate) -> String {
     let margin = stall.margin.unwrap_or(0.0);
     match doubt {
-        Doubt::TooFewSteps => {
-            "Too few steps were timed to tell. Let the script train longer, or give a longer --budget.".into()
-        }
+        Doubt::TooFewSteps => "Too few steps were timed. Let the script train longer, or raise --budget.".into(),
         Doubt::Noisy => format!(
             "Step times vary too much: data costs between {} and {} of a step. \
-             Close other programs, or give a longer --budget.",
+             Close other programs, or raise --budget.",
             percent((stall.mean - margin).max(0.0)),
             percent((stall.mean + margin).min(1.0))
         ),
         Doubt::Unexplained => format!(
-            "A replayed batch is {} faster than real ones, yet the loader is not why. \
-             The step's time may depend on what is in a batch: profile the model.",
+            "A cached batch is {} faster, but not because of the loader. Step time may depend on the data: profile the model.",
             percent(stall.mean)
         ),
-        Doubt::Conflict => "The loader alone was slower than the full step that contains it, \
-                            so something changed during the run. Try --soak 5m."
-            .into(),
-        Doubt::OnlyCached => {
-            "The data does not fit in memory, but the samples measured came from the cache. Run again with --cold."
-                .into()
+        Doubt::Conflict => {
+            "The loader alone was slower than the full step, so the speed is unsteady. Try --soak 5m.".into()
         }
+        Doubt::OnlyCached => ONLY_CACHED.into(),
     }
 }
 
@@ -169,15 +154,14 @@ fn observed(observation: Observation) -> String {
         Observation::GpuBusy { utilization } => format!("The GPU is busy {} of the time.", percent(utilization)),
         Observation::Swapping => "The job waits while the machine swaps. Free some memory.".into(),
         Observation::WaitsForFiles { bytes_per_second: rate } => {
-            let arrive = rate.map(|rate| format!(", which arrive at {},", bytes_per_second(rate)));
-            format!("The job spends more time waiting for files{} than on the CPU.", arrive.unwrap_or_default())
+            let rate = if_some(rate, |rate| format!(" ({})", bytes_per_second(rate)));
+            format!("The job spends more time waiting for files{rate} than on the CPU.")
         }
         Observation::CpuBusy { cores } => format!(
-            "The job keeps {} busy. Counters cannot show whether with loading or with the model: \
-             stallcheck run can tell.",
+            "The job keeps {} busy. stallcheck run can tell whether with loading or with the model.",
             counted(cores, "core")
         ),
-        Observation::NothingFull => "No resource is clearly full. stallcheck run can tell.".into(),
+        Observation::NothingFull => "No resource is saturated. Use stallcheck run to find the bottleneck.".into(),
     }
 }
 
@@ -187,73 +171,58 @@ fn later_epochs(outlook: &LaterEpochs) -> String {
         Length::Batch(seconds) => format!("{} a batch", duration(seconds)),
     };
     match *outlook {
-        LaterEpochs::ExceedMemory { data_bytes, at_best } => format!(
-            "Later epochs will be slow too ({} at best): the data, {}, does not fit in memory.",
-            length(at_best),
-            bytes(data_bytes)
-        ),
-        LaterEpochs::ReadAgain => {
-            "Later epochs will be slow too: files that were read before came from storage again.".into()
+        LaterEpochs::ExceedMemory { data_bytes, at_best } => {
+            let (size, at_best) = (bytes(data_bytes), length(at_best));
+            format!("Later epochs will be slow too ({at_best} at best): the data, {size}, does not fit in memory.")
         }
-        LaterEpochs::Cached { data_bytes, then, remote: true } => format!(
-            "If this mount lets files be cached, later epochs will take about {}: the data, {}, fits in memory.",
-            length(then),
-            bytes(data_bytes)
-        ),
-        LaterEpochs::Cached { data_bytes, then, remote: false } => format!(
-            "This is a first epoch. The data, {}, fits in memory, so later ones should take about {}.",
-            bytes(data_bytes),
-            length(then)
-        ),
+        LaterEpochs::ReadAgain => "Later epochs will be slow too: files did not stay in the page cache.".into(),
+        LaterEpochs::Cached { data_bytes, then, remote } => {
+            let first =
+                if remote { "If this mount lets files be cached, later" } else { "This is a first epoch. Later" };
+            format!(
+                "{first} epochs should take about {}: the data, {}, fits in memory.",
+                length(then),
+                bytes(data_bytes)
+            )
+        }
     }
 }
 
 impl Wording<'_> {
     fn ground(&self, ground: &Ground) -> String {
         match *ground {
-            Ground::Staged => "Staged: the loop was timed as written, and on replayed batches.".into(),
-            Ground::FetchesPerStep(fetches) if fetches > 1.0 => {
-                format!("A batch here is what the model takes, which is {} fetches from the loader.", decimal(fetches))
+            Ground::Staged => {
+                "\"Full step\" is your loop as written, \"loader only\" runs no model, and \"cached batch\" \
+                trains on batches kept in memory."
+                    .into()
             }
             Ground::FetchesPerStep(fetches) => {
-                format!("A batch here is what the model takes, and one fetch makes {} of them.", decimal(1.0 / fetches))
+                format!("One batch of the model is {} batches of the loader.", rounded(fetches).trim_end_matches(".0"))
             }
             Ground::Periodic { ref whereabouts, seconds, every, beat } => {
                 let (what, seconds, every) =
                     (self.chore(whereabouts, "other work"), duration(seconds), loops::batches(every));
                 match beat {
-                    Beat::Once => format!("Once in {every}, {what} took {seconds}. The times above leave that out."),
-                    Beat::Guessed => {
-                        format!("After {every}, {what} took {seconds}. The times above assume that it recurs.")
-                    }
-                    Beat::Epoch | Beat::Steps => {
-                        format!("Every {every}, {what} takes {seconds}. The times above include that.")
-                    }
+                    Beat::Once => format!("Once in {every}, {what} took {seconds}, which the times leave out."),
+                    Beat::Guessed => format!("After {every}, {what} took {seconds}. The times assume that it recurs."),
+                    Beat::Epoch | Beat::Steps => format!("Every {every}, {what} takes {seconds}, which is included."),
                 }
             }
-            Ground::NoPeriodicWork(steps) => format!(
-                "No evaluation or saving was seen in {} steps. --soak runs through what comes later.",
-                count(steps)
-            ),
-            Ground::WaitForBatch(seconds) => {
-                format!("In the full step, the loop waits {} for each batch.", duration(seconds))
+            Ground::NoPeriodicWork(steps) => {
+                format!("No evaluation or saving was seen in {} steps. --soak runs for longer.", count(steps))
             }
+            Ground::WaitForBatch(seconds) => format!("The loop waits {} for each batch.", duration(seconds)),
             Ground::MakingBatch { wall, cpu, storage, run_queue } => {
-                let queued = run_queue.map(|seconds| format!(", {} waiting for a core", duration(seconds)));
-                let ([wall, cpu, storage], queued) = ([wall, cpu, storage].map(duration), queued.unwrap_or_default());
-                format!("Making a batch takes {wall}: {cpu} on the CPU, {storage} waiting for storage{queued}.")
+                let queued = if_some(run_queue, |seconds| format!(", {} waiting for a core", duration(seconds)));
+                let [wall, cpu, storage] = [wall, cpu, storage].map(duration);
+                format!("Loading a batch takes {wall}: {cpu} on the CPU, {storage} waiting for storage{queued}.")
             }
             Ground::BetweenEpochs { script, restart } => {
-                let restart = restart.map(|seconds| format!(", and the loader {} to start again", duration(seconds)));
-                let (script, restart) = (duration(script), restart.unwrap_or_default());
-                format!("Between two epochs the script takes {script}{restart}. The times above include that.")
+                let restart = if_some(restart, |seconds| format!(", and the loader {} to restart", duration(seconds)));
+                format!("Between two epochs the script takes {}{restart}. The times include that.", duration(script))
             }
-            Ground::NoEpochEnded => {
-                "No epoch ended, so validation and checkpoints are unmeasured. --soak runs through them.".into()
-            }
-            Ground::BlockedOnFiles { threads } => {
-                format!("On average {threads:.1} of its threads were blocked on files.")
-            }
+            Ground::NoEpochEnded => "No epoch ended, so validation and checkpoints were not timed. Use --soak.".into(),
+            Ground::BlockedOnFiles { threads } => format!("On average {threads:.1} threads were blocked on files."),
         }
     }
 }

@@ -1,5 +1,5 @@
 //! Puts a diagnosis into words. Each topic has a file, and each `match` in them is exhaustive, so that a finding
-//! with no sentence does not compile.
+//! with no sentence does not compile. The imports here are the vocabulary that all of those files share.
 
 mod answers;
 mod causes;
@@ -7,7 +7,6 @@ mod changes;
 pub mod comparison;
 pub mod fix;
 pub mod gains;
-pub mod gates;
 mod headline;
 mod keras_and_jax;
 mod loops;
@@ -24,13 +23,16 @@ pub mod verify;
 
 use strum::EnumString;
 
+use super::document::Block;
 use super::findings::{self, Findings};
 use crate::diagnosis::case::ranks::{Device, RankRow};
 use crate::diagnosis::case::verdict::Bottleneck;
 use crate::diagnosis::evidence::Process;
 use crate::diagnosis::findings::Diagnosis;
-use crate::recording::facts::{Facts, LoaderKind, Place, Setting, SharedState};
+use crate::recording::change::{Effect, Toggle};
+use crate::recording::facts::{Facts, Hazard, LoaderKind, Place, Setting, SharedState};
 use crate::recording::{Engine, Recording};
+use crate::units::*;
 
 /// What is done to the user's own text, such as the name of a function, on its way into a sentence.
 pub type Quote<'a> = &'a dyn Fn(&str) -> String;
@@ -92,11 +94,7 @@ impl<'a> Wording<'a> {
             verdict: self.verdict(&diagnosis.headline, &diagnosis.causes),
             stages: diagnosis.stages.clone(),
             breakdown: self.breakdown(&diagnosis.breakdown),
-            what_would_help: diagnosis
-                .upgrades
-                .iter()
-                .map(|&(upgrade, gain)| answers::upgrade(upgrade, gain))
-                .collect(),
+            what_would_help: diagnosis.upgrades.iter().map(answers::upgrade).collect(),
             answers: diagnosis.answers.iter().map(answers::answer).collect(),
             tuning: diagnosis.tuning.as_ref().map(|tuning| self.tuning(tuning, diagnosis.step_tuning.as_ref())),
             step_trials: diagnosis.step_tuning.as_ref().map(|tuning| self.step_trials(tuning)),
@@ -119,10 +117,20 @@ impl<'a> Wording<'a> {
         format!(" ({place})")
     }
 
+    /// `name (file:line)`, with the function too where that is another.
+    fn placed(&self, name: &str, place: Option<&Place>) -> String {
+        self.quote(name) + &self.located(place.map(|place| place.beside(name)).as_ref())
+    }
+
     /// `ffmpeg (pid 77)`.
     fn process(&self, process: &Process) -> String {
         format!("{} (pid {})", self.quote(&process.name), process.pid)
     }
+}
+
+/// The words for an optional part of a sentence, or none.
+pub fn if_some<T>(value: Option<T>, words: impl FnOnce(T) -> String) -> String {
+    value.map(words).unwrap_or_default()
 }
 
 fn rank_row(row: &RankRow, bottleneck: Bottleneck) -> findings::RankRow {

@@ -1,9 +1,8 @@
 //! The names of the parts of the step and of the loader.
 
-use super::Wording;
+use super::*;
 use crate::diagnosis::evidence::parts::{FullStepPart, LoaderPart, Overhead, Part, StepPart};
 use crate::diagnosis::findings::Breakdown;
-use crate::report::findings;
 
 const REST: &str = "the rest";
 
@@ -94,10 +93,9 @@ impl Wording<'_> {
         }
     }
 
-    /// `name (file:line)`, with the function too where that is another.
+    /// As `placed`.
     pub(super) fn named(&self, part: &Part<impl Named>) -> String {
         let (Name::Ours(name) | Name::Users(name)) = part.kind.name();
-        let place = part.place.as_ref().map(|place| place.beside(name));
-        format!("{}{}", self.part_name(&part.kind), self.located(place.as_ref()))
+        self.part_name(&part.kind) + &self.located(part.place.as_ref().map(|place| place.beside(name)).as_ref())
     }
 }

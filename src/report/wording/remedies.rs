@@ -1,14 +1,11 @@
 //! What to do about a cause.
 
-use super::{Framework, Wording, keras_and_jax, loops, resizing};
+use super::resizing::CHANGES_PIXELS;
+use super::*;
 use crate::diagnosis::case::resizing::{Draft, ResizedCopy};
 use crate::diagnosis::causes::remedy::{Remedy, Retuning, Slicing};
 use crate::diagnosis::evidence::reading::Format;
-use crate::recording::Engine;
-use crate::recording::change::Toggle;
-use crate::recording::facts::{Hazard, Place};
 use crate::recording::inspection::Pool;
-use crate::units::bytes;
 
 const IS_RANDOM: &str =
     "Do not store its results: it seems to use random numbers, and that would remove the augmentation.";
@@ -18,204 +15,187 @@ const ALL_CORES: &str = "os.sched_setaffinity(0, range(os.cpu_count()))";
 impl Wording<'_> {
     /// `place` is the cause's.
     pub(super) fn remedy(&self, remedy: &Remedy, place: Option<&Place>) -> String {
-        if let Some(sentence) = self.outside_pytorch(remedy, place) {
+        if let Some(sentence) = self.outside_pytorch(remedy) {
             return sentence;
         }
+        use Remedy::*;
         let sentence = match remedy {
-            Remedy::Change { changes, prerequisite } => &self.make_changes(changes, *prerequisite, place),
+            Change { changes, prerequisite } => &self.make_changes(changes, *prerequisite, place),
 
             // The loader.
-            Remedy::UseDataLoader { loader, workers } => &format!(
-                "Move the work of {}{} into a Dataset, and load it with DataLoader(..., num_workers={workers}).",
-                self.quote(loader),
-                self.located(place.map(|place| place.beside(loader)).as_ref())
+            UseDataLoader { loader, workers } => {
+                &self.move_to_workers(&format!("the work of {}", self.placed(loader, place)), *workers)
+            }
+            ReplaceQueue { workers } => &self.move_to_workers("the work behind the queue", *workers),
+            MoveIntoLoader { has_loader: false, workers } => &self.move_to_workers("that", *workers),
+            MoveIntoLoader { workers, .. } => {
+                &format!("Move that into collate_fn or the Dataset, and use num_workers={workers}.")
+            }
+            KeepIterator { new_loader } => &format!(
+                "{} all batches from one iterator, as in: for batch in loader. Use shuffle=True, since samples then no longer \
+                 repeat within an epoch.",
+                if *new_loader { "Make the DataLoader once, before the loop, and take" } else { "Take" }
             ),
-            Remedy::ReplaceQueue { workers } => &format!(
-                "Move the work behind the queue into a Dataset, and load it with DataLoader(..., num_workers={workers})."
+            ParallelEnvironments => {
+                "Run environments in parallel, with gymnasium.vector.AsyncVectorEnv. That reorders the experience."
+            }
+            ShardStream { shards } => &format!("Split the stream into at least {shards} shards, one per worker."),
+            ResizeCopy { folder, copy, or_draft } => &self.resize_copy(folder, copy, *or_draft),
+            PrepareSamplerOnce { at_start } => &format!(
+                "Compute what stays the same once, in the sampler's __init__, and only {} it.",
+                if *at_start { "shuffle" } else { "draw from" }
             ),
-            Remedy::KeepIterator { new_loader } => &loops::keep_iterator(*new_loader),
-            Remedy::MoveIntoLoader { has_loader, workers } => &loops::move_into_loader(*has_loader, *workers),
-            Remedy::ParallelEnvironments => {
-                "Step several environments side by side in other processes, as gymnasium.vector.AsyncVectorEnv does. \
-                 That changes the order of the experience."
+            SliceBatches(slicing) => &slice_batches(*slicing),
+            JoinFields => {
+                "In collate_fn, join each field with torch.cat and keep the lengths. Split it again in the loop."
             }
-            Remedy::ShardStream { shards } => {
-                &format!("Split the stream into at least {shards} shards, so that each worker has one.")
-            }
-            Remedy::ResizeCopy { folder, copy, or_draft } => &self.resize_copy(folder, copy, *or_draft),
-            Remedy::PrepareSamplerOnce { at_start: false } => {
-                "Work out what stays the same from batch to batch once, in the sampler's __init__, and only draw from it."
-            }
-            Remedy::PrepareSamplerOnce { at_start: true } => {
-                "Work out what stays the same from epoch to epoch once, in the sampler's __init__, and only shuffle it."
-            }
-            Remedy::SliceBatches(slicing) => &slice_batches(*slicing),
-            Remedy::JoinFields => {
-                "In collate_fn, join each field of all the samples into one tensor (torch.cat, beside a list of \
-                 their lengths), and split it again in the training loop."
-            }
-            Remedy::ReadLess(format) => read_less(*format),
-            Remedy::StoreUncompressed => "The time goes to inflating: store an uncompressed copy, and read that.",
-            Remedy::StoreDecoded { bytes: size } => &format!(
+            ReadLess(format) => read_less(*format),
+            StoreUncompressed => "The time goes to decompression: read an uncompressed copy instead.",
+            StoreDecoded { bytes: size } => &format!(
                 "Decoded, the images would take about {}, which fits in memory: store them in one memory-mapped array.",
                 bytes(*size)
             ),
-            Remedy::ConvertOnGpu => {
-                "The images become floats in the loader, at four times the bytes. Keep them uint8 (with torchvision, \
-                 PILToTensor in place of ToTensor), and divide by 255 and normalise the batch on the GPU."
+            ConvertOnGpu => {
+                "Float images are four times as large. Keep them uint8 (PILToTensor instead of ToTensor), and divide by 255 \
+                 and normalise the batch on the GPU."
             }
-            Remedy::Precompute => {
-                "It drew no random numbers. If its result for a sample is the same in every epoch, \
-                 compute that ahead of training and store it."
+            Precompute => {
+                "It used no random numbers. If its output is the same in every epoch, precompute and store it."
             }
-            Remedy::KeepRandom { on_gpu: false } => IS_RANDOM,
-            Remedy::KeepRandom { on_gpu: true } => &format!(
+            KeepRandom { on_gpu: false } => IS_RANDOM,
+            KeepRandom { on_gpu: true } => &format!(
                 "{IS_RANDOM} torchvision.transforms.v2 can run it on the GPU: call it for each image, \
-                 since one call draws only once for a whole batch."
+                 or the whole batch gets the same augmentation."
             ),
-            Remedy::KeepAfterRandom => {
-                "It comes after a random step, so storing its results could change what the model learns."
-            }
+            KeepAfterRandom => "It follows a random step, so caching it could change what the model learns.",
 
             // The loaders of Keras.
-            Remedy::PyDatasetWorkers { workers, in_processes, prerequisite } => {
-                &self.py_dataset_workers(*workers, *in_processes, *prerequisite, place)
+            PyDatasetWorkers { workers, in_processes, prerequisite } => {
+                let more = if *in_processes { ", use_multiprocessing=True" } else { "" };
+                let line = format!("super().__init__(workers={workers}{more}) in the PyDataset{}", self.located(place));
+                &self.advise(&line, *prerequisite)
             }
-            Remedy::ParallelMaps { maps, calls, prefetches } => &self.parallel_maps(maps, *calls, *prefetches),
-            Remedy::CachePipeline { bytes } => &keras_and_jax::cache_pipeline(*bytes),
-            Remedy::LeavePython => {
+            ParallelMaps { maps, calls, prefetches } => &self.parallel_maps(maps, *calls, *prefetches),
+            CachePipeline { bytes: size } => &format!(
+                "It uses no random numbers, and an epoch takes {} of memory: put .cache() after the last map, and shuffle \
+                 after that. The gain starts with the second epoch.",
+                bytes(*size)
+            ),
+            LeavePython => {
                 "It computes in Python, which runs on one core whatever num_parallel_calls is. Write that part with \
                  TensorFlow's operations, or move it into a keras.utils.PyDataset with use_multiprocessing=True."
             }
 
             // Storage.
-            Remedy::CopyLocally => "Copy the data to a local disk first, or pack it into a few large files.",
-            Remedy::FewerRoundTrips => {
-                "Each request waits for the server. Copy the data to this machine first, pack many samples into each \
-                 object, or request a whole batch at once from threads, in the Dataset's __getitems__."
+            CopyLocally => "Copy the data to a local disk first, or pack it into a few large files.",
+            FewerRoundTrips => {
+                "Each request waits for the server. Copy the data here, pack it into shards, or request a whole batch from \
+                 threads in the Dataset's __getitems__."
             }
-            Remedy::ShrinkOrRewriteSamples => {
+            ShrinkOrRewriteSamples => {
                 "Store the samples smaller. stallcheck data DIR --scratch DIR shows whether rewriting them helps."
             }
-            Remedy::FasterDisk => "Move the data to a faster disk, such as a local SSD, or store the samples smaller.",
-            Remedy::ShrinkDataOrAddMemory => "Store it smaller, such as compressed, or add memory.",
-            Remedy::StopOtherTraffic => "Stop it, or give it another disk.",
-            Remedy::CheckDiskHealth => {
+            FasterDisk => "Move the data to a faster disk, such as a local SSD, or store the samples smaller.",
+            ShrinkDataOrAddMemory => "Store it smaller, such as compressed, or add memory.",
+            StopOtherTraffic => "Stop it, or give it another disk.",
+            CheckDiskHealth => {
                 "Check its temperature and health (SMART), or a cloud volume's burst credits. \
                  stallcheck data DIR --scratch DIR shows whether fresh copies read faster."
             }
 
             // The machine.
-            Remedy::StopNeighbours => "Stop them, or train when they are done.",
-            Remedy::LeaveCoresToLoader => {
-                "Make the loader cheaper, or leave it cores of its own with torch.set_num_threads."
-            }
-            Remedy::RestoreCpuSpeed => "Plug the machine in, choose the performance mode, and check its cooling.",
-            Remedy::RaiseCpuQuota => "Raise it: docker run --cpus, or the pod's CPU limit.",
-            Remedy::WidenAffinity => &format!(
+            StopNeighbours => "Stop them, or train when they are done.",
+            LeaveCoresToLoader => "Make the loader cheaper, or free cores for it with torch.set_num_threads.",
+            RestoreCpuSpeed => "Plug the machine in, choose the performance mode, and check its cooling.",
+            RaiseCpuQuota => "Raise it: docker run --cpus, or the pod's CPU limit.",
+            WidenAffinity => &format!(
                 "Widen it: taskset, Slurm's --cpus-per-task, or {ALL_CORES} in the script or its worker_init_fn."
             ),
-            Remedy::WidenWorkerAffinity => {
+            WidenWorkerAffinity => {
                 &format!("Undo it in each worker: give the DataLoader a worker_init_fn that calls {ALL_CORES}.")
             }
-            Remedy::CapPools(pools) => &format!(
+            CapPools(pools) => &format!(
                 "Give the DataLoader a worker_init_fn that calls {}.",
                 pools.iter().map(|&pool| cap_pool(pool)).collect::<Vec<_>>().join(" and ")
             ),
-            Remedy::FreeMemory => "Close other programs, hold less data in memory, or use fewer workers.",
-            Remedy::EnlargeSharedMemory { bytes, then } => &format!(
+            FreeMemory => "Close other programs, hold less data in memory, or use fewer workers.",
+            EnlargeSharedMemory { bytes, then } => &format!(
                 "Enlarge it (docker run --shm-size={}g), then use {}.",
                 (bytes / 1e9).ceil(),
                 self.line_to_paste(&[*then])
             ),
-            Remedy::RemoveDatasetCache => {
-                "Look for a cache in the Dataset, and keep long lists in NumPy arrays, which workers do not copy."
-            }
+            RemoveDatasetCache => "Look for a cache in the Dataset, and keep long lists in NumPy arrays.",
 
             // The step.
-            Remedy::TurnAutogradOff => "Run the loop under torch.inference_mode().",
-            Remedy::UseFloat32 => {
+            TurnAutogradOff => "Run the loop under torch.inference_mode().",
+            UseFloat32 => {
                 "Unless it needs that precision, use model.float() and make the batches float32. Look for \
                  .double(), torch.set_default_dtype and NumPy arrays, which are float64 by default."
             }
-            Remedy::Vectorise => "Replace its Python loop with operations on whole tensors.",
-            Remedy::PadToLongest { needs_mask: false } => {
+            Vectorise => "Replace its Python loop with operations on whole tensors.",
+            PadToLongest { needs_mask: false } => {
                 "In collate_fn, pad each batch only to its longest sequence (with a tokenizer, padding=\"longest\"). \
                  If the data is stored padded, cut each batch to that length, and any masks and labels that are as long."
             }
-            Remedy::PadToLongest { needs_mask: true } => {
-                "The model's result depends on the padding, so first mask it out. Then pad each batch only to its longest \
-                 sequence."
+            PadToLongest { needs_mask: true } => {
+                "The output depends on the padding, so first mask it out. Then pad each batch to its longest sequence."
             }
-            Remedy::GroupByLength => {
-                "Put sequences of like length into each batch, with a batch sampler. That mixes the samples less."
+            GroupByLength => "Group sequences by length with a batch sampler. That shuffles them less.",
+            KeepResultsOnGpu => {
+                "Each .item(), .cpu(), print or if on a tensor waits. Sum metrics on the GPU, and read them every 50 steps."
             }
-            Remedy::KeepResultsOnGpu => {
-                "Each .item(), .cpu(), print or if on a tensor waits. Add results up on the GPU, and read them every 50 \
-                 steps or so."
-            }
-            Remedy::LogLessOften => "Do such work (logging, metrics, progress bars) every 50 steps or so, not at each.",
-            Remedy::PadToFixedSizes { or: None } => "Pad batches to a few fixed sizes.",
-            Remedy::PadToFixedSizes { or: Some(Retuning::CudnnBenchmark) } => {
+            LogLessOften => "Update logs, metrics and progress bars only every 50 steps or so.",
+            PadToFixedSizes { or: None } => "Pad batches to a few fixed sizes.",
+            PadToFixedSizes { or: Some(Retuning::CudnnBenchmark) } => {
                 "Pad batches to a few fixed sizes, or set torch.backends.cudnn.benchmark = False."
             }
-            Remedy::PadToFixedSizes { or: Some(Retuning::Compile) } => {
+            PadToFixedSizes { or: Some(Retuning::Compile) } => {
                 "Pad batches to a few fixed sizes, or use torch.compile(dynamic=True)."
             }
-            Remedy::PinAndCopyInBackground => {
+            PinAndCopyInBackground => {
                 &format!("Use {} and .to(device, non_blocking=True).", self.changes(&[Toggle::PinMemory(true)]))
             }
-            Remedy::ValidateLessOften => match self.framework {
+            ValidateLessOften => match self.framework {
                 Framework::Keras => "Validate and save every fifth epoch: model.fit(..., validation_freq=5).",
                 Framework::Lightning => "Validate and save every fifth epoch: Trainer(check_val_every_n_epoch=5).",
                 _ => "Validate and save every fifth epoch.",
             },
-            Remedy::TurnValidationOff { setting } => &format!(
-                "The setting {0} governs it: use {0}=False, and validate once the training is done. Nothing then picks \
-                 the best epoch or stops early.",
+            TurnValidationOff { setting } => &format!(
+                "Use {}=False, and validate after training. Nothing then picks the best epoch or stops early.",
                 self.quote(setting)
             ),
-            Remedy::DoLessOften if self.framework == Framework::Transformers => {
-                "Do it a fifth as often: in TrainingArguments, eval_steps governs evaluating and save_steps saving."
+            DoLessOften if self.framework == Framework::Transformers => {
+                "Do it a fifth as often: raise eval_steps or save_steps in TrainingArguments."
             }
-            Remedy::DoLessOften => "Do it a fifth as often.",
+            DoLessOften => "Do it a fifth as often.",
 
             // The GPU.
-            Remedy::InstallCudaBuild => "This PyTorch was built without CUDA: install a CUDA build of it.",
-            Remedy::MoveModelToMps => "Move the model and each batch with .to(\"mps\"). A Mac has no \"cuda\" device.",
-            Remedy::MoveModelToGpu if self.engine == Engine::Script => {
+            InstallCudaBuild => "This PyTorch was built without CUDA: install a CUDA build of it.",
+            MoveModelToMps => "Move the model and each batch with .to(\"mps\"). A Mac has no \"cuda\" device.",
+            MoveModelToGpu if self.engine == Engine::Script => {
                 "Move the model and each batch with .to(\"cuda\"), and check torch.cuda.is_available()."
             }
-            Remedy::MoveModelToGpu => "Use --device cuda, which says why if it cannot work.",
-            Remedy::LargerBatch { size } => {
-                &format!("Try a batch size of {size}, or torch.compile(mode=\"reduce-overhead\").")
-            }
-            Remedy::MixedPrecision { bfloat16 } => &self.mixed_precision(*bfloat16),
-            Remedy::CoolGpu => "Clean its fans and give it more air.",
-            Remedy::CheckPowerSupply => "Check the power supply and its cables, and plug a laptop in.",
-            Remedy::HalveBatch => "Halve the batch size, and accumulate gradients to make up for it.",
-            Remedy::StopOtherGpuUser => "Find it with nvidia-smi, and stop it or use another GPU.",
+            MoveModelToGpu => "Use --device cuda, which says why if it cannot work.",
+            LargerBatch { size } => &format!("Try a batch size of {size}, or torch.compile(mode=\"reduce-overhead\")."),
+            MixedPrecision { bfloat16 } => &self.mixed_precision(*bfloat16),
+            CoolGpu => "Clean its fans and give it more air.",
+            CheckPowerSupply => "Check the power supply and its cables, and plug a laptop in.",
+            HalveBatch => "Halve the batch size, and accumulate gradients to make up for it.",
+            StopOtherGpuUser => "Find it with nvidia-smi, and stop it or use another GPU.",
 
             // Ranks.
-            Remedy::CompareRanksData => {
-                "The other causes here are that rank's. Look at what differs in its data and its machine."
-            }
-            Remedy::CompareRanksStep => {
-                "Look for work that only it does, such as logging, for larger samples, or for a slower GPU."
-            }
-            Remedy::AccumulateGradients => {
-                "Accumulate gradients over 4 steps under no_sync(), or use a faster link between the GPUs."
-            }
+            CompareRanksData => "The other causes here are that rank's. Check its data and its machine.",
+            CompareRanksStep => "Check it for extra work such as logging, larger samples, or a slower GPU.",
+            AccumulateGradients => "Accumulate gradients over 4 steps under no_sync(), or use a faster interconnect.",
         };
-        let evaluates_less =
-            matches!(remedy, Remedy::ValidateLessOften | Remedy::DoLessOften | Remedy::TurnValidationOff { .. });
+        let evaluates_less = matches!(remedy, ValidateLessOften | DoLessOften | TurnValidationOff { .. });
         match self.plateau_scheduler.as_ref() {
             Some(place) if evaluates_less => format!(
-                "{sentence} But the score drives ReduceLROnPlateau{}, so the learning rate would fall at other times. To \
-                 keep the training as it is, make the evaluation itself faster.",
+                "{sentence} But the score drives ReduceLROnPlateau{}, so the schedule would change. To avoid that, make the \
+                 evaluation itself faster.",
                 self.located(Some(place))
             ),
-            None if evaluates_less && !matches!(remedy, Remedy::TurnValidationOff { .. }) => {
+            None if evaluates_less && !matches!(remedy, TurnValidationOff { .. }) => {
                 format!("{sentence} Early stopping and the choice of the best checkpoint then see fewer scores.")
             }
             _ => sentence.into(),
@@ -224,11 +204,8 @@ impl Wording<'_> {
 
     fn resize_copy(&self, folder: &str, copy: &ResizedCopy, or_draft: Option<Draft>) -> String {
         let (side, command) = (copy.short_side, resizing::command(&self.quote(folder), copy));
-        let draft = or_draft.map(|place| format!(" {}", resizing::draft(place, side))).unwrap_or_default();
-        format!(
-            "Resize a copy of them once, to {side} pixels on the short side, and train on it. {} {command}{draft}",
-            resizing::CHANGES_PIXELS
-        )
+        let draft = if_some(or_draft, |place| format!(" {}", resizing::draft(place, side)));
+        format!("Train on a copy resized to {side} pixels on the short side. {CHANGES_PIXELS} {command}{draft}")
     }
 
     fn make_changes(&self, changes: &[Toggle], prerequisite: Option<Hazard>, place: Option<&Place>) -> String {
@@ -236,12 +213,12 @@ impl Wording<'_> {
         // A DataLoader refuses these two without workers.
         let without =
             if changes.contains(&Toggle::Workers(0)) { ", with no persistent_workers or prefetch_factor" } else { "" };
-        let line = line + without;
-        match prerequisite {
-            Some(hazard) => format!("First {}. Then use {line}.", self.prerequisite(hazard)),
-            None if self.only_sets_variables(changes) => format!("Set {line}."),
-            None => format!("Use {line}."),
-        }
+        let is_variable = prerequisite.is_none() && self.only_sets_variables(changes);
+        if is_variable { format!("Set {line}.") } else { self.advise(&(line + without), prerequisite) }
+    }
+
+    fn advise(&self, line: &str, first: Option<Hazard>) -> String {
+        first.map_or(format!("Use {line}."), |hazard| format!("First {}. Then use {line}.", self.prerequisite(hazard)))
     }
 
     /// bfloat16 has float32's range, and so needs no scaling of the loss.
@@ -269,7 +246,7 @@ impl Wording<'_> {
 fn slice_batches(slicing: Slicing) -> String {
     let first = match slicing {
         Slicing::Stream => return "Keep the rows in tensors, and make each batch with one slice of them.".into(),
-        Slicing::TensorDataset => "Have the data set slice each batch at once",
+        Slicing::TensorDataset => "Have the dataset slice each batch at once",
         Slicing::DataFrame => {
             "Turn the DataFrame into tensors once, in __init__, and let __getitem__ index them with a list of rows. \
              Then fetch each batch at once"
@@ -283,7 +260,7 @@ fn slice_batches(slicing: Slicing) -> String {
 
 fn read_less(format: Format) -> &'static str {
     match format {
-        Format::Stream => "Store an uncompressed copy, in which a seek costs nothing, or a file for each sample.",
+        Format::Stream => "Store an uncompressed copy, which can be seeked, or one file per sample.",
         Format::ZipMember => "Save each array as an .npy file, and open it with np.load(path, mmap_mode=\"r\").",
         Format::Hdf5 => {
             "If the code has [:] before the sample's index, remove it. Otherwise write a copy with one sample to a chunk: \
@@ -293,12 +270,8 @@ fn read_less(format: Format) -> &'static str {
             "Load the table once, in __init__. If it is too large, read each row group once in an IterableDataset \
              and shuffle in a buffer, which mixes the samples less."
         }
-        Format::Video => {
-            "Store the frames or short clips as files of their own, or encode with more key frames and seek."
-        }
-        Format::Image => {
-            "Cut the images into overlapping tiles once, and crop from those. Crops then stay within a tile."
-        }
+        Format::Video => "Store frames or short clips as separate files, or add key frames and seek.",
+        Format::Image => "Cut the images into overlapping tiles once. Each crop then stays within a tile.",
         Format::Npy => "Open the file with np.load(path, mmap_mode=\"r\"), and copy only the part that is needed.",
         Format::TorchFile => "Open the file with torch.load(path, mmap=True), and clone only the part that is needed.",
         Format::Text | Format::Other => "Load each file once, in __init__, or store a file for each sample.",

@@ -1,11 +1,11 @@
 //! The advice to resize a copy of the images, for a run and for `stallcheck data`.
 
+use super::*;
 use crate::diagnosis::case::resizing::{Draft, ResizedCopy};
-use crate::units::{bytes, duration};
 
-pub const CHANGES_PIXELS: &str = "The pixels change slightly, since they are resampled and compressed once more.";
+pub const CHANGES_PIXELS: &str = "The pixels change slightly, as they are resampled and compressed again.";
 /// Starts the sentence on the lesser remedy, which the gain is not for.
-pub const WITH_NO_COPY: &str = "With no copy, for a part of the gain:";
+pub const WITH_NO_COPY: &str = "For part of the gain without a copy,";
 
 /// The command with its cost. `folder` is already redacted, where it is to be.
 pub fn command(folder: &str, copy: &ResizedCopy) -> String {
@@ -20,14 +20,10 @@ pub fn command(folder: &str, copy: &ResizedCopy) -> String {
         named => format!("{named}-{side}"),
     };
     let about = if copy.is_lower_bound { "at least" } else { "about" };
-    let time = copy.seconds.map(|seconds| format!("{} and ", duration(seconds.max(1.0)))).unwrap_or_default();
+    let time = if_some(copy.seconds, |seconds| format!("{} and ", duration(seconds.max(1.0))));
     let hint = if folder.contains("***") { " (--no-redact shows the whole path)" } else { "" };
-    format!(
-        "The copy takes {about} {time}{} of space{hint}: stallcheck resize {} {} --short-side {side}.",
-        bytes(copy.bytes),
-        for_shell(&source),
-        for_shell(&destination)
-    )
+    let (size, from, to) = (bytes(copy.bytes), for_shell(&source), for_shell(&destination));
+    format!("The copy takes {about} {time}{size} of space{hint}: stallcheck resize {from} {to} --short-side {side}.")
 }
 
 /// The line to add, which keeps at least `side` pixels each way.
@@ -36,9 +32,7 @@ pub fn draft(place: Draft, side: u32) -> String {
     match place {
         Draft::AfterOpen => format!("{WITH_NO_COPY} call {call} right after Pillow's Image.open."),
         Draft::InLoaderOfImageFolder => {
-            format!(
-                "{WITH_NO_COPY} pass ImageFolder a loader= that opens the file, calls {call}, and converts it to RGB."
-            )
+            format!("{WITH_NO_COPY} pass ImageFolder a loader= that opens the file, calls {call}, and converts to RGB.")
         }
     }
 }

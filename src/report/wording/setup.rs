@@ -1,10 +1,8 @@
 //! The machine's and the run's details, in words.
 
-use crate::diagnosis::case::verdict::Bottleneck;
-use crate::recording::Engine;
-use crate::recording::facts::{LoaderFacts, LoaderKind};
+use super::*;
+use crate::recording::facts::LoaderFacts;
 use crate::report::Report;
-use crate::units::{bytes, count, counted, decimal};
 
 const NAMES_LISTED: usize = 3;
 
@@ -30,38 +28,17 @@ pub fn facts(report: &Report) -> Vec<(String, String)> {
     ];
     let ranks = (report.run.ranks > 1).then(|| format!("{} ranks", report.run.ranks));
     let devices = (!model.devices.is_empty()).then(|| format!("on {}", model.devices.join(" and ")));
+    let (usable, cores) = (decimal(machine.usable_cores()), counted(machine.logical_cores.into(), "core"));
+    let [memory, free] = [machine.memory_bytes, machine.usable_memory_bytes].map(|size| bytes(size as f64));
+    let compiled = model.compiled.then(|| "compiled".into());
     let facts = [
         ("Command", command(&report.run.command)),
         ("GPU", gpus(report)),
-        (
-            "CPU",
-            format!(
-                "{}, {} of {} usable",
-                machine.cpu,
-                decimal(machine.usable_cores()),
-                counted(machine.logical_cores.into(), "core")
-            ),
-        ),
-        (
-            "Memory",
-            format!(
-                "{}, {} free for caching",
-                bytes(machine.memory_bytes as f64),
-                bytes(machine.usable_memory_bytes as f64)
-            ),
-        ),
+        ("CPU", format!("{}, {usable} of {cores} usable", machine.cpu)),
+        ("Memory", format!("{memory}, {free} free for caching")),
         ("System", machine.os.clone()),
         ("Software", joined(versions)),
-        (
-            "Model",
-            joined([
-                model.name.clone(),
-                devices,
-                model.precision.clone(),
-                model.compiled.then(|| "compiled".into()),
-                ranks,
-            ]),
-        ),
+        ("Model", joined([model.name.clone(), devices, model.precision.clone(), compiled, ranks])),
         ("Loader", loader(&report.run.facts.loader, report.run.engine)),
         ("Data", data(report)),
     ];
@@ -82,8 +59,8 @@ fn gpus(report: &Report) -> String {
     let gpus = &report.machine.gpus;
     let kinds = gpus.chunk_by(|a, b| a.name == b.name).map(|same| {
         let number = if same.len() > 1 { format!("{} x ", same.len()) } else { String::new() };
-        let memory = same[0].memory_bytes.map(|size| format!(" ({})", bytes(size as f64)));
-        Some(format!("{number}{}{}", same[0].name, memory.unwrap_or_default()))
+        let memory = if_some(same[0].memory_bytes, |size| format!(" ({})", bytes(size as f64)));
+        Some(format!("{number}{}{memory}", same[0].name))
     });
     let driver = report.machine.gpu_driver.as_ref().map(|driver| format!("driver {driver}"));
     if gpus.is_empty() { "no NVIDIA GPU found".into() } else { joined(kinds.chain([driver])) }
@@ -93,44 +70,30 @@ fn loader(loader: &LoaderFacts, engine: Engine) -> String {
     if loader.kind == LoaderKind::Inline {
         return "none that could be replayed".into();
     }
-    let place = loader
-        .place
-        .as_ref()
-        .filter(|_| engine == Engine::Script)
-        .map(|place| format!(" ({})", place.beside(&loader.name)));
+    let place = loader.place.as_ref().filter(|_| engine == Engine::Script);
+    let epoch = loader.batches_per_epoch.filter(|_| loader.rebuilding.is_none());
     let has_workers = loader.workers > Some(0) && engine != Engine::Tch;
     joined([
-        Some(format!("{}{}", loader.name, place.unwrap_or_default())),
+        Some(loader.name.clone() + &if_some(place, |place| format!(" ({})", place.beside(&loader.name)))),
         loader.batch_size.map(|size| format!("batch size {size}")),
         loader.workers.map(|workers| counted(workers.into(), "worker")),
         loader.queue.map(|queue| match queue.threads {
             0 => "through a queue".into(),
-            threads => format!(
-                "through a queue that {} fill{}",
-                counted(threads.into(), "thread"),
-                if threads == 1 { "s" } else { "" }
-            ),
+            threads => format!("through a queue filled by {}", counted(threads.into(), "thread")),
         }),
         loader.start_method.clone().filter(|_| has_workers),
         (has_workers && loader.persistent_workers == Some(true)).then(|| "persistent".into()),
         (loader.pin_memory == Some(true)).then(|| "pinned".into()),
-        loader
-            .batches_per_epoch
-            .filter(|_| loader.rebuilding.is_none())
-            .map(|batches| format!("{} batches an epoch", count(batches))),
+        epoch.map(|batches| format!("{} batches an epoch", count(batches))),
     ])
 }
 
 fn data(report: &Report) -> String {
     let Some(data) = &report.data else { return String::new() };
+    let plural = if data.files == 1 { "" } else { "s" };
     joined([
         Some(data.root.clone()),
-        Some(format!(
-            "about {} in {} file{}",
-            bytes(data.bytes as f64),
-            count(data.files),
-            if data.files == 1 { "" } else { "s" }
-        )),
+        Some(format!("about {} in {} file{plural}", bytes(data.bytes as f64), count(data.files))),
         data.images.as_ref().map(|images| format!("typically {}x{}", images.width, images.height)),
         data.mount.as_ref().map(|mount| format!("{} ({})", mount.label(), mount.file_system)),
     ])
@@ -138,9 +101,9 @@ fn data(report: &Report) -> String {
 
 fn listed(what: &str, names: &[String], all: u64) -> Option<String> {
     let more =
-        Some(all.saturating_sub(NAMES_LISTED as u64)).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
+        if_some(all.checked_sub(NAMES_LISTED as u64).filter(|&more| more > 0), |more| format!(" and {more} more"));
     let shown = &names[..names.len().min(NAMES_LISTED)];
-    (!names.is_empty()).then(|| format!("{what}: {}{}.", shown.join(", "), more.unwrap_or_default()))
+    (!names.is_empty()).then(|| format!("{what}: {}{more}.", shown.join(", ")))
 }
 
 /// What a look inside the model cannot give for this script.
@@ -162,14 +125,11 @@ pub fn notes(report: &Report) -> Vec<String> {
     let all = |what: &str, names: &[String]| listed(what, names, names.len() as u64);
     let skipped: Vec<String> =
         run.skipped_images.iter().map(|image| format!("{} ({})", image.path, image.reason)).collect();
+    let broken = run.skipped_image_count;
     let notes = [
-        listed(
-            &format!("Skipped {}", counted(run.skipped_image_count as f64, "broken image")),
-            &skipped,
-            run.skipped_image_count,
-        ),
+        listed(&format!("Skipped {}", counted(broken as f64, "broken image")), &skipped, broken),
         all("Also measured, since each step takes from them too", &loader.companions),
-        all("Passed over, since they do not feed the training step", &loader.passed_over),
+        all("Ignored, since they do not feed the training step", &loader.passed_over),
         all("Writes diverted to a scratch folder, now deleted", &guard.diverted),
         all("Kept, although the script tried to delete or rename them", &guard.kept),
         all("Made by the script before training, and left in place", &guard.created),
@@ -177,9 +137,6 @@ pub fn notes(report: &Report) -> Vec<String> {
         all("Skipped in the notebook", &guard.lines_skipped),
         left_out_of_the_step(report).map(String::from),
     ];
-    notes
-        .into_iter()
-        .flatten()
-        .chain(report.machine.unavailable.iter().map(|gap| format!("Not measured. {gap}")))
-        .collect()
+    let gaps = report.machine.unavailable.iter().map(|gap| format!("Not measured. {gap}"));
+    notes.into_iter().flatten().chain(gaps).collect()
 }

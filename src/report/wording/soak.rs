@@ -1,9 +1,7 @@
 //! How a long run changed over time.
 
-use super::Wording;
+use super::*;
 use crate::diagnosis::evidence::soak::{Coincidence, NewPace, Soak};
-use crate::report::findings;
-use crate::units::{bytes, bytes_per_second, counted, duration};
 
 impl Wording<'_> {
     pub(super) fn soak(&self, soak: &Soak) -> findings::Soak {
@@ -11,7 +9,7 @@ impl Wording<'_> {
             0 => String::new(),
             ended => format!(" and {}", counted(ended as f64, "epoch end")),
         };
-        let pace = soak.new_pace.as_ref().map_or("the pace did not change.".into(), |pace| self.new_pace(pace));
+        let pace = soak.new_pace.as_ref().map_or("the speed did not change.".into(), |pace| self.new_pace(pace));
         findings::Soak {
             seconds: soak.seconds,
             epochs_ended: soak.epochs_ended,
@@ -25,7 +23,7 @@ impl Wording<'_> {
         let moved: Vec<String> = pace.coincided.iter().map(|one| self.coincidence(one)).collect();
         let why = match (pace.slower, moved.is_empty()) {
             (false, _) => String::new(),
-            (true, true) => ". No counter moved with it".into(),
+            (true, true) => ", for no visible reason".into(),
             (true, false) => format!(", when {}", moved.join(" and ")),
         };
         let [before, after, at] = [pace.before, pace.after, pace.at].map(duration);

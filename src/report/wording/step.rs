@@ -1,25 +1,22 @@
 //! The inside of the step, and the trials on it.
 
-use super::Wording;
+use super::*;
 use crate::diagnosis::case::anatomy::Anatomy;
 use crate::diagnosis::case::step_trials::{StepTrialResult, StepTuning};
 use crate::diagnosis::estimate::ratio;
 use crate::diagnosis::thresholds::{AS_GOOD, NEARLY_AS_GOOD};
 use crate::recording::TrialFailure;
-use crate::recording::change::{DebugMode, Effect, Toggle};
-use crate::recording::step::{Module, Untrained};
+use crate::recording::change::DebugMode;
+use crate::recording::step::{Module, Sync, Untrained};
 use crate::report::findings::Part;
 use crate::report::step::{Arithmetic, Model, ModuleRow, StepTrialRow, StepTrials};
-use crate::units::{count, decimal, duration, percent, rounded};
 
 const NAMES_LISTED: usize = 4;
 const NOTABLE_FLOPS: f64 = 1e6;
 
 pub(super) fn debug_mode(mode: DebugMode) -> &'static str {
     match mode {
-        DebugMode::Anomaly => {
-            "Autograd's anomaly detection is on: it keeps a traceback of every operation, and checks each gradient."
-        }
+        DebugMode::Anomaly => "Autograd's anomaly detection is on, and checks every operation.",
         DebugMode::LaunchBlocking => "CUDA_LAUNCH_BLOCKING is 1, so the CPU waits for every kernel.",
         DebugMode::Profiler => "A profiler is on, and records every operation.",
     }
@@ -37,10 +34,9 @@ impl Wording<'_> {
             "0%" => "A few".into(),
             share => share.to_owned(),
         };
+        let names = names.join(", ") + if untrained.names.len() > NAMES_LISTED { " and more" } else { "" };
         format!(
-            "{share} of the parameters (in {}{}) belong to no optimizer, yet each step computes their gradients.",
-            names.join(", "),
-            if untrained.names.len() > NAMES_LISTED { " and more" } else { "" }
+            "{share} of the parameters (in {names}) belong to no optimizer, yet each step computes their gradients."
         )
     }
 
@@ -108,22 +104,20 @@ pub fn effect(effect: Effect) -> &'static str {
         Effect::Rounding => "the same results, up to rounding and random draws",
         Effect::LowerPrecision => "lower precision",
         Effect::Unchecked => "results that were not checked",
-        Effect::Differs => "other results",
+        Effect::Differs => "different results",
     }
 }
 
 pub fn trial(row: &StepTrialRow) -> String {
-    let compiling = row.compile_seconds.map(|seconds| {
-        let repaid = row.steps_to_repay.map(|steps| format!(", which {} steps repay", count(steps)));
-        format!(". Compiling took {}{}", duration(seconds), repaid.unwrap_or_default())
-    });
+    let compiling = if_some(row.compile_seconds, |seconds| format!(" Compiling took {}.", duration(seconds)));
+    let repaid = if_some(row.steps_to_repay, |steps| format!(" That pays off after {} steps.", count(steps)));
     let outcome = match row.step_speedup {
         _ if row.wins => effect(row.effect),
         Some(gain) if gain > AS_GOOD => "too noisy to count as a gain",
         Some(gain) if NEARLY_AS_GOOD * gain < 1.0 => "slower",
         _ => "no gain",
     };
-    format!("{}: {outcome}{}.", row.change, compiling.unwrap_or_default())
+    format!("{}: {outcome}.{compiling}{repaid}", row.change)
 }
 
 pub fn module_name(row: &ModuleRow) -> String {
@@ -141,35 +135,23 @@ pub fn arithmetic(found: &Arithmetic) -> String {
     if found.flops_per_step < NOTABLE_FLOPS {
         return String::new();
     }
-    let of_peak = found.peak_flops_per_second.zip(found.precision.as_ref()).map(|(peak, precision)| {
+    let of_peak = if_some(found.peak_flops_per_second.zip(found.precision.as_ref()), |(peak, precision)| {
         let (share, peak) = (percent(found.flops_per_second / peak), flops(peak));
         format!(" That is {share} of the {peak}/s that a large {precision} matrix product reached here.")
     });
-    let uncounted = found.uncounted_share.map(|share| format!("; {} of the step's time is other work", percent(share)));
+    let other =
+        if_some(found.uncounted_share, |share| format!("; {} of the step's time is other work", percent(share)));
+    let [work, rate] = [found.flops_per_step, found.flops_per_second].map(flops);
     format!(
-        "A step is {}, at {}/s.{} Only products, convolutions and attention are counted{}.",
-        flops(found.flops_per_step),
-        flops(found.flops_per_second),
-        of_peak.unwrap_or_default(),
-        uncounted.unwrap_or_default()
+        "A step is {work}, at {rate}/s.{of_peak} Only matrix products, convolutions and attention are counted{other}."
     )
 }
 
 pub fn device(model: &Model) -> String {
-    let Some(idle) = model.device_idle_share else { return String::new() };
-    let line = |sync: &crate::recording::step::Sync| {
-        format!(
-            "{} at {}",
-            decimal(sync.per_step),
-            sync.place.as_ref().map_or("no line of yours".into(), ToString::to_string)
-        )
-    };
-    let waits = match model.syncs.is_empty() {
-        true => "The CPU was not seen to wait for it.".into(),
-        false => format!(
-            "The CPU's waits for it in a step: {}.",
-            model.syncs.iter().map(line).collect::<Vec<_>>().join("; ")
-        ),
-    };
-    format!("The GPU idles {} of the step. {waits}", percent(idle))
+    let place = |sync: &Sync| sync.place.as_ref().map_or("no line of yours".into(), ToString::to_string);
+    let syncs = Vec::from_iter(model.syncs.iter().map(|sync| format!("{} at {}", decimal(sync.per_step), place(sync))));
+    let syncs = if syncs.is_empty() { "none seen".into() } else { syncs.join("; ") };
+    if_some(model.device_idle_share, |idle| {
+        format!("The GPU idles {} of the step. CPU-GPU syncs per step: {syncs}.", percent(idle))
+    })
 }

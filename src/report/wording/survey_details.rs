@@ -1,8 +1,8 @@
 //! What `stallcheck data` saw of the files and the machine, and the limits of its figures.
 
+use super::*;
 use crate::recording::storage::StorageKind;
 use crate::recording::survey::*;
-use crate::units::{bytes, count, counted, percent, rounded};
 
 const FORMATS_SHOWN: usize = 4;
 const RESOLUTIONS_SHOWN: usize = 3;
@@ -83,7 +83,7 @@ pub fn notes(survey: &Survey, answer: &str) -> Vec<String> {
             notes.push(format!("The files are large, so shuffled reads were pieces of {}.", bytes(PIECE_BYTES as f64)));
         }
         if storage.cache_avoided_by == Some(CacheAvoidance::DirectReads) {
-            notes.push("Reads went past the cache, with no read-ahead: ordinary ones may be a little faster.".into());
+            notes.push("Reads used direct I/O, with no read-ahead. Buffered reads may be a little faster.".into());
         }
         match storage.mount.as_ref().map(|mount| mount.kind) {
             Some(kind) if kind.is_remote() => notes.push("The server, or the mount, may cache files itself.".into()),

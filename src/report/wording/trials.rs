@@ -1,11 +1,10 @@
 //! The trials of `--tune`.
 
-use super::Wording;
+use super::*;
 use crate::diagnosis::case::step_trials::StepTuning;
 use crate::diagnosis::case::trials::{LoaderTrialResult, Tuning};
 use crate::recording::{Shortage, TrialFailure};
 use crate::report::findings::{self, TrialRow};
-use crate::units::{bytes, percent};
 
 impl Wording<'_> {
     pub(super) fn tuning(&self, tuning: &Tuning, on_step: Option<&StepTuning>) -> findings::Tuning {
@@ -22,11 +21,9 @@ impl Wording<'_> {
         let together = if best.is_some() { tuning.with_step } else { on_step.and_then(|step| step.together) };
         let mut winners = best.map(|best| best.changes.clone()).unwrap_or_default();
         winners.extend(on_step.iter().filter(|_| together.is_some()).flat_map(|step| &step.winners));
+        let gain = together.or(best.map(|best| best.speedup));
         findings::Tuning {
-            measured_speedup: together
-                .or(best.map(|best| best.speedup))
-                .map(|gain| gain.mean)
-                .or(measured_any.then_some(1.0)),
+            measured_speedup: gain.map(|gain| gain.mean).or(measured_any.then_some(1.0)),
             best: best.map(|best| tuning.settings.with(&best.changes)),
             line_to_paste: (!winners.is_empty()).then(|| self.line_to_paste(&winners)),
             trials: tuning.trials.iter().map(row).collect(),
@@ -36,9 +33,7 @@ impl Wording<'_> {
 
     pub(super) fn trial_failure(&self, failure: &TrialFailure) -> String {
         match *failure {
-            TrialFailure::NotTunable => {
-                "this loader is not a stock DataLoader, so it cannot be rebuilt with other settings".into()
-            }
+            TrialFailure::NotTunable => "this loader is not a stock DataLoader, so it cannot be rebuilt".into(),
             TrialFailure::Needs(hazard) => format!("skipped: first {}", self.prerequisite(hazard)),
             TrialFailure::Shortage(Shortage::SharedMemory { needed, size }) => {
                 format!("skipped: its batches need {} of /dev/shm, which has {}", bytes(needed), bytes(size))
@@ -46,14 +41,12 @@ impl Wording<'_> {
             TrialFailure::Shortage(Shortage::Memory { needed, free }) => {
                 format!("skipped: it may need {} more memory, of {} free", bytes(needed), bytes(free))
             }
-            TrialFailure::Differs { loss, weights } => format!(
-                "not applicable: one step gave another result, by {} of the loss and {} of the weights' update",
-                percent(loss.min(9.99)),
-                percent(weights.min(9.99))
-            ),
+            TrialFailure::Differs { loss, weights } => {
+                let [loss, weights] = [loss, weights].map(|share| percent(share.min(9.99)));
+                format!("not applicable: it changed the loss by {loss} and the weight update by {weights}")
+            }
             TrialFailure::Unrepeatable => {
-                "not applicable: the step does not repeat from the same batch and random state, so it cannot be checked"
-                    .into()
+                "not applicable: the step is not deterministic, so it cannot be checked".into()
             }
             TrialFailure::OutOfTime => "skipped: the budget ran out".into(),
             TrialFailure::Failed(ref error) => format!("failed: {}", self.quote(error)),

@@ -1,12 +1,8 @@
 //! What the judge found.
 
-use super::Wording;
+use super::*;
 use crate::diagnosis::speed::{self, Speed};
-use crate::recording::change::Effect;
-use crate::recording::facts::{Hazard, SharedState};
-use crate::report::document::Block;
 use crate::report::verify::{Compared, FirstDifference, Verify};
-use crate::units::{count, counted, duration, speedup};
 use crate::verify::findings::{Difference, Doubt, LoaderName, OfField, OfStep, Results, Value};
 use crate::verify::timing::{Failure, Timing};
 
@@ -40,9 +36,7 @@ impl Wording<'_> {
     fn untimed(&self, failure: &Failure) -> String {
         match failure {
             Failure::Failed(error) => format!("A launch failed: {}", self.quote(error)),
-            Failure::NotTimed | Failure::Interrupted => {
-                "The script ended too soon. Give it more epochs or steps.".into()
-            }
+            Failure::NotTimed | Failure::Interrupted => "The script ended too soon. Give it more steps.".into(),
         }
     }
 
@@ -58,122 +52,98 @@ impl Wording<'_> {
     }
 
     pub(super) fn difference(&self, difference: &Difference) -> FirstDifference {
-        let found =
-            |check: &str, summary: String| FirstDifference { check: check.into(), summary, ..Default::default() };
-        let figures = |found: FirstDifference, before: String, after: String| FirstDifference {
-            before: Some(before),
-            after: Some(after),
-            ..found
-        };
+        use Difference::*;
+        let found = |check: &str, summary| FirstDifference { check: check.into(), summary, ..Default::default() };
         match difference {
-            Difference::Fails { error, resuming } => {
-                let when = if *resuming {
-                    " after it loads the optimizer's state from a checkpoint of the original"
-                } else {
-                    ""
-                };
+            Fails { error, resuming } => {
+                let when = if *resuming { " when it resumes from the original's optimizer state" } else { "" };
                 found("ending", format!("The changed script fails{when}: {}", self.quote(error)))
             }
-            Difference::State { loader, state } => {
+            State { loader, state } => {
                 let (loader, name) = (self.loader(loader), self.state(state));
                 let summary = match state.hazard {
-                    Hazard::FetchCache => {
-                        format!("The cache in {name} is lost after each epoch, with the workers of {loader}.")
-                    }
+                    Hazard::FetchCache => format!("The workers of {loader} lose the cache in {name} after each epoch."),
                     Hazard::EpochState => {
                         format!("The loop changes {name}, which the persistent workers of {loader} never see.")
                     }
                     Hazard::StepState => {
-                        format!("The loop changes {name} within an epoch, which the workers of {loader} do not see.")
+                        format!("The loop changes {name} mid-epoch, which the workers of {loader} miss.")
                     }
-                    _ => format!("A fetch changes {name}, and each worker of {loader} changes only its own copy."),
+                    _ => format!("Loading changes {name}, and each worker of {loader} changes only its own copy."),
                 };
                 FirstDifference { field: Some(self.quote(&state.name)), ..found("state", summary) }
             }
-            Difference::SharedFile { loader, file } => {
+            SharedFile { loader, file } => {
                 let (loader, file) = (self.loader(loader), self.quote(file));
-                found(
-                    "state",
-                    format!("The workers of {loader} share one position in {file}, and can read each other's data."),
-                )
+                found("state", format!("The workers of {loader} share one offset in {file}, and can read wrong data."))
             }
-            Difference::SampleCount { loader, before, after, is_least } => {
-                let counted = |samples: u64, is_least: bool| {
-                    format!("{}{}", if is_least { "at least " } else { "" }, count(samples))
-                };
-                let (was, is) = (counted(*before, is_least.0), counted(*after, is_least.1));
-                let summary = format!("An epoch of {} has {is} samples, and had {was}.", self.loader(loader));
-                figures(found("epochs", summary), before.to_string(), after.to_string())
+            SampleCount { loader, before, after, is_least } => {
+                let [was, is] = [is_least.0, is_least.1].map(|is_least| if is_least { "at least " } else { "" });
+                let (loader, had, has) = (self.loader(loader), count(*before), count(*after));
+                found("epochs", format!("An epoch of {loader} has {is}{has} samples, and had {was}{had}."))
+                    .with(before, after)
             }
-            Difference::DistinctSamples { loader, before, after } => {
+            DistinctSamples { loader, before, after } => {
                 let (loader, was, is) = (self.loader(loader), count(*before), count(*after));
-                let summary = format!("An epoch of {loader} has {is} distinct samples, and had {was}.");
-                figures(found("epochs", summary), before.to_string(), after.to_string())
+                found("epochs", format!("An epoch of {loader} has {is} distinct samples, and had {was}."))
+                    .with(before, after)
             }
-            Difference::OtherSamples { loader } => {
-                found("epochs", format!("An epoch of {} holds other samples than it did.", self.loader(loader)))
+            OtherSamples { loader } => {
+                found("epochs", format!("An epoch of {} has other samples.", self.loader(loader)))
             }
-            Difference::RepeatedStream { loader } => {
+            RepeatedStream { loader } => {
                 let remedy = "Split the stream between them with torch.utils.data.get_worker_info().";
                 found("epochs", format!("The workers of {} each yield the same samples. {remedy}", self.loader(loader)))
             }
-            Difference::RepeatedDraws { loader, generator, batches, before, after } => {
-                let loader = self.loader(loader);
-                let summary = match generator {
-                    Some(draws) => format!(
-                        "Batches of {loader} repeat their random numbers from {}{}: {after} of {batches} had their own, and {before} had before.",
-                        self.quote(&draws.name),
+            RepeatedDraws { loader, generator, batches, before, after } => {
+                let (loader, field) = (self.loader(loader), generator.as_ref().map(|draws| self.quote(&draws.name)));
+                let summary = match field.as_ref().zip(generator.as_ref()) {
+                    Some((name, draws)) => format!(
+                        "Batches of {loader} repeat their random numbers from {name}{}: {after} of {batches} are distinct, and {before} were.",
                         self.located(draws.place.as_ref())
                     ),
                     None => format!(
-                        "The epochs of {loader} are no longer shuffled anew: {batches} of them had {}.",
+                        "The epochs of {loader} are no longer reshuffled: {batches} had {}.",
                         counted(*after as f64, "order")
                     ),
                 };
-                let field = generator.as_ref().map(|draws| self.quote(&draws.name));
-                FirstDifference { field, ..figures(found("epochs", summary), before.to_string(), after.to_string()) }
+                FirstDifference { field, ..found("epochs", summary).with(before, after) }
             }
-            Difference::Sample { loader, epoch, batch, value } => {
+            Sample { loader, epoch, batch, value } => {
                 let at = format!("In epoch {epoch}, batch {batch} of {}", self.loader(loader));
-                FirstDifference {
-                    epoch: Some(*epoch as u64),
-                    batch: Some(*batch as u64),
-                    ..self.value("samples", &at, "batch", value)
-                }
+                let (epoch, batch) = (Some(*epoch as u64), Some(*batch as u64));
+                FirstDifference { epoch, batch, ..self.value("samples", &at, "batch", value) }
             }
-            Difference::Input { step, value } => {
+            Input { step, value } => {
                 let at = format!("In step {step}, the model gets other inputs");
                 FirstDifference { step: Some(*step as u64), ..self.value("step", &at, "input", value) }
             }
-            Difference::Step { step, what, before, after } => {
-                let (subject, field) = self.of_step(what);
+            Step { step, what, before, after } => {
+                let (what, field) = self.of_step(what);
                 let summary =
-                    format!("In step {step}, from the same weights and batch, {subject} is {after}, and was {before}.");
+                    format!("In step {step}, from the same weights and batch, {what} is {after}, and was {before}.");
                 FirstDifference {
                     step: Some(*step as u64),
                     field: Some(field),
-                    ..figures(found("step", summary), before.clone(), after.clone())
+                    ..found("step", summary).with(before, after)
                 }
             }
-            Difference::StepCount { before, after } => {
-                let summary = format!(
-                    "Over the same short epochs, the script updates its weights {after} times, and did {before} times."
-                );
-                figures(found("step", summary), before.to_string(), after.to_string())
-            }
-            Difference::Checkpoint { key, before, after } => {
-                let [was, is] = [before, after]
-                    .map(|shape| shape.as_ref().map_or("missing".into(), |shape| format!("of shape {shape:?}")));
-                let key = self.quote(key);
+            StepCount { before, after } => {
                 let summary =
-                    format!("An earlier checkpoint would not load: in the state_dict, {key} is {is}, and was {was}.");
-                FirstDifference { field: Some(key), ..figures(found("ending", summary), was, is) }
+                    format!("In the same epochs, the script updates its weights {after} times, not {before}.");
+                found("step", summary).with(before, after)
             }
-            Difference::OptimizerGroups { before, after } => {
-                let summary = format!(
-                    "An earlier checkpoint would not resume: the optimizer's groups hold {after:?} parameters, and held {before:?}."
-                );
-                figures(found("ending", summary), format!("{before:?}"), format!("{after:?}"))
+            Checkpoint { key, before, after } => {
+                let shape =
+                    |shape: &Option<_>| shape.as_ref().map_or("missing".into(), |size| format!("of shape {size:?}"));
+                let (key, was, is) = (self.quote(key), shape(before), shape(after));
+                let summary = format!("An earlier checkpoint would not load: {key} is {is}, and was {was}.");
+                FirstDifference { field: Some(key), ..found("ending", summary).with(was, is) }
+            }
+            OptimizerGroups { before, after } => {
+                let [was, is] = [before, after].map(|sizes| format!("{sizes:?}"));
+                let sizes = format!("the optimizer's groups hold {is} parameters, and held {was}");
+                found("ending", format!("An earlier checkpoint would not resume: {sizes}.")).with(was, is)
             }
         }
     }
@@ -181,22 +151,16 @@ impl Wording<'_> {
     fn value(&self, check: &str, at: &str, whole: &str, value: &Value) -> FirstDifference {
         let field = format!("{whole}{}", self.quote(&value.field));
         let (before, after) = (self.quote(&value.before), self.quote(&value.after));
-        let of_sample = value.sample.map(|sample| format!(" of sample {sample}")).unwrap_or_default();
+        let of_sample = if_some(value.sample, |sample| format!(" of sample {sample}"));
         let subject = match &value.what {
             OfField::Element(index) if index.is_empty() => format!("{field}{of_sample}"),
             OfField::Element(index) => format!("{field}{of_sample}, at {index:?},"),
             OfField::Checksum => format!("the checksum of {field}{of_sample}"),
             OfField::Shape => format!("the shape of {field}"),
         };
-        FirstDifference {
-            check: check.into(),
-            summary: format!("{at}: {subject} is {after}, and was {before}."),
-            sample: value.sample,
-            field: Some(field),
-            before: Some(before),
-            after: Some(after),
-            ..FirstDifference::default()
-        }
+        let (check, summary) = (check.into(), format!("{at}: {subject} is {after}, and was {before}."));
+        FirstDifference { check, summary, sample: value.sample, field: Some(field), ..Default::default() }
+            .with(before, after)
     }
 
     /// Words for it, and its name alone.
@@ -215,50 +179,39 @@ impl Wording<'_> {
     }
 
     pub(super) fn doubt(&self, doubt: &Doubt) -> String {
+        use Doubt::*;
         match doubt {
-            Doubt::OriginalFails(error) => {
-                format!("The original fails when its epochs are cut short: {}", self.quote(error))
+            OriginalFails(error) => format!("The original fails when its epochs are cut short: {}", self.quote(error)),
+            GivenUp(reason) => format!("The check did not finish: {}", self.quote(reason)),
+            NothingToCompare => "No step of a PyTorch model was seen.".into(),
+            NotPyTorch => "Only PyTorch scripts can be checked.".into(),
+            SamplesDoNotRepeat { loader, field } => {
+                let batch = format!("batch{} of {}", self.quote(field), self.loader(loader));
+                format!("In the original, {batch} varies under fixed seeds. It may seed from the clock.")
             }
-            Doubt::GivenUp(reason) => format!("The check did not finish: {}", self.quote(reason)),
-            Doubt::NothingToCompare => "No step of a PyTorch model was seen.".into(),
-            Doubt::NotPyTorch => "Only PyTorch scripts can be checked.".into(),
-            Doubt::SamplesDoNotRepeat { loader, field } => format!(
-                "The original gives other values for batch{} of {} in each launch, even under the same seeds. It may seed from the clock.",
-                self.quote(field),
+            StepDoesNotRepeat => "The original's step varies between launches, even under fixed seeds.".into(),
+            StreamMayRepeat { loader } => format!(
+                "The workers of {} read the same stream. If it is finite, each sample comes once per worker.",
                 self.loader(loader)
             ),
-            Doubt::StepDoesNotRepeat => {
-                "The original's step differs from itself between launches, even under the same seeds.".into()
+            OtherBatches => "The two versions build their batches differently, so no step could be compared.".into(),
+            OtherParameters => "The two versions have different parameters, so they cannot share weights.".into(),
+            EmptySteps => "The loss and the gradients are zero or not finite, so any two steps would agree.".into(),
+            NeedsContiguousWeights(at) => {
+                format!("The new memory layout can break a line that may not have run{}.", self.located(Some(at)))
             }
-            Doubt::StreamMayRepeat { loader } => format!(
-                "The workers of {} yield the same stream, but for its random draws. If it has an end, each sample comes once from each worker.",
-                self.loader(loader)
-            ),
-            Doubt::OtherBatches => {
-                "The two versions make their batches in other ways, so their steps never saw the same one.".into()
-            }
-            Doubt::OtherParameters => {
-                "The two versions keep their weights in other tensors, so they cannot start from the same ones.".into()
-            }
-            Doubt::EmptySteps => {
-                "The loss and the gradients are zero or not finite, so any two steps would agree.".into()
-            }
-            Doubt::NeedsContiguousWeights(place) => format!(
-                "The weights have another memory layout, which can break a line that the check may not have reached{}.",
-                self.located(Some(place))
-            ),
-            Doubt::UnreachedLoader(place) => {
-                format!("It also reaches a DataLoader that no launch has made{}.", self.located(Some(place)))
-            }
+            UnreachedLoader(at) => format!("It also affects a DataLoader that never ran{}.", self.located(Some(at))),
         }
     }
 }
 
-/// `1.9x to 2.3x`, with a second decimal where the first would hide on which side of 1 it is.
-pub fn interval((low, high): (f64, f64)) -> String {
-    format!("{} to {}", factor(low), factor(high))
+impl FirstDifference {
+    fn with(self, before: impl ToString, after: impl ToString) -> FirstDifference {
+        FirstDifference { before: Some(before.to_string()), after: Some(after.to_string()), ..self }
+    }
 }
 
+/// With a second decimal where the first would hide on which side of 1 it is.
 fn factor(value: f64) -> String {
     if value < 1.25 { format!("{value:.2}x") } else { speedup(value) }
 }
@@ -268,16 +221,13 @@ pub fn timing(verify: &Verify) -> String {
     let Some((before, after)) = verify.seconds_per_batch_before.zip(verify.seconds_per_batch_after) else {
         return verify.untimed_because.clone().unwrap_or_default();
     };
-    let range = verify.interval.map(|range| format!(" The 95% interval is {}.", interval(range)));
-    let first = verify.first_epoch_speedup.map(|first| {
-        format!(" That is with the cache filled. The first epoch runs {} as fast as it did.", factor(first))
+    let range =
+        if_some(verify.interval, |(low, high)| format!(" The 95% interval is {} to {}.", factor(low), factor(high)));
+    let first = if_some(verify.first_epoch_speedup, |gain| {
+        format!(" That is with the cache filled. The first epoch runs {} as fast.", factor(gain))
     });
     let (before, after, launches) = (duration(before), duration(after), verify.launches);
-    format!(
-        "A batch takes {after}, not {before}, over {launches} fresh launches.{}{}",
-        range.unwrap_or_default(),
-        first.unwrap_or_default()
-    )
+    format!("A batch takes {after} instead of {before}, over {launches} fresh launches.{range}{first}")
 }
 
 /// `None` where nothing was to be timed.
@@ -308,8 +258,6 @@ fn compared(Compared { loaders, batches, steps, ending }: Compared) -> String {
     let batches = (loaders > 0).then(|| format!("{batches} batches of {}", counted(loaders as f64, "loader")));
     let steps = (steps > 0).then(|| counted(steps as f64, "step"));
     let ending = if ending { "The script then ran to its end." } else { "The code after the training did not run." };
-    format!(
-        "Compared under the same seeds: {}. {ending}",
-        Vec::from_iter(batches.into_iter().chain(steps)).join(", and ")
-    )
+    let compared = Vec::from_iter(batches.into_iter().chain(steps)).join(", and ");
+    format!("Compared under the same seeds: {compared}. {ending}")
 }
