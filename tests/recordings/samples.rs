@@ -43,11 +43,12 @@ fn report(name: &str) -> Report {
     Report::of(&recording)
 }
 
-/// The top of the report. `NAME, HEADING` adds that section, and `NAME, short` stops after the first advice.
+/// The top of the report. `NAME, HEADING` adds that section, and `NAME, short` ends at the first advice or patch.
 fn sample(marker: &str) -> String {
     let (name, extent) = marker.split_once(", ").unwrap_or((marker, ""));
     let Document { mut top, details, .. } = layout::of(&report(name));
     if extent == "short" {
+        top.retain(|block| !matches!(block, Block::Bars(_)));
         let end = top.iter().position(|block| matches!(block, Block::Diff(_)));
         top.truncate(end.or(top.iter().position(|block| matches!(block, Block::Numbered(_)))).unwrap() + 1);
         if let Some(Block::Numbered(advice)) = top.last_mut() {
