@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Event;
+use super::schema::{self, Message};
 
 /// The environment variable that gives a workload the address.
 pub const ADDRESS_VARIABLE: &str = "STALLCHECK_CHANNEL";
@@ -68,8 +69,9 @@ pub struct Receiver(BufReader<SharedStream>);
 
 impl Receiver {
     /// The next message, or `None` once the other end has gone.
-    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
-        read_message(&mut self.0)
+    pub fn receive<T: Message>(&mut self) -> io::Result<Option<T>> {
+        let message = read_message(&mut self.0)?.map(schema::parse);
+        message.transpose().map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
     }
 }
 

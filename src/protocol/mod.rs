@@ -3,9 +3,14 @@
 //! Both ends ship in one binary, so the protocol has no versions. A workload sends [`Event`]s, and
 //! after `Ready`, `Hold` and each answer to an order it waits for one [`Order`]. There is no order to stop: the
 //! supervisor kills the workload.
+//!
+//! The probe's types for these messages are generated. After a change here, or to a type that a message holds, run
+//! `UPDATE_MESSAGES=1 cargo test --test messages`.
 
 pub mod channel;
+pub mod schema;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::recording::TrialFailure;
@@ -15,7 +20,7 @@ use crate::recording::facts::{Facts, Place, SkippedImage};
 use crate::recording::periodic::Gap;
 use crate::recording::timing::{LoaderWork, Profile, Stage, Times};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
     /// First on the connection of every process.
@@ -118,7 +123,7 @@ pub enum Event {
     },
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "order", rename_all = "snake_case")]
 pub enum Order {
     Run(Run),
@@ -162,7 +167,7 @@ pub enum Order {
 }
 
 /// One step with a change, held against the same step without it.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Check {
     pub allowed: Tolerance,
     /// Seconds for the first step with it.
@@ -170,7 +175,7 @@ pub struct Check {
 }
 
 /// Shares of the loss, and of the weights' update. `noise` is how far the step may be from a repeat of itself.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tolerance {
     pub loss: f64,
     pub weights: f64,
@@ -179,7 +184,7 @@ pub struct Tolerance {
 }
 
 /// One window to time.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     pub stage: Stage,
     /// The window closes after this many steps, or at the first update of the weights after that.
@@ -194,7 +199,7 @@ pub struct Run {
     pub alone: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rank {
     pub rank: u32,
     /// How many ranks have this supervisor.
@@ -208,7 +213,7 @@ pub struct Rank {
     pub exchanges_gradients: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Heartbeat {
     pub rank: u32,
     /// Counts the heartbeats.
@@ -221,7 +226,7 @@ pub struct Heartbeat {
     pub place: Option<Place>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
     /// The options cannot work: an absent device, a folder with no readable image.
@@ -233,7 +238,7 @@ pub enum Fault {
     Probe,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum GuardAction {
     /// A write went to the scratch folder.
@@ -246,7 +251,7 @@ pub enum GuardAction {
     Skipped,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Candidate {
     /// A value for `--loader`.
     pub name: String,

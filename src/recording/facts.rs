@@ -214,7 +214,7 @@ pub struct ModelFacts {
     pub step: StepFacts,
 }
 
-/// A line of source code.
+/// What the GPU in use can do, as PyTorch reports it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct GpuAbilities {
@@ -225,6 +225,7 @@ pub struct GpuAbilities {
     pub tf32: bool,
 }
 
+/// A line of source code.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Place {

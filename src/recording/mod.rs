@@ -156,7 +156,7 @@ pub struct Trial {
 }
 
 /// Why a trial was skipped or given up.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TrialFailure {
     /// The loader is not a stock `DataLoader`.
@@ -177,7 +177,7 @@ pub enum TrialFailure {
 }
 
 /// What a change would run out of, in bytes.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Shortage {
     SharedMemory { needed: f64, size: f64 },

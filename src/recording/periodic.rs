@@ -7,7 +7,7 @@ use super::facts::Place;
 use super::timing::Stack;
 
 /// A stretch in which the loop was off the call path of an ordinary step.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Pause {
     /// How many steps had been taken.
@@ -40,7 +40,7 @@ pub enum EarlyEnd {
 }
 
 /// From an epoch's end to the start of the next.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Gap {
     pub seconds: f64,

@@ -65,7 +65,7 @@ pub struct Padding {
     pub longest: f64,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Modules {
     /// Of the whole step, while they were timed.
@@ -77,7 +77,7 @@ pub struct Modules {
 }
 
 /// The modules of one class, without the modules that they call.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Module {
     pub name: String,
@@ -104,7 +104,7 @@ pub struct Module {
 }
 
 /// Of matrix products, convolutions and attention.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Arithmetic {
     pub flops: f64,
@@ -117,7 +117,7 @@ pub struct Arithmetic {
 }
 
 /// From PyTorch's profiler, in the device's time where it gave any.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Operators {
     /// Of the whole step, under the profiler.
@@ -138,7 +138,7 @@ pub struct Sync {
 }
 
 /// One bar of `--trace`.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Span {
     pub lane: String,
     pub name: String,

@@ -30,7 +30,7 @@ impl Stage {
 ///
 /// An edge lies just after a fetch, with every device synchronised. Put before the fetch, it would
 /// stop that fetch from overlapping the device's work and so invent a stall.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Times {
     /// That the model took, however many fetches made them.
@@ -59,7 +59,7 @@ pub struct Times {
 }
 
 /// The training process's own part in a `DataLoader`, which no number of workers takes over.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Dispatch {
     /// How many times the sampler was asked for a batch's indices, and the time that it took.
@@ -75,7 +75,7 @@ pub struct Dispatch {
 }
 
 /// Work done to make batches, in one worker or in the training thread, since its last such message.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct LoaderWork {
     /// The worker's number. `None` for the training thread.
@@ -123,7 +123,7 @@ impl LoaderWork {
 }
 
 /// Where time went during a profiled window.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Profile {
     /// Totals for `transfer`, `forward`, `backward`, `optimizer` and `rest`.
@@ -183,7 +183,7 @@ impl Profile {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Stack {
     /// Outermost first.
@@ -203,7 +203,7 @@ pub struct Stack {
     pub seconds: f64,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Frame {
     pub place: Place,

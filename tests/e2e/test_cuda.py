@@ -222,14 +222,14 @@ def test_the_trial_of_a_fused_optimizer_spares_the_scalers_wait_as_the_edit_does
 def test_no_garbage_is_collected_while_modules_are_timed_and_cupti_stays_for_a_trace(bench):
     bench.with_probe("""
         import gc
-        from stallcheck_probe import spans
+        from stallcheck_probe.process import process
         from stallcheck_probe.step import modules, operators
         weights = torch.ones(1).cuda()
         with modules.ModuleClock().running(timed=True):
             assert not gc.isenabled()
         assert gc.isenabled()
         for is_traced, version, tears_down in ((True, "13.0", False), (False, "12.4", False), (False, "13.0", True)):
-            spans.is_wanted, torch.version.cuda = is_traced, version
+            process.wants_trace, torch.version.cuda = is_traced, version
             operators.new_profiler()
             assert ("TEARDOWN_CUPTI" in os.environ) == tears_down
     """)

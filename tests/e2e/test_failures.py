@@ -66,7 +66,7 @@ def test_an_error_in_a_worker_is_the_scripts(bench):
 
 
 def test_a_fault_in_the_probe_is_not_blamed_on_the_script(bench):
-    fault = "sys.modules['stallcheck_probe.step.window'].Window.count = None"
+    fault = "sys.modules['stallcheck_probe.loop.window'].Window.count = None"
     run = bench.plain(LOOP.format(at=10, fault=fault))
     assert run.status == 2 and "a fault in stallcheck, not in your script" in run.stderr, run
 

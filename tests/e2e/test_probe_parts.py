@@ -2,8 +2,12 @@
 
 import os
 import platform
+import re
+import subprocess
+import sys
 
 import pytest
+from conftest import ROOT
 
 
 def test_no_variable_of_another_thread_is_read_in_a_free_threaded_python(bench):
@@ -30,9 +34,10 @@ def test_no_variable_of_another_thread_is_read_in_a_free_threaded_python(bench):
 def test_a_rank_whose_gpu_has_work_queued_waits_for_the_others(bench, gpu):
     bench.with_probe("""
         import itertools, threading, on_device
-        from stallcheck_probe import heartbeat, ranks
+        from stallcheck_probe import heartbeat
+        from stallcheck_probe.process import process
         torch.empty(1, device="cuda")
-        ranks.world_size, heartbeat._EVERY = 2, 0
+        process.world_size, heartbeat._EVERY = 2, 0
         def waits():
             return list(itertools.islice(heartbeat._heartbeats(0), 2))[-1]["waits_for_others"]
         assert not waits()
@@ -208,3 +213,41 @@ def test_a_step_is_repeated_with_the_generator_of_apples_gpu_too(bench):
         numerics.Start()._restore()
         assert restored == [7]
     """)
+
+
+def test_listeners_share_one_patch_and_can_leave_in_any_order(bench):
+    source = """
+        from stallcheck_probe import hooks
+        class Library:
+            def call(self, **keywords):
+                return []
+        original = Library.call
+        def listen(name):
+            return hooks.around(Library, "call", lambda real, *given, **named: [name, *real(*given, **named)])
+        first, patch, second = listen("first"), Library.call, listen("second")
+        assert Library.call is patch and patch.__wrapped__ is original
+        assert Library().call(name=1, listener=2) == ["second", "first"]
+        first.close()
+        assert Library().call() == ["second"]
+        second.close()
+        assert Library.call is original
+        with listen("ours"):
+            ours = Library.call
+            Library.call = lambda self: ["theirs", *ours(self)]
+            with listen("later"):
+                assert Library().call() == ["later", "theirs", "ours"]
+        assert Library().call() == ["theirs"]
+    """
+    bench.with_probe(source, prelude="import sys\n")
+
+
+def test_mypy_rejects_a_mistyped_key_in_a_message(tmp_path):
+    wrong = ['link.send("workers", pid=[1])', 'link.send("window", times={"second": 1.0})', 'link.ask("hold")["stpes"]']
+    (tmp_path / "sends.py").write_text(
+        "\n".join(["from stallcheck_probe import link", *wrong, 'link.send("finished")'])
+    )
+    command = [sys.executable, "-m", "mypy", "--cache-dir", tmp_path / "cache", tmp_path / "sends.py"]
+    done = subprocess.run(
+        command, cwd=ROOT, env={**os.environ, "MYPYPATH": "src/probe"}, capture_output=True, text=True
+    )
+    assert set(re.findall(r"sends\.py:(\d): error", done.stdout)) == {"2", "3", "4"}, done.stdout

@@ -17,12 +17,14 @@ def test_tuning_measures_a_gain_and_prints_the_line_to_paste(bench):
 def test_each_change_is_applied_to_a_real_loader_and_undone(bench, tmp_path):
     source = """
         from stallcheck_probe import link
-        from stallcheck_probe.changes import catalogue, thread_caps
+        from stallcheck_probe.changes import catalogue
+        from stallcheck_probe.loaders import pools
+        from stallcheck_probe.process import process
         from stallcheck_probe.loaders.torch_source import TorchSource
-        link.folder = sys.argv[1]
+        process.folder = sys.argv[1]
         names = ["num_workers", "prefetch_factor", "persistent_workers", "pin_memory", "timeout"]
         def state():
-            return {name: getattr(loader, name) for name in names} | {"capped": link.flag_is_set(thread_caps.FLAG)}
+            return {name: getattr(loader, name) for name in names} | {"capped": link.flag_is_set(pools.CAP_FLAG)}
         cases = [
             (0, "workers", 3, {"num_workers": 3, "prefetch_factor": 2}),
             (2, "workers", 0, {"num_workers": 0, "prefetch_factor": None}),

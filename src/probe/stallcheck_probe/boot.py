@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from . import link
+from .process import process
 
 
 def start() -> None:
@@ -23,12 +24,12 @@ def start() -> None:
 
 
 def _install() -> None:
-    from . import conductor, garbage, guard, imports, spans
+    from . import conductor, garbage, guard, imports
     from .loaders import discovery, named, torch_patches, work
 
     options = json.loads(os.environ["STALLCHECK_PROBE"])
-    link.folder = options["folder"]
-    spans.is_wanted = options["trace"]
+    process.folder = options["folder"]
+    process.wants_trace = options["trace"]
     imports.on_fault = link.fail_in_probe
     guard.install(
         options,
@@ -40,6 +41,13 @@ def _install() -> None:
     if options["audit"]:
         importlib.import_module(".audit.session", __package__).install(options["audit"])
         return
+
+    def begin_process() -> None:
+        process.conductor, process.meter = conductor.Conductor(), work.Meter()
+
+    begin_process()
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=begin_process)
     garbage.install()
     work.install()
     if options["revisits"]:
@@ -50,7 +58,7 @@ def _install() -> None:
     imports.after_import("jax", lambda jax: _framework("jax_patches").install(jax))
     imports.after_import("keras", lambda keras: _framework("keras_patches").install(keras, not options["loader"]))
     if options["loader"]:
-        search = conductor.current.search
+        search = process.conductor.search
         search.named, search.named_by_user = options["loader"], not options["loader_was_found"]
         named.install(options["loader"])
     # Workers and fork servers are started with -c, and must not get a thread before they fork.

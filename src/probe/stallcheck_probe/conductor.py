@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from time import perf_counter
 from typing import Any
 
-from . import describe, ending, guard, heartbeat, link
+from . import describe, ending, guard, link, pytorch
 from .changes.trial import Trial
-from .loaders import discovery, work
+from .loaders import discovery
 from .loaders.fetcher import Fetcher
-from .loaders.search import Search
 from .loaders.selection import PATIENCE_WITHOUT_MODEL, STEPS_TO_TAKE_OVER, Selection
 from .loaders.source import Epoch, InlineSource, NoBatch, Source
+from .loop.clock import StepClock
+from .loop.search import Search
+from .loop.window import Window
 from .orders import Orders
-from .step.clock import StepClock
-from .step.window import Window
+from .process import process
 
 # Seconds. A model that runs for longer with no optimizer and no loader is doing inference.
 _PATIENCE_WITH_MODEL = 2.0
@@ -41,7 +41,7 @@ class Conductor:
         self._updates_elsewhere = 0
         self._model_idle_since: float | None = None
         self._model_hook: Any = None
-        discovery.on_idle_model = self._watch_idle_model
+        process.on_idle_model = self._watch_idle_model
 
     def busy(self) -> bool:
         """Whether this thread is inside a fetch, where a further loader is part of the first."""
@@ -61,13 +61,13 @@ class Conductor:
         if not self.selection.optimizer_exists:  # The script updates its weights by hand.
             self.on_update(None)
 
-    def on_update(self, optimizer: Any, trains: bool = True) -> None:
+    def on_update(self, optimizer: pytorch.Optimizer, trains: bool = True) -> None:
         """A step, or several accumulated ones, is complete. `optimizer` is PyTorch's, or None."""
         if self.busy() or not self._follows_this_thread():
             return
         try:
-            if trains and not discovery.trains:
-                discovery.trains = True
+            if trains and not process.trains:
+                process.trains = True
                 if self._model_hook:
                     self._model_hook.remove()
             if optimizer is not None:
@@ -86,7 +86,7 @@ class Conductor:
         """What the script gets in place of `next(iterator)`."""
         in_background = not (self.is_training_thread() or self._adopts_thread(epoch.source, named))
         self._inside.fetch = True
-        heartbeat.fetches += 1
+        process.fetches += 1
         try:
             if in_background:
                 return self._fetch_in_background(epoch, iterator)
@@ -97,8 +97,8 @@ class Conductor:
         finally:
             self._inside.fetch = False
 
-    def _fetch(self, epoch: Epoch, iterator: Any, named: bool) -> Any:
-        discovery.fetching = True
+    def _fetch(self, epoch: Epoch, iterator: object, named: bool) -> Any:
+        process.is_fetching = True
         try:
             if not epoch.delivered:
                 epoch.evaluates = epoch.source.fetched_with_gradients and not _gradients_are_on()
@@ -114,15 +114,15 @@ class Conductor:
             raise
         finally:
             self._fetcher.script_error = None
-            discovery.fetching = False
+            process.is_fetching = False
 
-    def _fetch_in_background(self, epoch: Epoch, iterator: Any) -> Any:
+    def _fetch_in_background(self, epoch: Epoch, iterator: object) -> Any:
         """It is no wait of the loop's. What it costs is measured where its batches are put on a queue."""
         if not self._window:
             self.selection.in_background = epoch.source
         return epoch.fetch(iterator)
 
-    def _observe(self, epoch: Epoch, iterator: Any, named: bool) -> Any:
+    def _observe(self, epoch: Epoch, iterator: object, named: bool) -> Any:
         """A fetch from a loader that is not known to feed the training."""
         discovery.start()
         source, entered = epoch.source, perf_counter()
@@ -147,10 +147,10 @@ class Conductor:
             self._clock.pauses.resume("fetch")
         return batch
 
-    def _begin(self, epoch: Epoch, iterator: Any) -> None:
+    def _begin(self, epoch: Epoch, iterator: object) -> None:
         guard.note_model()
         ending.watch()
-        discovery.note_selected()
+        process.loader_selected_at = perf_counter()
         self._clock.epoch = epoch
         self._clock.counter.follow_new_source()
         if not isinstance(epoch.source, InlineSource):
@@ -158,7 +158,7 @@ class Conductor:
         self._clock.pauses.interrupt()
         self._window = self._orders.first_window(epoch, iterator)
 
-    def _fetch_primary(self, window: Window, epoch: Epoch, iterator: Any) -> Any:
+    def _fetch_primary(self, window: Window, epoch: Epoch, iterator: object) -> Any:
         clock, orders = self._clock, self._orders
         if orders.early_end:
             orders.early_end.on_fetch(epoch)
@@ -176,7 +176,7 @@ class Conductor:
         finally:
             clock.pauses.resume("fetch")
 
-    def _note_update(self, optimizer: Any) -> None:
+    def _note_update(self, optimizer: pytorch.Optimizer) -> None:
         clock, window, primary = self._clock, self._window, self.selection.primary
         is_inline = isinstance(primary, InlineSource)
         if self._orders.early_end:
@@ -191,12 +191,12 @@ class Conductor:
         was_fed = self.selection.note_step()
         steps = clock.counter.note_update(optimizer, has_source=primary is not None and not is_inline)
         clock.note_step()
-        heartbeat.fetches += 1
+        process.fetches += 1
         if window:
             window.steps += steps
         if steps and (stand_in := self.search.after_steps(was_fed, self.busy)):
             self.selection.do_without(stand_in)
-            work.meter.counts_all_reads = True
+            process.meter.counts_all_reads = True
             self._begin(Epoch(stand_in, perf_counter(), 0.0, None), None)
         elif steps and window and is_inline and clock.epoch:
             rows = clock.epoch.source.batch_size()
@@ -215,7 +215,7 @@ class Conductor:
 
     def _adopts_thread(self, source: Source, named: bool) -> bool:
         """A loop that never updates a model may run in any thread, and only its fetches show which."""
-        if self._clock.counter.updates or self.selection.optimizer_exists or discovery.model is not None:
+        if self._clock.counter.updates or self.selection.optimizer_exists or process.model is not None:
             return False
         if self._window:
             if named and source.name == getattr(self.selection.primary, "name", None):
@@ -226,7 +226,7 @@ class Conductor:
             self._thread_id = threading.get_ident()
         return self.is_training_thread()
 
-    def _watch_idle_model(self, model: Any) -> None:
+    def _watch_idle_model(self, model: pytorch.Module) -> None:
         """Where nothing trains and no loader shows up, each call of the model is a step."""
         now = perf_counter()
         self._model_idle_since = self._model_idle_since or now
@@ -234,7 +234,7 @@ class Conductor:
         if not self._model_hook and now >= self._model_idle_since + patience:
             self._model_hook = model.register_forward_hook(lambda *_: self.on_update(None, trains=False))
 
-    def _recover(self, epoch: Epoch, iterator: Any, error: Exception) -> bool:
+    def _recover(self, epoch: Epoch, iterator: object, error: Exception) -> bool:
         """An error during a trial is the trial's, and the script's own settings get another go."""
         if not self._trial.active:
             return False
@@ -249,9 +249,3 @@ def _gradients_are_off() -> bool:
 def _gradients_are_on() -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and bool(torch.is_grad_enabled())
-
-
-current = Conductor()
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=lambda: globals().update(current=Conductor()))

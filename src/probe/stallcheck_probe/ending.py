@@ -6,38 +6,40 @@ import atexit
 import contextlib
 import os
 import sys
-from typing import Callable, NoReturn
+from typing import Callable
 
-from . import link
+from . import hooks, link
+from .hooks import Around
+from .process import process
 
-_watched_pid = 0
-_counted: tuple[int, Callable[[], int]] = (0, int)
+# By process id, since a forked child inherits the exit handlers: those that are watched, and what counts their steps.
+_watched: set[int] = set()
+_step_counters: dict[int, Callable[[], int]] = {}
 
 
 def tell_steps_at_exit(count: Callable[[], int]) -> None:
-    global _counted
-    _counted = (os.getpid(), count)
+    _step_counters[os.getpid()] = count
     atexit.register(_tell_steps)
 
 
 def _tell_steps() -> None:
-    if os.getpid() == _counted[0]:
-        link.send("stepped", steps=_counted[1]())
+    if count := _step_counters.get(os.getpid()):
+        link.send("stepped", steps=count())
 
 
 def watch() -> None:
-    global _watched_pid
-    if not _watched_pid:
+    if not _watched:
         atexit.register(_report_end)
         note_exit_status()
-    _watched_pid = os.getpid()
-
-
-_exit_status: object = None
+    _watched.add(os.getpid())
 
 
 def note_exit_status() -> None:
-    sys.exit = _noting_status(sys.exit)
+    def exit(real: Around, status: object = None) -> None:
+        process.exit_status = status
+        real(status)
+
+    hooks.around(sys, "exit", exit)
 
 
 def failure() -> str | None:
@@ -45,21 +47,12 @@ def failure() -> str | None:
     error = getattr(sys, "last_value", None)
     if error is not None:
         return last_line(error)
-    return None if _exit_status in (None, 0) else f"sys.exit({_exit_status!r})"
-
-
-def _noting_status(real_exit: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
-    def exit(status: object = None) -> NoReturn:
-        global _exit_status
-        _exit_status = status
-        real_exit(status)
-
-    return exit
+    return None if process.exit_status in (None, 0) else f"sys.exit({process.exit_status!r})"
 
 
 def _report_end() -> None:
     """Waits to be killed, so that a wrapper never goes on to its next line."""
-    if os.getpid() != _watched_pid:
+    if os.getpid() not in _watched:
         return
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):

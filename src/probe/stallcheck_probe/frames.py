@@ -10,7 +10,8 @@ import threading
 from types import CodeType, FrameType
 from typing import Any
 
-from . import origins
+from . import messages, origins
+from .process import process
 
 is_own_file = origins.is_own
 
@@ -19,7 +20,6 @@ SHARED_METHODS = ("forward", "__call__")
 GENERATOR_FLAG = 0x20
 
 _looking = threading.Lock()
-_looker: int | None = None
 if sys.platform != "win32":
     os.register_at_fork(before=_looking.acquire, after_in_parent=_looking.release, after_in_child=_looking.release)
 
@@ -30,14 +30,12 @@ class OfAnotherThread(contextlib.ContextDecorator):
     A generator would be slower to enter, and the sampler has the GIL for only 100 microseconds."""
 
     def __enter__(self) -> None:
-        global _looker
         _looking.acquire()
-        self._was_enabled, _looker = gc.isenabled(), threading.get_ident()
+        self._was_enabled, process.looker = gc.isenabled(), threading.get_ident()
         gc.disable()
 
     def __exit__(self, *_: object) -> None:
-        global _looker
-        _looker = None
+        process.looker = None
         if self._was_enabled:
             gc.enable()
         _looking.release()
@@ -45,7 +43,7 @@ class OfAnotherThread(contextlib.ContextDecorator):
 
 def self_of(frame: FrameType) -> Any:
     """None in another thread of a free-threaded Python, which a look at a running frame's variables can crash."""
-    is_unsafe = _looker == threading.get_ident() and not getattr(sys, "_is_gil_enabled", lambda: True)()
+    is_unsafe = process.looker == threading.get_ident() and not getattr(sys, "_is_gil_enabled", lambda: True)()
     return None if is_unsafe else frame.f_locals.get("self")
 
 
@@ -63,11 +61,15 @@ def function_name(frame: FrameType) -> str:
     return qualified or code.co_name
 
 
-def place(frame: FrameType) -> dict[str, Any]:
+def at(file: str, line: int, function: str = "") -> messages.Place:
+    return {"file": file, "line": line, "function": function}
+
+
+def place(frame: FrameType) -> messages.Place:
     return {"file": frame.f_code.co_filename, "line": frame.f_lineno or 0, "function": function_name(frame)}
 
 
-def place_of(code: CodeType) -> dict[str, Any]:
+def place_of(code: CodeType) -> messages.Place:
     """Where a function is defined."""
     name = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
     return {"file": code.co_filename, "line": code.co_firstlineno, "function": name}
@@ -81,12 +83,21 @@ def outwards(frame: FrameType | None) -> list[FrameType]:
     return found
 
 
-def own_place(stack: list[FrameType]) -> dict[str, Any] | None:
+def of_thread(thread_id: int) -> list[FrameType]:
+    """From the innermost outwards. Call it under `OfAnotherThread`."""
+    return outwards(sys._current_frames().get(thread_id))
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+
+
+def own_place(stack: list[FrameType]) -> messages.Place | None:
     """The first line in it that is the user's."""
     return next((place(frame) for frame in stack if is_own_file(frame.f_code.co_filename)), None)
 
 
-def own_caller() -> dict[str, Any] | None:
+def own_caller() -> messages.Place | None:
     """The user's line that led here. Where they have no script, that of the package which they started."""
     stack = outwards(sys._getframe().f_back)
     own = (frame for frame in stack if is_own_file(frame.f_code.co_filename))

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import sys
 from _thread import get_ident
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-TYPE_CHECKING = False  # Importing typing would slow every process's start.
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
-    from types import ModuleType
-    from typing import Any
 
 
 def _print_fault(fault: BaseException) -> None:
@@ -20,10 +19,10 @@ def _print_fault(fault: BaseException) -> None:
 #: Called when a patch raises. The import itself still succeeds.
 on_fault: Callable[[BaseException], None] = _print_fault
 
-_waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
+_waiting: dict[str, list[Callable[[ModuleType], object]]] = {}
 
 
-def after_import(module_name: str, patch: Callable[[ModuleType], None]) -> None:
+def after_import(module_name: str, patch: Callable[[ModuleType], object]) -> None:
     """Run `patch` once the module has finished importing, or at once if it is already imported."""
     module = sys.modules.get(module_name)
     if module is not None and module_name not in _waiting:
@@ -34,7 +33,7 @@ def after_import(module_name: str, patch: Callable[[ModuleType], None]) -> None:
         sys.meta_path.insert(0, _FINDER)
 
 
-def _apply(patch: Callable[[ModuleType], None], module: ModuleType) -> None:
+def _apply(patch: Callable[[ModuleType], object], module: ModuleType) -> None:
     try:
         patch(module)
     except Exception as fault:

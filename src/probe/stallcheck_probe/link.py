@@ -10,25 +10,20 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Mapping
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
-from . import same_core
+from . import messages, same_core
+from .process import process
 
 ADDRESS_VARIABLE = "STALLCHECK_CHANNEL"
 
-# The run's private folder, where flag files carry news to processes that take no orders.
-folder = ""
 
 # Taken before the guard replaces them.
 _open, _access = io.open, os.access
 
-_stream: Any = None
-_lock = threading.RLock()
-
 
 def connect() -> None:
-    global _stream
-    _stream = _dial()
+    process.stream = _dial()
     send("hello", pid=os.getpid())
 
 
@@ -61,17 +56,17 @@ def _write(stream: Any, event: str, fields: Mapping[str, object]) -> None:
         line = line[stream.write(line) :]
 
 
-def send(event: str, **fields: object) -> None:
-    with _lock:
+def _send(event: str, **fields: object) -> None:
+    with process.stream_lock:
         try:
-            if _stream is None:
+            if process.stream is None:
                 connect()
-            _write(_stream, event, fields)
+            _write(process.stream, event, fields)
         except OSError:
             await_kill()
 
 
-def send_heartbeats(heartbeats: Iterable[Mapping[str, object]]) -> None:
+def send_heartbeats(heartbeats: Iterable[messages.Heartbeat]) -> None:
     """On a connection of their own: a named pipe takes no write while `ask` is reading from it."""
     try:
         stream = _dial()
@@ -82,24 +77,28 @@ def send_heartbeats(heartbeats: Iterable[Mapping[str, object]]) -> None:
         await_kill()
 
 
-def ask(event: str, **fields: object) -> dict[str, Any]:
+def _ask(event: str, **fields: object) -> messages.Order:
     """Sends an event and returns the order that answers it."""
-    with _lock, same_core.afterwards():
-        send(event, **fields)
+    with process.stream_lock, same_core.afterwards():
+        _send(event, **fields)
         line = b""
         while not line.endswith(b"\n"):
             try:
-                part = _stream.read(4096)
+                part = process.stream.read(4096)
             except OSError:
                 part = b""
             if not part:
                 await_kill()
             line += part
-    order: dict[str, Any] = json.loads(line)
+    order: messages.Order = json.loads(line)
     return order
 
 
-def fail(fault: str, message: str) -> NoReturn:
+# With these types mypy knows the fields of each event.
+send, ask = cast("messages.Send", _send), cast("messages.Ask", _ask)
+
+
+def fail(fault: messages.Fault, message: str) -> NoReturn:
     send("failed", fault=fault, message=message)
     await_kill()
 
@@ -119,11 +118,11 @@ def await_kill() -> NoReturn:
 
 
 def flag_is_set(name: str) -> bool:
-    return _access(os.path.join(folder, name), os.F_OK)
+    return _access(os.path.join(process.folder, name), os.F_OK)
 
 
 def set_flag(name: str, value: bool = True) -> None:
-    path = os.path.join(folder, name)
+    path = os.path.join(process.folder, name)
     if value:
         _open(path, "wb").close()
     else:
@@ -132,8 +131,7 @@ def set_flag(name: str, value: bool = True) -> None:
 
 
 def _forget_parent() -> None:
-    global _stream, _lock
-    _stream, _lock = None, threading.RLock()
+    process.stream, process.stream_lock = None, threading.RLock()
 
 
 if sys.platform != "win32":

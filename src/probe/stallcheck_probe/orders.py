@@ -5,23 +5,24 @@ from __future__ import annotations
 import math
 import sys
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from . import describe, heartbeat, link, quick_turns, ranks
+from . import describe, heartbeat, link, messages, quick_turns, ranks
 from .changes.trial import Trial
 from .loaders import work
-from .loaders.drain import drain
 from .loaders.fetcher import Fetcher
-from .loaders.search import Search
 from .loaders.selection import Selection
 from .loaders.source import Epoch, InlineSource
 from .loaders.torch_source import TorchSource
+from .loop.clock import StepClock
+from .loop.drain import drain
+from .loop.early_end import EarlyEnd
+from .loop.search import Search
+from .loop.window import Window
+from .process import process
 from .step import call_path, devices, syntax
-from .step.clock import StepClock
-from .step.early_end import EarlyEnd
 from .step.profile import StepProfile
 from .step.task import Task
-from .step.window import Window
 
 if TYPE_CHECKING:
     from .changes.step_trial import StepTrial
@@ -33,13 +34,13 @@ class Orders:
         self._search = search
         self.profile: StepProfile | None = None
         self.early_end: EarlyEnd | None = None
-        self._facts_sent: dict[str, Any] = {}
+        self._facts_sent: messages.Facts = {}
         self._profiling_loader = False
         self._step_trial: StepTrial | None = None
-        # With the stage that its steps run in, and the event that answers it.
-        self._task: tuple[Task, str, str] | None = None
+        # With the stage that its steps run in.
+        self._task: tuple[Task, messages.Stage] | None = None
 
-    def first_window(self, epoch: Epoch, iterator: Any) -> Window:
+    def first_window(self, epoch: Epoch, iterator: object) -> Window:
         """Says that the training loader is found."""
         devices.synchronize()
         epoch.source.examine()
@@ -52,7 +53,7 @@ class Orders:
         order = link.ask("ready", facts=self._facts_sent, first_batch_seconds=first, rank=rank)
         return self._obey(order, epoch, iterator, perf_counter())
 
-    def next_window(self, closing: Window, epoch: Epoch, iterator: Any) -> Window:
+    def next_window(self, closing: Window, epoch: Epoch, iterator: object) -> Window:
         devices.synchronize()
         ended = perf_counter()
         if self.profile:
@@ -62,16 +63,27 @@ class Orders:
             return self._go_on(self._task, closing.times(ended), epoch, iterator)
         return self._obey(self._report(closing, epoch, ended), epoch, iterator, ended)
 
-    def _go_on(self, task: tuple[Task, str, str], times: Any, epoch: Epoch, iterator: Any) -> Window:
-        work, stage, answer = self._task = task
+    def _go_on(
+        self, task: tuple[Task, messages.Stage], times: messages.Times | None, epoch: Epoch, iterator: object
+    ) -> Window:
+        work, stage = self._task = task
         try:
-            run = {"stage": stage, "batches": work.send(times), "discard": 0}
-            return self._open(dict.fromkeys(("profile", "continues", "alone"), False) | run, epoch, iterator, 0.0)
+            steps = next(work) if times is None else work.send(times)
         except StopIteration as end:
             self._task = None
-            return self._obey(link.ask(answer, **end.value), epoch, iterator, perf_counter())
+            order = link.ask("step_changed", **end.value) if end.value else link.ask("profiled")
+            return self._obey(order, epoch, iterator, perf_counter())
+        run: messages.Run = {
+            "stage": stage,
+            "batches": steps,
+            "discard": 0,
+            "profile": False,
+            "continues": False,
+            "alone": False,
+        }
+        return self._open(run, epoch, iterator, 0.0)
 
-    def _change_step(self, order: dict[str, Any], epoch: Epoch) -> Task:
+    def _change_step(self, order: messages.ChangeStepOrder, epoch: Epoch) -> Task:
         from .changes.step_trial import StepTrial  # Most runs need none of it.
 
         trial = self._step_trial = self._step_trial or StepTrial(epoch.source)
@@ -80,17 +92,18 @@ class Orders:
         yield from trial.change_to(order["changes"])
         return {"failure": trial.take_failure(), "first_step": 0.0}
 
-    def _task_for(self, order: dict[str, Any], epoch: Epoch) -> tuple[Task, str, str]:
-        stage = "full_step" if isinstance(epoch.source, InlineSource) else "cached_batch"
+    def _task_for(self, order: messages.Order, epoch: Epoch) -> tuple[Task, messages.Stage]:
+        stage: messages.Stage = "full_step" if isinstance(epoch.source, InlineSource) else "cached_batch"
         if order["order"] == "change_step":
-            return self._change_step(order, epoch), stage, "step_changed"
+            return self._change_step(order, epoch), stage
         from .step import anatomy, timeline
 
         if order["order"] == "trace":
-            return timeline.trace(order["steps"]), "full_step", "profiled"
-        return anatomy.dissect(order["steps"], self._facts_sent["model"].get("compiled", False)), stage, "profiled"
+            return timeline.trace(order["steps"]), "full_step"
+        assert order["order"] == "dissect"
+        return anatomy.dissect(order["steps"], self._facts_sent["model"].get("compiled", False)), stage
 
-    def _facts(self, epoch: Epoch) -> dict[str, Any]:
+    def _facts(self, epoch: Epoch) -> messages.Facts:
         facts = describe.facts(self._selection, epoch, self._clock.counter.fetches_per_step)
         facts["loader"]["appointments"] = self._search.scheduled_work
         facts["model"]["has_no_modules"] = self._search.model_has_no_modules
@@ -98,12 +111,12 @@ class Orders:
 
     # Each call that lets go of Python's lock would give a loading thread 5 ms of work that no window counts.
     @quick_turns.meanwhile()
-    def _report(self, window: Window, epoch: Epoch, ended: float) -> dict[str, Any]:
+    def _report(self, window: Window, epoch: Epoch, ended: float) -> messages.Order:
         if isinstance(epoch.source, InlineSource):
-            work.meter.add(window.steps)
+            process.meter.add(window.steps)
         if stacks := epoch.source.report_work():
             link.send("profile", loader_stacks=stacks)
-        work.meter.flush()
+        process.meter.flush()
         if error := self._trial.take_error():
             return link.ask("configured", error=error)
         if self._step_trial and (failure := self._step_trial.take_failure()):
@@ -111,35 +124,32 @@ class Orders:
         facts = self._facts_sent if self._trial.active or self._step_trial else self._facts(epoch)
         changed, self._facts_sent = facts != self._facts_sent, facts
         position = round(epoch.delivered / self._clock.counter.fetches_per_step)
-        times = {**window.times(ended), "position": position, "step": self._clock.counter.steps}
+        times: messages.Times = {**window.times(ended), "position": position, "step": self._clock.counter.steps}
         return link.ask("window", times=times, facts=facts if changed else None)
 
-    def _obey(self, order: dict[str, Any], epoch: Epoch, iterator: Any, edge: float) -> Window:
+    def _obey(self, order: messages.Order, epoch: Epoch, iterator: object, edge: float) -> Window:
         """Carries out orders until one needs the training loop, and returns the window that it opens."""
         drained = iterator  # `loader_only` goes on to iterators of its own.
         while True:
-            if order["order"] in ("change_step", "dissect", "trace"):
-                return self._go_on(self._task_for(order, epoch), None, epoch, iterator)
             if order["order"] == "configure":
                 order = link.ask("configured", error=self._configure(order, epoch, iterator))
-                continue
-            if order["order"] in ("publish", "collect"):
+            elif order["order"] == "publish" or order["order"] == "collect":
                 order = link.ask("relayed", **ranks.relay(order))
-                continue
-            if order["order"] == "find_edits":
+            elif order["order"] == "find_edits":
                 order = link.ask("found_edits", **self._find_edits(order["changes"], epoch))
-                continue
-            if order["order"] in ("end_epoch", "foresee_epoch_end"):
-                order = self._end_epoch(epoch, order.get("patience"))
-                continue
-            window = self._open(order, epoch, drained if order["stage"] == "loader_only" else iterator, edge)
-            if window.stage != "loader_only":
-                return window
-            drained = drain(self._fetcher, window, self._clock.restart, epoch, drained)
-            edge = perf_counter()
-            order = self._report(window, epoch, edge)
+            elif order["order"] == "end_epoch" or order["order"] == "foresee_epoch_end":
+                order = self._end_epoch(epoch, order["patience"] if order["order"] == "end_epoch" else None)
+            elif order["order"] != "run":
+                return self._go_on(self._task_for(order, epoch), None, epoch, iterator)
+            elif order["stage"] != "loader_only":
+                return self._open(order, epoch, iterator, edge)
+            else:
+                window = self._open(order, epoch, drained, edge)
+                drained = drain(self._fetcher, window, self._clock.restart, epoch, drained)
+                edge = perf_counter()
+                order = self._report(window, epoch, edge)
 
-    def _find_edits(self, changes: list[dict[str, Any]], epoch: Epoch) -> dict[str, Any]:
+    def _find_edits(self, changes: list[messages.Change], epoch: Epoch) -> messages.FoundEdits:
         from .edits import catalogue
 
         source = epoch.source
@@ -147,7 +157,7 @@ class Orders:
         followed = self._clock.pauses.call_path
         return catalogue.find_edits(catalogue.Script(loader, followed.to_model if followed else [], changes, shared))
 
-    def _end_epoch(self, epoch: Epoch, patience: float | None) -> dict[str, Any]:
+    def _end_epoch(self, epoch: Epoch, patience: float | None) -> messages.Order:
         """Raises into the loop where that is safe and there is time to wait, and otherwise says why not."""
         outlook = epoch.outlook() or syntax.epoch_end(call_path.inwards(sys._getframe()))
         if patience is None or outlook != "safe" or not epoch.ends_by_stopping:
@@ -162,9 +172,9 @@ class Orders:
             link.set_flag(work.PROFILE_FLAG, wanted)
             epoch.source.profile(wanted)
             if not wanted:
-                work.meter.stop_sampling()
+                process.meter.stop_sampling()
 
-    def _open(self, order: dict[str, Any], epoch: Epoch, iterator: Any, edge: float) -> Window:
+    def _open(self, order: messages.Run, epoch: Epoch, iterator: object, edge: float) -> Window:
         ranks.exchange_gradients(not order["alone"])
         if order["discard"] or order["stage"] != "full_step":
             self._clock.restart.batches_left = 0
@@ -180,9 +190,14 @@ class Orders:
             self.profile = StepProfile(
                 order["batches"], self._clock.pauses.call_path, isinstance(epoch.source, InlineSource)
             )
-        return Window(order, edge if order["continues"] else perf_counter(), self._clock.counter.fetches_per_step)
+        return Window(
+            order["stage"],
+            order["batches"],
+            edge if order["continues"] else perf_counter(),
+            self._clock.counter.fetches_per_step,
+        )
 
-    def _configure(self, order: dict[str, Any], epoch: Epoch, iterator: Any) -> str | None:
+    def _configure(self, order: messages.ConfigureOrder, epoch: Epoch, iterator: object) -> str | None:
         start_seconds = self._trial.begin(epoch, iterator, order["changes"])
         if start_seconds is not None:
             self._clock.restart.begin(start_seconds, epoch.source.workers(), epoch.length)

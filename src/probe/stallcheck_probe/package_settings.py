@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
-from . import frames, origins
+from . import frames, messages, origins
 from .step import syntax
 
 # What packages call the object that holds their settings.
@@ -67,7 +67,7 @@ def _counts_workers(name: str | None) -> bool:
 class Call(NamedTuple):
     """What is kept of a package's frame. A strong hold on its `self` could keep a whole model alive."""
 
-    place: dict[str, Any]
+    place: messages.Place
     owner: weakref.ref[Any] | None
 
 
@@ -85,17 +85,21 @@ def package_calls(stack: list[FrameType]) -> list[Call]:
     return calls
 
 
-def workers_setting(calls: list[Call]) -> dict[str, Any] | None:
-    """`Setting` of `src/recording/facts.rs`, for a loader that a package makes."""
+def workers_setting(calls: list[Call]) -> messages.Setting | None:
+    """For a loader that a package makes."""
     for place, _ in calls:
         names = map(_setting, _nodes_of_function_at(place["file"], place["line"]))
         if name := next(filter(_counts_workers, names), None):
             overrides = (found for call in calls if (found := _override(call, name)))
-            return {"package": origins.package_of(place["file"]), "name": name, "overridden_at": next(overrides, None)}
+            return {
+                "package": origins.package_of(place["file"]) or "",
+                "name": name,
+                "overridden_at": next(overrides, None),
+            }
     return None
 
 
-def _override(call: Call, name: str) -> dict[str, Any] | None:
+def _override(call: Call, name: str) -> messages.Place | None:
     """Where this call's class gives the setting a fixed value, under a condition that holds now."""
     file, owner = call.place["file"], call.owner() if call.owner else None
     methods = {method for kind in type(owner).__mro__ for method in vars(kind)}
@@ -105,7 +109,7 @@ def _override(call: Call, name: str) -> dict[str, Any] | None:
             fixed = (node for node in fixed if isinstance(node.value, ast.Constant))
             line = next((node.lineno for node in fixed if _setting(node.targets[0]) == name), None)
             if line and _is_true(branch.test, owner):
-                return {"file": file, "line": line, "function": f"{type(owner).__name__}.{function.name}"}
+                return frames.at(file, line, f"{type(owner).__name__}.{function.name}")
     return None
 
 

@@ -7,17 +7,17 @@ import math
 import sys
 from collections.abc import Iterator
 
+from .process import process
+
 _INTERVAL = 1e-4
 
 # Askers overlap, and from several threads. The last to end puts the script's own interval back.
 _askers: set[object] = set()
-_usual = _INTERVAL
 
 
 def begin(asker: object) -> None:
-    global _usual
     if not math.isclose(interval := sys.getswitchinterval(), _INTERVAL, rel_tol=0.05):  # Python rounds it.
-        _usual = interval
+        process.switch_interval = interval
     _askers.add(asker)
     sys.setswitchinterval(_INTERVAL)
 
@@ -25,7 +25,7 @@ def begin(asker: object) -> None:
 def end(asker: object) -> None:
     _askers.discard(asker)
     if not _askers:
-        sys.setswitchinterval(_usual)
+        sys.setswitchinterval(process.switch_interval)
 
 
 @contextlib.contextmanager

@@ -2,40 +2,26 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import time
 import weakref
+from types import ModuleType
 from typing import Any
 
-from . import link
+from . import hooks, messages
+from .process import process
 
 _POLL_EVERY = 0.002
 # Short, so that the supervisor soon gets to look at its own clock again.
 _COLLECT_FOR = 0.5
 _HAS_LOADER = "stallcheck/has_loader"
 
-# Set by `meet`.
-store: Any = None
-rank = 0
-world_size = 1
-supervisors = 1
 
-_meetings = 0
 _parallel_models: weakref.WeakSet[Any] = weakref.WeakSet()
-_exchanging = True
 
 
-def install(torch: Any) -> None:
-    kind = torch.nn.parallel.DistributedDataParallel
-    real_init = kind.__init__
-
-    @functools.wraps(real_init)
-    def init(self: Any, *arguments: Any, **keywords: Any) -> None:
-        real_init(self, *arguments, **keywords)
-        _parallel_models.add(self)
-
-    kind.__init__ = init
+def install(torch: ModuleType) -> None:
+    hooks.after(torch.nn.parallel.DistributedDataParallel, "__init__", _parallel_models.add)
 
 
 def distributed() -> Any:
@@ -53,12 +39,11 @@ def is_fed_by_another() -> bool:
     return are_several() and bool(distributed().distributed_c10d._get_default_store().add(_HAS_LOADER, 0))
 
 
-def meet(epoch_length: int | None, has_loader: bool, patience: float) -> tuple[dict[str, Any] | None, int | None]:
+def meet(epoch_length: int | None, has_loader: bool, patience: float) -> tuple[messages.Rank | None, int | None]:
     """Returns `Rank` of `src/protocol`, and the shortest epoch of any rank.
 
     Ranks that have no loader, because rank 0 sends them their batches, never come.
     """
-    global store, rank, world_size, supervisors, _meetings
     module = distributed()
     if not module:
         return None, None
@@ -66,11 +51,13 @@ def meet(epoch_length: int | None, has_loader: bool, patience: float) -> tuple[d
 
     module.distributed_c10d._get_default_store().add(_HAS_LOADER, int(has_loader))
 
-    _meetings += 1
-    store = module.PrefixStore(f"stallcheck/{_meetings}", module.distributed_c10d._get_default_store())
-    rank, world_size = module.get_rank(), module.get_world_size()
+    process.meetings += 1
+    store = process.store = module.PrefixStore(
+        f"stallcheck/{process.meetings}", module.distributed_c10d._get_default_store()
+    )
+    process.rank, process.world_size = module.get_rank(), module.get_world_size()
     node = f"node/{socket.gethostname()}"
-    here = f"{node}/{link.folder}"
+    here = f"{node}/{process.folder}"
     ticket = store.add("supervisors", 1) if store.add(here, 1) == 1 else None
     store.add(node, 1)
     shortest = ""
@@ -78,23 +65,23 @@ def meet(epoch_length: int | None, has_loader: bool, patience: float) -> tuple[d
         shortest = store.compare_set("shortest", shortest, str(epoch_length)).decode()
     store.add("arrived", 1)
     deadline = time.monotonic() + patience
-    while store.add("arrived", 0) < world_size and time.monotonic() < deadline:
+    while store.add("arrived", 0) < process.world_size and time.monotonic() < deadline:
         time.sleep(10 * _POLL_EVERY)
-    supervisors = store.add("supervisors", 0)
-    told = {
-        "rank": rank,
+    process.supervisors = store.add("supervisors", 0)
+    told: messages.Rank = {
+        "rank": process.rank,
         "ranks_here": store.add(here, 0),
         "ranks_on_node": store.add(node, 0),
-        "supervisors": supervisors,
+        "supervisors": process.supervisors,
         "ticket": ticket,
-        "exchanges_gradients": world_size > 1 and any(not model.static_graph for model in _parallel_models),
+        "exchanges_gradients": process.world_size > 1 and any(not model.static_graph for model in _parallel_models),
     }
-    return told, int(store.get("shortest")) if epoch_length and world_size > 1 else None
+    return told, int(store.get("shortest")) if epoch_length and process.world_size > 1 else None
 
 
-def relay(order: dict[str, Any]) -> dict[str, str]:
+def relay(order: messages.PublishOrder | messages.CollectOrder) -> messages.RelayedEvent:
     """A blocking `get` would hold the store's lock, which the script and the heartbeat need too."""
-    key = order["key"]
+    store, key = process.store, order["key"]
     try:
         if order["order"] == "publish":
             store.set(key, order["value"])
@@ -111,8 +98,7 @@ def relay(order: dict[str, Any]) -> dict[str, str]:
 
 def exchange_gradients(wanted: bool) -> None:
     """What `no_sync` does. Every rank gets the order at the same step, so no collective is left waiting."""
-    global _exchanging
-    if wanted != _exchanging:
-        _exchanging = wanted
+    if wanted != process.exchanges_gradients:
+        process.exchanges_gradients = wanted
         for model in _parallel_models:
             model.require_backward_grad_sync = wanted

@@ -3,46 +3,37 @@
 from __future__ import annotations
 
 import time
-from typing import Any
 
-from . import link
+from . import link, messages
+from .process import process
 
 FLAG = "trace"
 
-#: Whether the run has `--trace` at all. Without it, no fetch looks for the flag.
-is_wanted = False
-#: Of the training process, while it traces.
-kept: list[dict[str, Any]] | None = None
-_stepped_at = 0.0
-
 
 def begin() -> None:
-    global kept, _stepped_at
-    kept, _stepped_at = [], time.time()
+    process.spans, process.stepped_at = [], time.time()
     link.set_flag(FLAG)
 
 
-def end() -> list[dict[str, Any]]:
-    global kept
+def end() -> list[messages.Span]:
     link.set_flag(FLAG, False)
-    found, kept = kept or [], None
+    found, process.spans = process.spans or [], None
     return found
 
 
-def span(lane: str, name: str, start: float, seconds: float) -> dict[str, Any]:
+def span(lane: str, name: str, start: float, seconds: float) -> messages.Span:
     return {"lane": lane, "name": name, "start": start, "seconds": seconds}
 
 
 def note_step() -> None:
-    global _stepped_at
-    if kept is not None:
-        began, _stepped_at = _stepped_at, time.time()
-        kept.append(span("steps", "step", began, _stepped_at - began))
+    if process.spans is not None:
+        began, process.stepped_at = process.stepped_at, time.time()
+        process.spans.append(span("steps", "step", began, process.stepped_at - began))
 
 
 def note_fetch(seconds: float, worker: int | None) -> None:
     """One that has just ended."""
-    if worker is None and kept is not None:
-        kept.append(span("loader", "fetch", time.time() - seconds, seconds))
-    elif worker is not None and is_wanted and link.flag_is_set(FLAG):
+    if worker is None and process.spans is not None:
+        process.spans.append(span("loader", "fetch", time.time() - seconds, seconds))
+    elif worker is not None and process.wants_trace and link.flag_is_set(FLAG):
         link.send("profile", spans=[span(f"worker {worker}", "make a batch", time.time() - seconds, seconds)])

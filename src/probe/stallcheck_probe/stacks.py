@@ -5,13 +5,12 @@ from __future__ import annotations
 import collections
 import linecache
 import os
-import sys
 import threading
 import time
 from types import CodeType, FrameType
-from typing import Any, Callable
+from typing import Callable
 
-from . import frames, origins, quick_turns
+from . import frames, hooks, messages, origins, quick_turns
 
 _MAX_FRAMES = 48
 _MAX_STACKS = 300
@@ -67,7 +66,7 @@ class Sampler:
     @frames.OfAnotherThread()
     def _sample(self) -> tuple[Stack, str] | None:
         # The lines come first, since the thread soon goes on.
-        lines = {frame: frame.f_lineno or 0 for frame in frames.outwards(sys._current_frames().get(self.thread_id))}
+        lines = {frame: frame.f_lineno or 0 for frame in frames.of_thread(self.thread_id)}
         found: list[FrameType] = []
         for frame in lines:
             code = frame.f_code
@@ -75,7 +74,7 @@ class Sampler:
                 break
             if not frames.in_probe(code) or code in shown_functions:
                 found.append(frame)
-            elif self._root is not None or code in passing_functions or _GUARD_FOLDER in code.co_filename:
+            elif self._root is not None or code in passing_functions or _is_patch(code):
                 continue
             elif not found or code.co_name in _NOT_THE_STEP:
                 return None  # The probe's own time is no part of the step.
@@ -89,7 +88,7 @@ class Sampler:
         for sample, seconds in recent.copy().items() if keep else ():
             self._seconds[sample] += seconds
 
-    def take(self) -> list[dict[str, Any]]:
+    def take(self) -> list[messages.Stack]:
         self.settle()
         taken, self._seconds = self._seconds, collections.defaultdict(float)
         return describe(taken, _MAX_STACKS)
@@ -105,7 +104,7 @@ def shortened(stack: list[tuple[str, int, str]]) -> Stack:
     return tuple(stack)
 
 
-def describe(samples: dict[tuple[Stack, str], float], most: int) -> list[dict[str, Any]]:
+def describe(samples: dict[tuple[Stack, str], float], most: int) -> list[messages.Stack]:
     """The largest, as `Stack` of `src/recording/timing.rs`."""
     return [
         {
@@ -116,7 +115,8 @@ def describe(samples: dict[tuple[Stack, str], float], most: int) -> list[dict[st
             "source": _source(stack[-1]),
             "own_source": _own_source(stack),
             "in_package": _in_started_package(stack),
-            **({role: True} if role else {}),
+            "before_model": role == "before_model",
+            "in_environment": role == "in_environment",
             "seconds": seconds,
         }
         for (stack, role), seconds in sorted(samples.items(), key=lambda item: -item[1])[:most]
@@ -131,7 +131,11 @@ def _own_source(stack: Stack) -> str:
     return next((_source(frame) for frame in reversed(stack) if frames.is_own_file(frame[0])), "")
 
 
-def _in_started_package(stack: Stack) -> dict[str, Any] | None:
+def _in_started_package(stack: Stack) -> messages.Place | None:
     named = (frame for frame in reversed(stack) if not frame[2].endswith(">"))
     found = next((frame for frame in named if origins.is_of_started_package(frame[0])), None)
-    return found and dict(zip(("file", "line", "function"), found))
+    return found and frames.at(*found)
+
+
+def _is_patch(code: CodeType) -> bool:
+    return _GUARD_FOLDER in code.co_filename or code.co_filename == hooks.__file__

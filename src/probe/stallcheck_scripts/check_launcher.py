@@ -6,7 +6,8 @@ import json
 import os
 import sys
 
-from stallcheck_probe.guard import launcher, state, vetting
+from stallcheck_probe.guard import launcher, vetting
+from stallcheck_probe.guard.state import state
 
 
 def main() -> None:

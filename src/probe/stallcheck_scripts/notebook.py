@@ -43,7 +43,7 @@ class Runner:
             if code.co_flags & inspect.CO_COROUTINE:
                 self._await(result)
 
-    def _await(self, coroutine: Any) -> None:
+    def _await(self, coroutine: object) -> None:
         import asyncio
 
         # One loop for all cells, since a task may outlive the cell that made it.

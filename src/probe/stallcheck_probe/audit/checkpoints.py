@@ -6,9 +6,11 @@ import contextlib
 import functools
 import re
 import sys
+from types import ModuleType
 from typing import Any
 
-from ..loaders import batches
+from .. import batches, hooks, pytorch
+from ..hooks import Around
 from ..state import uses
 from .updates import IMPLEMENTATION, held_by
 
@@ -26,29 +28,27 @@ class Checkpoints:
         self._depth = 0
         self._own_flags: dict[int, list[dict[str, Any]]] = {}
 
-    def install(self, torch: Any) -> None:
-        real = torch.nn.Module.state_dict
+    def install(self, torch: ModuleType) -> None:
 
-        @functools.wraps(real)
-        def state_dict(module: Any, *arguments: Any, **keywords: Any) -> Any:
+        def state_dict(real: Around, module: object, /, *arguments: object, **keywords: object) -> Any:
             self._depth += 1
             try:
                 found = real(module, *arguments, **keywords)
             finally:
                 self._depth -= 1
-            if not self._depth and not sys._getframe(1).f_globals.get("__name__", "").startswith("torch."):
+            if not self._depth and not hooks.caller().f_globals.get("__name__", "").startswith("torch."):
                 with contextlib.suppress(RuntimeError):  # A lazy layer has no shape yet.
                     shapes = {name: list(each.shape) for name, each in found.items() if batches.is_tensor(each)}
                     self.saved += [shapes] * (shapes not in self.saved and len(self.saved) < _SAVED_KEPT)
             return found
 
-        torch.nn.Module.state_dict = state_dict
+        hooks.around(torch.nn.Module, "state_dict", state_dict)
 
     @property
     def is_resuming(self) -> bool:
         return bool(self._own_flags)
 
-    def after_update(self, optimizer: Any, index: int, updates: int) -> None:
+    def after_update(self, optimizer: pytorch.Optimizer, index: int, updates: int) -> None:
         """One update is taken as after loading the other version's checkpoint, which brings its own flags along."""
         groups = optimizer.param_groups
         if own := self._own_flags.pop(index, None):
@@ -68,7 +68,7 @@ class Checkpoints:
                 self._load(optimizer, earlier["flags"], earlier["is_contiguous"])
 
     @staticmethod
-    def _load(optimizer: Any, flags: list[dict[str, Any]], contiguous: bool) -> None:
+    def _load(optimizer: pytorch.Optimizer, flags: list[dict[str, Any]], contiguous: bool) -> None:
         torch = sys.modules["torch"]
         saved = optimizer.state_dict()
         for group, theirs in zip(saved["param_groups"], flags):

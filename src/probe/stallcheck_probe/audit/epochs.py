@@ -10,11 +10,10 @@ import zlib
 from time import perf_counter
 from typing import Any
 
-from ..loaders import batches
+from .. import batches, pytorch
 from ..loaders.ring import Ring
-from ..state import generators, offsets
+from ..state import generators, offsets, sketch
 from ..state.graph import Graph
-from . import sketch
 from .fetches import Order
 from .seeds import Stream
 
@@ -27,7 +26,7 @@ _STREAM_BATCHES = 64
 
 
 class Epoch:
-    def __init__(self, loader: Any, iterator: Any, number: int, revisits: Any) -> None:
+    def __init__(self, loader: pytorch.DataLoader, iterator: Any, number: int, revisits: object) -> None:
         """`revisits` takes the place of its first batch's indices, so that a cache has its turn."""
         self.number, self._revisits = number, revisits
         self.iterator = weakref.ref(iterator)
@@ -104,7 +103,7 @@ class StreamCount:
         self._tickets: list[dict[str, int]] = []
         self._samples = self._batches = 0
 
-    def next_order(self, indices: Any) -> Order:
+    def next_order(self, indices: object) -> Order:
         return Order(indices, (-1, 0), seeds_only_first=True)
 
     def deliver(self, batch: object, notes: str) -> None:
@@ -142,5 +141,5 @@ class StreamCount:
         }
 
 
-def is_stream(loader: Any) -> bool:
+def is_stream(loader: pytorch.DataLoader) -> bool:
     return bool(loader._dataset_kind == sys.modules["torch.utils.data.dataloader"]._DatasetKind.Iterable)

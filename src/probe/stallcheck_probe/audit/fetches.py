@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import json
+import sys
 import threading
-from typing import Any, Callable, NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
+from .. import hooks
+from ..hooks import Around
 from ..state import generators, watch
 from .seeds import Stream
 
@@ -27,39 +30,36 @@ def is_fetching() -> bool:
     return getattr(_here, "fetching", False)
 
 
-def install(utils: Any) -> None:
+def install(utils: ModuleType) -> None:
     for fetcher in (utils.fetch._MapDatasetFetcher, utils.fetch._IterableDatasetFetcher):
-        fetcher.fetch = _seeded(fetcher.fetch, utils.worker)
-    stream = utils.fetch._IterableDatasetFetcher
-    real_init = stream.__init__
+        hooks.around(fetcher, "fetch", _fetch)
 
-    @functools.wraps(real_init)
-    def init(self: Any, *arguments: Any) -> None:
+    def init(real_init: Around, self: object, *arguments: object) -> None:
         with Stream([], "iter").drawing():  # An `__iter__` that is no generator may shuffle at once.
             real_init(self, *arguments)
 
-    stream.__init__ = init
+    hooks.around(utils.fetch._IterableDatasetFetcher, "__init__", init)
 
 
-def _seeded(real: Callable[..., Any], worker: Any) -> Callable[..., Any]:
-    @functools.wraps(real)
-    def fetch(self: Any, order: Any) -> Any:
-        """Returns the batch, and notes on it as text, which pinning leaves alone."""
-        if not isinstance(order, Order):
-            return real(self, order)
-        is_first, self._stallcheck_has_fetched = not hasattr(self, "_stallcheck_has_fetched"), True
-        notes: dict[str, Any] = {"worker": getattr(worker._worker_info, "id", 0), "is_first": is_first, "tickets": {}}
-        _here.fetching = True
-        try:
-            if order.seeds_only_first and not is_first:
-                return real(self, order.indices), json.dumps(notes)
-            reached = watch.graph_of(self)
-            stream = Stream([generators.of(each.value, each.path) for each in reached.generators()], *order.key)
-            with stream.drawing():
-                batch = real(self, order.indices)
-        finally:
-            _here.fetching = False
-        notes["tickets"] = stream.tickets({each.path for each in watch.drawn_from(reached, set())})
-        return batch, json.dumps(notes)
-
-    return fetch
+def _fetch(real: Around, self: Any, order: object) -> Any:
+    """Returns the batch, and notes on it as text, which pinning leaves alone."""
+    if not isinstance(order, Order):
+        return real(self, order)
+    is_first, self._stallcheck_has_fetched = not hasattr(self, "_stallcheck_has_fetched"), True
+    notes: dict[str, Any] = {
+        "worker": getattr(sys.modules["torch.utils.data._utils.worker"]._worker_info, "id", 0),
+        "is_first": is_first,
+        "tickets": {},
+    }
+    _here.fetching = True
+    try:
+        if order.seeds_only_first and not is_first:
+            return real(self, order.indices), json.dumps(notes)
+        reached = watch.graph_of(self)
+        stream = Stream([generators.of(each.value, each.path) for each in reached.generators()], *order.key)
+        with stream.drawing():
+            batch = real(self, order.indices)
+    finally:
+        _here.fetching = False
+    notes["tickets"] = stream.tickets({each.path for each in watch.drawn_from(reached, set())})
+    return batch, json.dumps(notes)

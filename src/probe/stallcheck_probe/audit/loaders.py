@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import sys
 from collections.abc import Iterator
 from typing import Any, Callable
 
-from .. import ending, frames
+from .. import ending, frames, hooks, messages, pytorch
+from ..hooks import Around
 from ..state import generators, watch
 from ..step import call_path
 from . import fetches, seeds
@@ -23,7 +23,7 @@ _EPOCHS_KEPT = 3
 class Loader:
     """One of the script's loaders, though it may be made anew for each epoch."""
 
-    def __init__(self, loader: Any, place: dict[str, Any] | None, made: int, first_used: int) -> None:
+    def __init__(self, loader: pytorch.DataLoader, place: messages.Place | None, made: int, first_used: int) -> None:
         self.loader, self.place, self.made, self.first_used = loader, place, made, first_used
         self.watch = watch.Watch(loader)
         self.epochs: list[Epoch] = []
@@ -32,7 +32,7 @@ class Loader:
     def trained(self) -> list[Epoch]:
         return [epoch for epoch in self.epochs if epoch.trains]
 
-    def begin(self, iterator: Any) -> Epoch:
+    def begin(self, iterator: object) -> Epoch:
         trained = self.trained()
         same_data = [each for each in trained[:1] if each.loader.dataset is self.loader.dataset]
         revisits = same_data[0].first_indices if same_data else None
@@ -51,9 +51,9 @@ class Loaders:
     ) -> None:
         self._on_begin, self._on_batch, self._ends = on_begin, on_batch, ends
         self.all: list[Loader] = []
-        self.made_at: list[dict[str, Any]] = []
+        self.made_at: list[messages.Place] = []
         #: By id: the loader, and where and when it was made. Those that never run are held, to be checked at the end.
-        self._made: dict[int, tuple[Any, object, dict[str, Any] | None, int]] = {}
+        self._made: dict[int, tuple[Any, object, messages.Place | None, int]] = {}
         self._by_origin: dict[object, list[Loader]] = {}
         self._order = itertools.count()
         self._epochs_without_update = 0
@@ -66,7 +66,7 @@ class Loaders:
     def install(self, module: Any) -> None:
         base, many = module._BaseDataLoaderIter, module._MultiProcessingDataLoaderIter
         self._stock = (module._SingleProcessDataLoaderIter, many)
-        self._after(module.DataLoader, "__init__", self._note_made)
+        self._around(module.DataLoader, "__init__", self._make)
         for kind in self._stock:
             self._around(kind, "__init__", self._start)
         self._around(many, "_reset", self._reset)
@@ -74,31 +74,23 @@ class Loaders:
         self._around(base, "__next__", self._next)
 
     @staticmethod
-    def _around(kind: Any, name: str, wrapper: Callable[..., Any]) -> None:
-        real = getattr(kind, name)
+    def _around(kind: object, name: str, wrapper: Around) -> None:
 
-        @functools.wraps(real)
-        def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        def method(real: Around, self: object, *arguments: object, **keywords: object) -> Any:
             is_inside = fetches.is_fetching() or seeds.in_worker()
             return real(self, *arguments, **keywords) if is_inside else wrapper(real, self, *arguments, **keywords)
 
-        setattr(kind, name, method)
+        hooks.around(kind, name, method)
 
-    def _after(self, kind: Any, name: str, then: Callable[[Any], None]) -> None:
-        def wrapper(real: Callable[..., Any], made: Any, *arguments: Any, **keywords: Any) -> None:
-            real(made, *arguments, **keywords)
-            then(made)
-
-        self._around(kind, name, wrapper)
-
-    def _note_made(self, loader: Any) -> None:
+    def _make(self, real: Around, loader: pytorch.DataLoader, *arguments: object, **keywords: object) -> None:
+        real(loader, *arguments, **keywords)
         stack = [frame for frame in frames.outwards(sys._getframe()) if frames.is_own_file(frame.f_code.co_filename)]
         self.made_at += [frames.place(frame) for frame in stack[:1]]
         origin = (frames.way_here(), type(loader.dataset), type(loader.sampler))
         if len(self._made) < 16 * _MAX_LOADERS:
             self._made[id(loader)] = (loader, origin, frames.own_caller(), next(self._order))
 
-    def _of(self, loader: Any) -> Loader:
+    def _of(self, loader: pytorch.DataLoader) -> Loader:
         if known := next((each for each in self.all if each.loader is loader), None):
             return known
         _, origin, place, made = self._made.pop(id(loader), (None, id(loader), frames.own_caller(), next(self._order)))
@@ -112,7 +104,7 @@ class Loaders:
         return self.all[-1]
 
     @contextlib.contextmanager
-    def _beginning(self, iterator: Any, loader: Any) -> Iterator[None]:
+    def _beginning(self, iterator: Any, loader: pytorch.DataLoader) -> Iterator[None]:
         known = self._of(loader)
         if not self._is_finishing:
             self._on_begin(known)
@@ -124,7 +116,7 @@ class Loaders:
             iterator._stallcheck_loader = known
             yield
 
-    def _start(self, real: Callable[..., None], iterator: Any, loader: Any) -> None:
+    def _start(self, real: Callable[..., None], iterator: Any, loader: pytorch.DataLoader) -> None:
         if type(iterator) not in self._stock or self._counting:
             iterator._stallcheck = self._counting
             return real(iterator, loader)
@@ -137,18 +129,20 @@ class Loaders:
             finally:
                 vars(loader)["num_workers"] = workers
 
-    def _reset(self, real: Callable[..., None], iterator: Any, loader: Any, first_iter: bool = False) -> None:
+    def _reset(
+        self, real: Callable[..., None], iterator: object, loader: pytorch.DataLoader, first_iter: bool = False
+    ) -> None:
         is_ours = isinstance(getattr(iterator, "_stallcheck", None), Epoch)
         with self._beginning(iterator, loader) if is_ours and not first_iter else contextlib.nullcontext():
             real(iterator, loader, first_iter)
 
-    def _next_index(self, real: Callable[..., Any], iterator: Any) -> Any:
+    def _next_index(self, real: Around, iterator: object) -> Any:
         epoch = getattr(iterator, "_stallcheck", None)
         if isinstance(epoch, StreamCount):
             return epoch.next_order(real(iterator))
         return epoch.next_order() if epoch else real(iterator)
 
-    def _next(self, real: Callable[..., Any], iterator: Any) -> Any:
+    def _next(self, real: Around, iterator: Any) -> Any:
         epoch = getattr(iterator, "_stallcheck", None)
         if epoch is None:
             return real(iterator)
@@ -216,10 +210,10 @@ class Loaders:
             **found,
         }
 
-    def _iterator(self, loader: Any) -> Any:
+    def _iterator(self, loader: pytorch.DataLoader) -> Any:
         return self._stock[bool(loader.num_workers)](loader)
 
-    def _count(self, loader: Any) -> dict[str, Any]:
+    def _count(self, loader: pytorch.DataLoader) -> dict[str, Any]:
         self._counting = StreamCount()
         try:
             return self._counting.read(self._iterator(loader), loader.num_workers)

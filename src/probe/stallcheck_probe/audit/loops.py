@@ -78,7 +78,7 @@ def leave(stack: list[FrameType]) -> None:
 def stop_frameworks(stack: list[FrameType]) -> None:
     """As their own early stopping does."""
     for frame in stack:
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        package = frames.package_of(frame)
         with contextlib.suppress(AttributeError, RuntimeError):
             if package in ("lightning", "pytorch_lightning"):
                 frames.self_of(frame).trainer.should_stop = True

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import socket
-from typing import Any, Callable
+from typing import Callable
 
-from .. import imports
+from .. import hooks, imports
 
 _SENDING = ("connect", "connect_ex", "send", "sendall", "sendto", "sendmsg", "sendfile", "write")
 
@@ -14,19 +13,13 @@ _SENDING = ("connect", "connect_ex", "send", "sendall", "sendto", "sendmsg", "se
 def install(on_use: Callable[[], None]) -> None:
     """`on_use` comes before each use of an internet socket, and need not return."""
 
-    def watched(real: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(real)
-        def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
-            if self.family in (socket.AF_INET, socket.AF_INET6):
-                on_use()
-            return real(self, *arguments, **keywords)
+    def note(connection: socket.socket) -> None:
+        if connection.family in (socket.AF_INET, socket.AF_INET6):
+            on_use()
 
-        return method
-
-    def watch(kind: Any) -> None:
+    def watch(kind: object) -> None:
         for name in _SENDING:
-            if hasattr(kind, name):
-                setattr(kind, name, watched(getattr(kind, name)))
+            hooks.before(kind, name, note)
 
     watch(socket.socket)
     imports.after_import("ssl", lambda ssl: watch(ssl.SSLSocket))

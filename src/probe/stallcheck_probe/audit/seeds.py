@@ -7,14 +7,15 @@ state that it would have drawn from. Two equal tickets mean the same random numb
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import random
 import sys
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
-from .. import imports
+from .. import hooks, imports
+from ..hooks import Around
 from ..state import generators
 from ..state.generators import Generator
 
@@ -27,24 +28,23 @@ _taken_from_own: dict[object, int] = {}
 _seeded: list[object] = []
 
 
-def install(torch: Any) -> None:
+def install(torch: ModuleType) -> None:
     if "numpy" in sys.modules:
         importlib.import_module("numpy.random")  # NumPy 2 would import it in the middle of a fetch.
     imports.after_import("numpy.random", _fix_entropy)
-    real_register, count = torch.nn.Module.register_parameter, iter(range(sys.maxsize))
+    count = iter(range(sys.maxsize))
 
     # So the first weights do not depend on what else was drawn before them.
-    @functools.wraps(real_register)
-    def register_parameter(self: Any, name: str, param: Any) -> None:
+    def register_parameter(real_register: Around, self: object, name: str, param: object) -> None:
         if param is not None and not (_seeded or in_worker()):
             generators.seed_all([generators.of(torch.default_generator, "torch")], "parameter", next(count))
         real_register(self, name, param)
 
-    torch.nn.Module.register_parameter = register_parameter
+    hooks.around(torch.nn.Module, "register_parameter", register_parameter)
     reseed("start")
 
 
-def _fix_entropy(numpy_random: Any) -> None:
+def _fix_entropy(numpy_random: ModuleType) -> None:
     real = numpy_random.bit_generator.randbits
 
     def randbits(bits: int) -> Any:

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import functools
 import importlib
 import json
 import os
 import sys
 import threading
 from collections.abc import Iterator
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, Callable, NoReturn
 
-from .. import describe, ending, guard, imports, link, ranks
-from ..guard import state as guard_state
-from ..step import call_path, syntax
-from . import checkpoints, fetches, loops, network, seeds, sketch, unreached
+from .. import ending, guard, hooks, imports, link, pytorch, ranks
+from ..guard.state import state as guard_state
+from ..hooks import Around
+from ..process import process
+from ..state import sketch
+from ..step import call_path, devices, syntax, training
+from . import checkpoints, fetches, loops, network, seeds, unreached
 from .checkpoints import Checkpoints
 from .epochs import BATCHES, Epoch
 from .loaders import Loader, Loaders
@@ -44,12 +46,12 @@ def _stack() -> list[FrameType]:
 class Session:
     """`options` is `AuditOptions` of `src/recording/audit.rs`."""
 
-    def __init__(self, torch: Any, options: dict[str, Any]) -> None:
+    def __init__(self, torch: ModuleType, options: dict[str, Any]) -> None:
         self._torch, self._options = torch, options
         self._loaders = Loaders(self._on_epoch, self._on_batch, self._ends)
         self._updates = Updates(torch, options["perturbs"])
         self._checkpoints = Checkpoints(options["earlier_optimizers"])
-        self._is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
+        self._is_compiling = training.compiling_test(torch)
         self._pid = self._rank = 0
         self._counts: dict[int, int] = {}
         self._has_optimizer = self._is_last_epoch = self._is_leaving = self._is_over = False
@@ -82,16 +84,15 @@ class Session:
         stop = guard_state.stop
         guard_state.stop = lambda message: self._conclude() if self._counts else stop(message)
 
-    def _wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-        real, is_compiling = getattr(owner, name), self._is_compiling
+    def _wrap(self, owner: object, name: str, wrapper: Around) -> None:
+        is_compiling = self._is_compiling
 
-        @functools.wraps(real)
-        def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        def wrapped(real: Around, /, *arguments: object, **keywords: object) -> Any:
             if is_compiling() or self._is_over or fetches.is_fetching() or seeds.in_worker():
                 return real(*arguments, **keywords)
             return wrapper(real, *arguments, **keywords)
 
-        setattr(owner, name, wrapped)
+        hooks.around(owner, name, wrapped)
 
     @contextlib.contextmanager
     def _recording(self) -> Iterator[None]:
@@ -112,25 +113,27 @@ class Session:
             self._rank = distributed.get_rank()
         link.send("auditing", has_trained=bool(self._counts))
 
-    def _make_module(self, real: Callable[..., None], module: Any, *arguments: Any, **keywords: Any) -> None:
+    def _make_module(
+        self, real: Callable[..., None], module: pytorch.Module, *arguments: object, **keywords: object
+    ) -> None:
         real(module, *arguments, **keywords)
         with contextlib.suppress(TypeError, AttributeError):  # It cannot be hashed, or not yet.
             self._updates.modules.add(module)
 
-    def _make_optimizer(self, real: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+    def _make_optimizer(self, real: Callable[..., None], *arguments: object, **keywords: object) -> None:
         self._has_optimizer = True
         real(*arguments, **keywords)
         seeds.reseed("optimizer", len(self._updates.all))
         self._show_progress()
 
-    def _scale(self, real: Callable[..., Any], scaler: Any, *arguments: Any, **keywords: Any) -> Any:
+    def _scale(self, real: Around, scaler: Any, *arguments: object, **keywords: object) -> Any:
         scaled = real(scaler, *arguments, **keywords)
         self._updates.loss_scale = scaler.get_scale()
         return scaled
 
-    def _call(self, real: Callable[..., Any], module: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    def _call(self, real: Around, module: pytorch.Module, /, *arguments: object, **keywords: object) -> Any:
         torch = self._torch
-        if torch.is_grad_enabled() and (torch.is_autocast_enabled() or _autocasts_on_cpu(torch)):
+        if torch.is_grad_enabled() and training.is_autocasting(torch):
             self._precision.add("autocast")
         is_elsewhere = threading.current_thread() is not self._thread
         if self._depth["call"] or self._depth["backward"] or is_elsewhere or next(module.parameters(), None) is None:
@@ -151,7 +154,7 @@ class Session:
                 batch.update(inputs=inputs, outputs=sketch.fields(result)[:2])
         return result
 
-    def _backward(self, real: Callable[..., Any], tensors: Any, *arguments: Any, **keywords: Any) -> Any:
+    def _backward(self, real: Around, tensors: object, *arguments: object, **keywords: object) -> Any:
         if self._depth["backward"]:
             return real(tensors, *arguments, **keywords)
         with self._recording():
@@ -172,7 +175,7 @@ class Session:
             self._on_update(0)
         return None
 
-    def _before_step(self, optimizer: Any, arguments: Any, keywords: Any) -> None:
+    def _before_step(self, optimizer: pytorch.Optimizer, arguments: Any, keywords: Any) -> None:
         if self._is_compiling():
             return
         self._depth["step"] += 1
@@ -180,7 +183,7 @@ class Session:
             with self._recording():
                 self._updates.before(optimizer, any(map(callable, [*arguments[1:], *keywords.values()])))
 
-    def _after_step(self, optimizer: Any, *_: object) -> None:
+    def _after_step(self, optimizer: pytorch.Optimizer, *_: object) -> None:
         if self._is_compiling():
             return
         self._depth["step"] -= 1
@@ -280,7 +283,7 @@ class Session:
                 "unreached_loader": unreached.loader_call(self._loaders.made_at),
                 "loaders": self._loaders.finish(),
             }
-            path = os.path.join(link.folder, f"transcript-{os.getpid()}.json")
+            path = os.path.join(process.folder, f"transcript-{os.getpid()}.json")
             with open(path, "wb") as file:
                 file.write(json.dumps(transcript, ensure_ascii=False).encode(errors="replace"))
         except Exception as fault:
@@ -292,7 +295,7 @@ class Session:
         torch, roots = self._torch, self._updates.roots()
         held = [each for optimizer in self._updates.optimizers for each in held_by(optimizer)]
         floats = [each for each in held if each.is_floating_point()]
-        if any(each.is_cuda for each in held) and describe.uses_tf32(torch.backends.cuda.matmul):
+        if any(each.is_cuda for each in held) and devices.uses_tf32(torch.backends.cuda.matmul):
             self._precision.add("tf32")
         weights = [(name, each) for root in roots for name, each in root.named_parameters()]
         return {
@@ -316,10 +319,3 @@ def _hold() -> NoReturn:
     while True:
         link.send("auditing", has_trained=True)  # It ends the process once the supervisor has gone.
         threading.Event().wait(1.0)
-
-
-def _autocasts_on_cpu(torch: Any) -> bool:
-    try:
-        return bool(torch.is_autocast_enabled("cpu"))
-    except TypeError:  # Before PyTorch 2.4.
-        return bool(torch.is_autocast_cpu_enabled())

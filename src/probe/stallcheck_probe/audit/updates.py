@@ -8,10 +8,11 @@ from __future__ import annotations
 import math
 import sys
 import weakref
+from types import ModuleType
 from typing import Any
 
-from ..loaders import batches
-from . import sketch
+from .. import batches, pytorch
+from ..state import sketch
 
 # Of each parameter.
 _VALUES = 96
@@ -26,7 +27,7 @@ _NUDGE = 0.01
 
 
 class Updates:
-    def __init__(self, torch: Any, perturbs: bool) -> None:
+    def __init__(self, torch: ModuleType, perturbs: bool) -> None:
         self._torch, self._perturbs = torch, perturbs
         self.all: list[dict[str, Any]] = []
         self.optimizers: list[Any] = []
@@ -40,17 +41,17 @@ class Updates:
         self._roots: list[Any] = []
         self._trained = 0
 
-    def note_loss(self, tensors: Any) -> None:
+    def note_loss(self, tensors: object) -> None:
         self._losses += [float(sketch.flat(each).mean()) / self.loss_scale for each in batches.arrays_in(tensors)]
         self.loss_scale = 1.0
 
-    def before(self, optimizer: Any, has_closure: bool) -> None:
+    def before(self, optimizer: pytorch.Optimizer, has_closure: bool) -> None:
         for parameter in held_by(optimizer):
             if id(parameter) not in self._start:
                 self._start[id(parameter)] = _local(parameter).to("cpu", copy=True)
         self._gradients = None if has_closure else self._gradients_of(optimizer)
 
-    def _gradients_of(self, optimizer: Any) -> dict[int, Any]:
+    def _gradients_of(self, optimizer: pytorch.Optimizer) -> dict[int, Any]:
         # GradScaler leaves a fused optimizer to unscale them.
         scale = getattr(optimizer, "grad_scale", None)
         having = (each for each in held_by(optimizer) if each.grad is not None)
@@ -58,7 +59,7 @@ class Updates:
             id(each): sketch.some_values(each.grad, _VALUES) / float(1 if scale is None else scale) for each in having
         }
 
-    def after(self, optimizer: Any) -> bool:
+    def after(self, optimizer: pytorch.Optimizer) -> bool:
         """False for an update that GradScaler has a fused optimizer skip, as it would not have called another."""
         if float(getattr(optimizer, "found_inf", None) or 0):
             return False
@@ -126,12 +127,12 @@ class Updates:
         return self._roots
 
 
-def held_by(optimizer: Any) -> list[Any]:
+def held_by(optimizer: pytorch.Optimizer) -> list[pytorch.Tensor]:
     lazy = sys.modules["torch"].nn.parameter.is_lazy
     return [each for group in optimizer.param_groups for each in group["params"] if not lazy(each)]
 
 
-def _local(parameter: Any) -> Any:
+def _local(parameter: pytorch.Tensor) -> Any:
     """Writing to it does not count as an edit for a graph that another optimizer still needs."""
     return getattr(parameter.data, "_local_tensor", parameter.data)
 

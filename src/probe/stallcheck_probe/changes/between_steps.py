@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Generator, Iterator
-from typing import Any, Callable
+from typing import Callable
 
+from .. import hooks, messages
+from ..hooks import Around
 from ..step import training
-from ..step.task import around
 
 
 class BetweenSteps:
@@ -28,26 +29,22 @@ class BetweenSteps:
         def update(*_: object) -> None:
             self._is_mid_step = False
 
-        def backward(real: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
+        def backward(real: Around, *arguments: object, **keywords: object) -> None:
             real(*arguments, **keywords)
             update()
 
-        with contextlib.ExitStack() as hooks:
+        with contextlib.ExitStack() as undo:
             for root in training.roots():
-                hooks.enter_context(root.register_forward_hook(forward))
-            hooks.enter_context(around(torch.autograd, "backward", backward))
-            hooks.enter_context(_after_updates(update))
+                undo.enter_context(root.register_forward_hook(forward))
+            undo.enter_context(hooks.around(torch.autograd, "backward", backward))
+            undo.enter_context(training.after_updates(update))
             yield
 
-    def do(self, action: Callable[[], None]) -> Generator[int, Any, None]:
+    def do(self, action: Callable[[], None]) -> Generator[int, messages.Times, None]:
         """At once, or else just after the next update."""
         pending = [action]
         if self._is_mid_step:
-            with _after_updates(lambda *_: pending.pop()() if pending else None):
+            with training.after_updates(lambda *_: pending.pop()() if pending else None):
                 yield 1
         if pending:
             action()
-
-
-def _after_updates(hook: Callable[..., None]) -> Any:
-    return sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook)

@@ -9,9 +9,10 @@ from __future__ import annotations
 import mmap
 import sys
 from collections.abc import Iterable
+from types import ModuleType
 from typing import Any
 
-from ..loaders import batches
+from .. import batches
 
 _ALIGNMENT = 64
 
@@ -32,7 +33,7 @@ def of(values: Iterable[Any]) -> list[Any]:
     return found
 
 
-def _mapped_bytes(torch: Any, value: Any) -> int:
+def _mapped_bytes(torch: ModuleType, value: Any) -> int:
     """Zero for all but an ordinary tensor on the CPU."""
     if type(value) is not torch.Tensor or value.device.type != "cpu":
         return 0

@@ -22,7 +22,7 @@ def _loader(source: Source) -> Any:
     return source.loader
 
 
-def _set(source: Source, **values: Any) -> Callable[[], None]:
+def _set(source: Source, **values: object) -> Callable[[], None]:
     """Past `DataLoader.__setattr__`, which refuses some of them. Returns what sets them back."""
     before = {name: getattr(_loader(source), name) for name in values}
     vars(_loader(source)).update(values)

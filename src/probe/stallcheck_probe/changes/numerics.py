@@ -6,12 +6,12 @@ import contextlib
 import math
 import sys
 from collections.abc import Generator, Iterator
-from typing import Any, Callable, NamedTuple
+from typing import Any, NamedTuple
 
-from ..loaders import batches
+from .. import batches, hooks, messages, pytorch
+from ..hooks import Around
 from ..state import generators
 from ..step import training
-from ..step.task import around
 from . import copies
 from .between_steps import BetweenSteps
 
@@ -26,12 +26,19 @@ _VANISHING = 1e-3
 
 class Result(NamedTuple):
     loss: float
-    weights: list[Any]
+    weights: list[pytorch.Tensor]
     #: Whether each had a gradient that vanishes.
     is_noise: list[bool]
 
 
-def _weights() -> list[Any]:
+class Distance(NamedTuple):
+    """As shares of the loss, and of the update."""
+
+    loss: float
+    weights: float
+
+
+def _weights() -> list[pytorch.Tensor]:
     return list({id(each): each for each in (*training.parameters(), *training.held())}.values())
 
 
@@ -39,7 +46,7 @@ def _buffers() -> list[tuple[Any, str]]:
     return [(module, name) for module in training.modules() for name, _ in module.named_buffers(recurse=False)]
 
 
-def _with_vanishing_gradients(optimizer: Any) -> Iterator[int]:
+def _with_vanishing_gradients(optimizer: pytorch.Optimizer) -> Iterator[int]:
     """The ids of those parameters."""
     held = [each for group in optimizer.param_groups for each in group["params"]]
     dense = [each for each in held if each.grad is not None and not each.grad.is_sparse]
@@ -79,26 +86,25 @@ class Start:
         for set_state, state in self._draws:
             set_state(state)
 
-    def _keep_rates(self, optimizer: Any) -> None:
+    def _keep_rates(self, optimizer: pytorch.Optimizer) -> None:
         for group in optimizer.param_groups:
             rates = {name: value for name, value in group.items() if isinstance(value, (float, tuple))}
             group.update(self._rates.setdefault(id(group), rates))
 
-    def step(self, between: BetweenSteps) -> Generator[int, Any, Result]:
-        losses: list[Any] = []
+    def step(self, between: BetweenSteps) -> Generator[int, messages.Times, Result]:
+        losses: list[pytorch.Tensor] = []
         only_noise: set[int] = set()
 
-        def noting(real: Callable[..., Any], tensors: Any, *arguments: Any, **keywords: Any) -> Any:
+        def noting(real: Around, tensors: object, *arguments: object, **keywords: object) -> Any:
             losses.extend(each.detach().float().mean() for each in batches.arrays_in(tensors))
             return real(tensors, *arguments, **keywords)
 
-        def before_update(optimizer: Any, *_: object) -> None:
+        def before_update(optimizer: pytorch.Optimizer, *_: object) -> None:
             self._keep_rates(optimizer)
             only_noise.update(_with_vanishing_gradients(optimizer))
 
         yield from between.do(self._restore)
-        hook = sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(before_update)
-        with hook, around(self._torch.autograd, "backward", noting):
+        with training.before_updates(before_update), hooks.around(self._torch.autograd, "backward", noting):
             yield 1
         return Result(sum(map(float, losses)), copies.of(_weights()), [id(w) in only_noise for w in _weights()])
 
@@ -107,19 +113,17 @@ class Start:
         update = _norm(result.weights, self.weights)
         return not math.isfinite(result.loss + update) or (bool(training.held()) and not (result.loss or update))
 
-    def distance(self, one: Result, other: Result) -> dict[str, float]:
-        """As shares of the loss, and of the update."""
+    def distance(self, one: Result, other: Result) -> Distance:
         before, ours, theirs = (
             [weight for weight, is_noise in zip(weights, one.is_noise) if not is_noise]
             for weights in (self.weights, one.weights, other.weights)
         )
         update = max(_norm(ours, before), 100 * _WEIGHT_ROUNDING * _norm(ours, None), 1e-30)
         loss = abs(one.loss - other.loss) / max(abs(one.loss), _SMALL_LOSS)
-        found = {"loss": loss, "weights": _norm(ours, theirs) / update}
-        return {name: value if math.isfinite(value) else 1e9 for name, value in found.items()}
+        return Distance(*(each if math.isfinite(each) else 1e9 for each in (loss, _norm(ours, theirs) / update)))
 
 
-def _norm(tensors: list[Any], less: list[Any] | None) -> float:
+def _norm(tensors: list[pytorch.Tensor], less: list[pytorch.Tensor] | None) -> float:
     differences = tensors if less is None else (one - other for one, other in zip(tensors, less))
     return math.hypot(*(float(each.abs().float().norm()) for each in differences))
 

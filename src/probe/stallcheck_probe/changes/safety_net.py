@@ -10,10 +10,10 @@ import time
 from collections.abc import Iterator
 from typing import Any, Callable
 
-from ..loaders import batches
+from .. import batches, hooks, pytorch
+from ..hooks import Around
 from ..loaders.ring import Ring
 from ..step import training
-from ..step.task import around
 from . import step_settings
 
 _sleep = time.sleep
@@ -33,7 +33,7 @@ class SafetyNet:
     def spread(self) -> Callable[[], None]:
         undo = contextlib.ExitStack()
         undo.callback(step_settings.around_roots(self._forward))
-        undo.enter_context(around(self._torch.autograd, "backward", self._backward))
+        undo.enter_context(hooks.around(self._torch.autograd, "backward", self._backward))
         return undo.close
 
     def _attempt(self, call: Callable[[], Any]) -> tuple[bool, Any]:
@@ -49,7 +49,7 @@ class SafetyNet:
             self._give_up(error)
         return False, None  # Only out here has the error let go of the memory that it may have run out of.
 
-    def _forward(self, module: Any, call: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+    def _forward(self, module: pytorch.Module, call: Around, arguments: Any, keywords: Any) -> Any:
         trimmer = self._ring.trimmer
         worked, result = self._attempt(lambda: call(*arguments, **keywords))
         if worked:
@@ -57,7 +57,7 @@ class SafetyNet:
         arguments, keywords = trimmer.pad_again((arguments, keywords)) if trimmer else (arguments, keywords)
         return step_settings.call_of(module)(*arguments, **keywords)
 
-    def _backward(self, real: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
+    def _backward(self, real: Around, *arguments: object, **keywords: object) -> None:
         if not self._attempt(lambda: real(*arguments, **keywords))[0]:
             for parameter in training.held():  # The script may count on there being gradients.
                 if parameter.requires_grad and parameter.grad is None:
@@ -68,7 +68,7 @@ class SafetyNet:
         give_up = self._give_up
 
         class Mode(self._torch.overrides.TorchFunctionMode):  # type: ignore[misc, name-defined]
-            def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            def __torch_function__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
                 try:
                     return function(*args, **(kwargs or {}))
                 except RuntimeError as error:

@@ -6,11 +6,12 @@ import contextlib
 import sys
 from typing import Any, Callable
 
-from ..loaders import batches, padding
+from .. import batches, hooks, pytorch
+from ..hooks import Around, Undo
+from ..loaders import padding
 from ..loaders.source import Source
 from ..step import training
 
-Undo = Callable[[], None]
 # Where `Module.compile` puts what a call of the module runs. PyTorch 2.0 has neither.
 _SLOT = "_compiled_call_impl"
 _UNSCALES = "_step_supports_amp_scaling"
@@ -20,28 +21,22 @@ def _torch() -> Any:
     return sys.modules["torch"]
 
 
-def _assign(owner: Any, name: str, value: Any) -> Undo:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    return lambda: setattr(owner, name, before)
-
-
-def call_of(module: Any) -> Callable[..., Any]:
-    call: Callable[..., Any] = (
-        (getattr(module, _SLOT) or module._call_impl) if hasattr(module, _SLOT) else module.forward
-    )
+def call_of(module: pytorch.Module) -> Callable[..., Any]:
+    call: Around = (getattr(module, _SLOT) or module._call_impl) if hasattr(module, _SLOT) else module.forward
     return call
 
 
-def around_roots(wrapper: Callable[..., Any]) -> Undo:
+def around_roots(wrapper: Around) -> Undo:
     """Each call of the model goes to `wrapper(module, call, arguments, keywords)`."""
 
-    def wrapped(module: Any, call: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapped(module: pytorch.Module, call: Around) -> Callable[..., Any]:
         return lambda *arguments, **keywords: wrapper(module, call, arguments, keywords)
 
     with contextlib.ExitStack() as undo:
         for root in training.roots():
-            undo.callback(_assign(root, _SLOT if hasattr(root, _SLOT) else "forward", wrapped(root, call_of(root))))
+            undo.callback(
+                hooks.assign(root, _SLOT if hasattr(root, _SLOT) else "forward", wrapped(root, call_of(root)))
+            )
         return undo.pop_all().close
 
 
@@ -55,7 +50,7 @@ def debug_off(_: Source, mode: str) -> Undo:
     undo = contextlib.ExitStack()
     undo.callback(torch.set_anomaly_enabled, torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled())
     torch.set_anomaly_enabled(False)
-    undo.callback(_assign(torch, "set_anomaly_enabled", lambda *_: None))  # The step itself may switch it on.
+    undo.callback(hooks.assign(torch, "set_anomaly_enabled", lambda *_: None))  # The step itself may switch it on.
     return undo.close
 
 
@@ -91,7 +86,7 @@ def fuse_optimizer(*_: object) -> Undo:
         return undo.pop_all().close
 
 
-def _move_counter(state: dict[str, Any], device: Any) -> None:
+def _move_counter(state: dict[str, Any], device: object) -> None:
     state["step"] = state["step"].to(device)
 
 
@@ -102,7 +97,7 @@ def channels_last(*_: object) -> Undo:
         return undo.pop_all().close
 
 
-def _lay_out(layout: Any) -> None:
+def _lay_out(layout: object) -> None:
     if layout == _torch().channels_last and any(each.dim() == 5 for each in training.parameters()):
         raise RuntimeError("the model has 3D convolutions too")
     for root in training.roots():
@@ -112,21 +107,13 @@ def _lay_out(layout: Any) -> None:
         state.update({name: each.to(memory_format=layout) for name, each in moments.items()})
 
 
-def allow_tf32(*_: object) -> Undo:
-    matmul = _torch().backends.cuda.matmul
-    try:
-        return _assign(matmul, "allow_tf32", True)
-    except RuntimeError:  # The script has used the newer switch, and PyTorch refuses a mix.
-        return _assign(matmul, "fp32_precision", "tf32")
-
-
 def autocast(*_: object) -> Undo:
     torch, device = _torch(), training.parameters()[0].device.type
 
     def widened(array: Any) -> Any:
         return array.float() if batches.is_tensor(array) and array.dtype == torch.bfloat16 else array
 
-    def in_bfloat16(module: Any, call: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+    def in_bfloat16(module: pytorch.Module, call: Around, arguments: Any, keywords: Any) -> Any:
         with torch.autocast(device, dtype=torch.bfloat16):
             result = call(*arguments, **keywords)
         return batches.rebuild(result, widened)
@@ -139,10 +126,10 @@ def compile_model(*_: object) -> Undo:
         for root in training.compilable():
             if not hasattr(root, _SLOT):
                 raise NotImplementedError("compiling a model in place needs PyTorch 2.1")
-            undo.callback(_assign(root, _SLOT, getattr(root, _SLOT)))
+            undo.callback(hooks.assign(root, _SLOT, getattr(root, _SLOT)))
             root.compile(options={"fallback_random": True})  # So that dropout draws as it did, for the check.
         return undo.pop_all().close
 
 
 def trim_padding(source: Source, _: object) -> Undo:
-    return _assign(source.ring, "trimmer", padding.Trimmer())
+    return hooks.assign(source.ring, "trimmer", padding.Trimmer())

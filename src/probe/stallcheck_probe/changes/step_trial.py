@@ -6,10 +6,11 @@ import contextlib
 import os
 from collections.abc import Generator
 from time import perf_counter
-from typing import Any
 
-from .. import describe, ending
+from .. import ending, messages
+from ..hooks import Undo
 from ..loaders.source import Source
+from ..step import training
 from ..step.task import Task
 from . import catalogue, numerics
 from .between_steps import BetweenSteps
@@ -25,14 +26,14 @@ class StepTrial:
     def __init__(self, source: Source) -> None:
         self._source, self._between = source, BetweenSteps()
         self._net = SafetyNet(source.ring, self._give_up)
-        self._applied: list[tuple[dict[str, Any], catalogue.Undo]] = []
-        self._fold_net: catalogue.Undo | None = None
+        self._applied: list[tuple[messages.Toggle, Undo]] = []
+        self._fold_net: Undo | None = None
         self._error: BaseException | None = None
 
-    def change_to(self, changes: list[dict[str, Any]]) -> Generator[int, Any, None]:
+    def change_to(self, changes: list[messages.Toggle]) -> Generator[int, messages.Times, None]:
         return self._between.do(lambda: self._change_to(changes))
 
-    def _change_to(self, changes: list[dict[str, Any]]) -> None:
+    def _change_to(self, changes: list[messages.Toggle]) -> None:
         """Those at the start that are in force already stay so."""
         if fold_net := self._fold_net:
             self._fold_net = None
@@ -50,14 +51,16 @@ class StepTrial:
         self._error = self._error or error.with_traceback(None)
         self._change_to([])
 
-    def take_failure(self) -> Any:
-        """`TrialFailure` of `src/recording/mod.rs`, once."""
+    def take_failure(self) -> messages.TrialFailure | None:
+        """Why the changes were taken back, once."""
         error, self._error = self._error, None
         if type(error).__name__ == "TritonMissing":  # Its own text links to builds for Linux.
             return {"failed": f"it needs the package {'triton-windows' if os.name == 'nt' else 'triton'}"}
-        return error and ("out_of_time" if isinstance(error, TookTooLong) else {"failed": ending.last_line(error)})
+        if isinstance(error, TookTooLong):
+            return "out_of_time"
+        return {"failed": ending.last_line(error)} if error else None
 
-    def check(self, changes: list[dict[str, Any]], allowed: dict[str, float], patience: float) -> Task:
+    def check(self, changes: list[messages.Toggle], allowed: messages.Tolerance, patience: float) -> Task:
         """Holds the last of the changes against the others. It takes the same steps on every rank, whatever fails."""
         ring, kinds = self._source.ring, {change["id"] for change in changes}
         yield from self.change_to(changes[:-1])
@@ -85,10 +88,13 @@ class StepTrial:
         return {"failure": failure, "first_step": first_step, "is_unchecked": start.says_nothing(expected)}
 
 
-def _objection(change: str, found: dict[str, float], noise: dict[str, float], allowed: dict[str, float]) -> Any:
-    if change == "compile" and not describe.is_compiled():
+def _objection(
+    change: str, found: numerics.Distance, noise: numerics.Distance, allowed: messages.Tolerance
+) -> messages.TrialFailure | None:
+    if change == "compile" and not training.is_compiled():
         return {"failed": "PyTorch compiled none of the model"}
-    if any(noise[name] > allowed[f"{name}_noise"] for name in noise):
+    if noise.loss > allowed["loss_noise"] or noise.weights > allowed["weights_noise"]:
         return None if change == "debug_off" else "unrepeatable"  # A switch for checks computes nothing.
-    differs = any(found[name] > allowed[name] + _NOISE_ALLOWED * noise[name] for name in found)
-    return {"differs": found} if differs else None
+    limits = (allowed["loss"] + _NOISE_ALLOWED * noise.loss, allowed["weights"] + _NOISE_ALLOWED * noise.weights)
+    differs = found.loss > limits[0] or found.weights > limits[1]
+    return {"differs": {"loss": found.loss, "weights": found.weights}} if differs else None

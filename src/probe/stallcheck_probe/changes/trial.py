@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from time import perf_counter
-from typing import Any
 
-from .. import ending
+from .. import ending, messages
+from ..hooks import Undo
 from ..loaders.source import Epoch
 from . import catalogue, loader_settings
 
@@ -14,9 +14,9 @@ class Trial:
     def __init__(self) -> None:
         self.active = False
         self._error: str | None = None
-        self._undos: list[catalogue.Undo] = []
+        self._undos: list[Undo] = []
 
-    def begin(self, epoch: Epoch, iterator: Any, changes: list[dict[str, Any]]) -> float | None:
+    def begin(self, epoch: Epoch, iterator: object, changes: list[messages.Toggle]) -> float | None:
         """Returns the seconds that the loader took to start, or None if the trial had to be abandoned."""
         epoch.stop(iterator)
         began = perf_counter()
@@ -34,7 +34,7 @@ class Trial:
         epoch.announce_workers(iterator)
         return perf_counter() - began
 
-    def abandon(self, epoch: Epoch, iterator: Any, error: Exception) -> None:
+    def abandon(self, epoch: Epoch, iterator: object, error: Exception) -> None:
         self.active, self._error = False, ending.last_line(error)
         epoch.stop(iterator)
         self._undo()

@@ -10,9 +10,9 @@ import traceback
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Callable
+from typing import Any, Callable, cast
 
-from .. import ending, origins
+from .. import ending, messages, origins
 from ..state.watch import Shared, graph_of
 from ..step import training
 from . import cures, model_lines, settings, sites, sources
@@ -30,17 +30,20 @@ class Script:
     loader: Any
     #: Inwards, to the model's call.
     call_path: list[tuple[Any, int, int]]
-    changes: list[dict[str, Any]]
+    changes: list[messages.Change]
     shared: list[Shared] = dataclasses.field(default_factory=list)
 
 
-def find_edits(script: Script) -> dict[str, Any]:
-    """`FoundEdits` of `src/recording/edits.rs`."""
+def find_edits(script: Script) -> messages.FoundEdits:
     found = [(change, *_edits(script, change)) for change in script.changes]
     files = {each.file for _, edits, _ in found for edit in edits for each in edit.replacements}
     return {
         "changes": [
-            {"change": change, "edits": list(map(dataclasses.asdict, edits)), "error": error}
+            {
+                "change": change,
+                "edits": [cast("messages.Edit", dataclasses.asdict(each)) for each in edits],
+                "error": error,
+            }
             for change, edits, error in found
         ],
         "checksums": {file: zlib.crc32(sources.content(file)) for file in files},
@@ -48,7 +51,7 @@ def find_edits(script: Script) -> dict[str, Any]:
     }
 
 
-def _edits(script: Script, change: dict[str, Any]) -> tuple[list[Edit], str | None]:
+def _edits(script: Script, change: messages.Change) -> tuple[list[Edit], str | None]:
     found: list[Edit] = []
     try:
         for edit in _FINDERS[change["id"]](script, change.get("value")):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
-from .. import imports
+from .. import hooks, imports
+from ..hooks import Around
 from .edit import Edit, in_the_style_of, plain_name
 
 _KEY_AND_VALUE = re.compile(r"(-{0,2}\+{0,2}[A-Za-z_][\w.-]*)=(.*)")
@@ -35,17 +36,15 @@ def install() -> None:
     imports.after_import("click", _watch_click)
 
 
-def _watch_argparse(argparse: Any) -> None:
-    # The one method that the parsers built on argparse all come through.
-    real = argparse.ArgumentParser._parse_known_args
+def _watch_argparse(argparse: ModuleType) -> None:
 
-    @functools.wraps(real)
-    def parse(self: Any, words: list[str], *arguments: Any, **keywords: Any) -> Any:
+    def parse(real: Around, self: Any, words: list[str], *arguments: Any, **keywords: Any) -> Any:
         if words or not _typed:  # Or else it was given a list of its own.
             _options.extend(_of_argparse(action) for action in self._actions if action.option_strings)
         return real(self, words, *arguments, **keywords)
 
-    argparse.ArgumentParser._parse_known_args = parse
+    # The one method that the parsers built on argparse all come through.
+    hooks.around(argparse.ArgumentParser, "_parse_known_args", parse)
 
 
 def _of_argparse(action: Any) -> Option:
@@ -57,17 +56,13 @@ def _of_argparse(action: Any) -> Option:
     return Option(str(action.dest), switches=switches)
 
 
-def _watch_click(click: Any) -> None:
-    real = click.Command.parse_args
-
-    @functools.wraps(real)
-    def parse(self: Any, *arguments: Any, **keywords: Any) -> Any:
+def _watch_click(click: ModuleType) -> None:
+    def note(self: Any) -> None:
         for each in (each for each in self.params if isinstance(each, click.Option)):
             switches = {**dict.fromkeys(each.opts, True), **dict.fromkeys(each.secondary_opts, False)}
             _options.append(Option(each.name, switches=switches) if each.is_flag else Option(each.name, each.opts))
-        return real(self, *arguments, **keywords)
 
-    click.Command.parse_args = parse
+    hooks.before(click.Command, "parse_args", note)
 
 
 def names() -> list[str]:

@@ -8,15 +8,14 @@ from __future__ import annotations
 import os
 import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import CodeType
+from typing import TYPE_CHECKING, Callable
 
 from .. import origins
 from ..guard import changes
 
-TYPE_CHECKING = False  # Importing typing would slow every process's start.
 if TYPE_CHECKING:
     import ast
-    from collections.abc import Callable
-    from types import CodeType
 
 #: If set, it may edit the syntax tree of each of the user's files and cells before that is compiled.
 prepare_tree: Callable[[ast.AST, str], None] | None = None

@@ -32,8 +32,8 @@ def edits(leads: BackwardSlice, present: object) -> Iterator[Edit]:
         # A script that only asks whether it is set takes "0" for yes.
         yield from (Edit("variable", variables={name: each}) for each in (["0", ""] if text == "False" else [text]))
     for source, literal, wanted in leads.literals:
-        if text := _in_place_of(source.text_of(literal), literal.value, present, wanted):
-            yield Edit("source", replacements=[source.replace(literal, text)])
+        if new := _in_place_of(source.text_of(literal), literal.value, present, wanted):
+            yield Edit("source", replacements=[source.replace(literal, new)])
 
 
 def config_files() -> list[str]:

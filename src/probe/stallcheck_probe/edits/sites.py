@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import itertools
 import os
@@ -10,10 +9,10 @@ import sys
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from .. import frames, guard, imports, origins
+from .. import frames, guard, hooks, imports, origins
 from . import flags
 
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env", ".py")
@@ -62,14 +61,13 @@ found: dict[object, Site] = {}
 files_read: dict[str, None] = {}
 #: Hydra's composed settings, by their dotted keys.
 overridable: dict[str, object] = {}
-notebook = ""
+_words = getattr(sys, "argv", [])
+#: The notebook that stallcheck's own script runs, if any.
+notebook = os.path.realpath(_words[1]) if _words[1:] and _words[0].startswith(origins.PROBE_FOLDER) else ""
 
 
 def install() -> None:
-    global notebook
-    words = getattr(sys, "argv", [])
-    if len(words) > 1 and words[0].startswith(origins.PROBE_FOLDER):
-        notebook = os.path.realpath(words[1])
+
     on_read = guard.on_read
 
     def note_read(path: str) -> None:
@@ -85,7 +83,7 @@ def install() -> None:
     imports.after_import("torch", _watch_torch)
 
 
-def _watch_torch(torch: Any) -> None:
+def _watch_torch(torch: ModuleType) -> None:
     _watch(torch.utils.data.DataLoader, "loader")
     _watch(torch.optim.Optimizer, "optimizer")
     _watch(torch.autograd.detect_anomaly, "anomaly")
@@ -94,18 +92,14 @@ def _watch_torch(torch: Any) -> None:
 
 
 def _watch(cls: Any, kind: str) -> None:
-    real = cls.__init__
-
-    @functools.wraps(real)
-    def init(self: Any, *arguments: Any, **keywords: Any) -> None:
-        real(self, *arguments, **keywords)
+    def note(self: object) -> None:
         key, dataset = (kind, frames.way_here()), id(getattr(self, "dataset", None))
         if site := found.get(key):
             site.made, site.dataset = id(self), dataset
         elif len(found) < _MOST_SITES:
-            found[key] = Site(kind, id(self), dataset, _stack(self, cls, frames.outwards(sys._getframe(1))))
+            found[key] = Site(kind, id(self), dataset, _stack(self, cls, frames.outwards(sys._getframe())))
 
-    cls.__init__ = init
+    hooks.after(cls, "__init__", note)
 
 
 def _stack(made: object, cls: Any, outwards: list[FrameType]) -> list[Caller]:

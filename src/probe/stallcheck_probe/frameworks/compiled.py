@@ -6,9 +6,11 @@ import functools
 import sys
 import threading
 import types
-from typing import Any, Callable
+from typing import Any
 
-from .. import conductor, stacks
+from .. import stacks
+from ..hooks import Around
+from ..process import process
 from ..step import call_path, devices
 
 
@@ -25,7 +27,7 @@ _calls = _Calls()
 class Watched:
     """Stands for a function, and becomes a `Step` once a call of it is seen to take a gradient."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Around) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
 
@@ -38,7 +40,7 @@ class Watched:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._function,)
 
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *arguments: object, **keywords: object) -> Any:
         before = _calls.gradients
         _calls.depth += 1
         try:
@@ -52,11 +54,11 @@ class Watched:
 
 
 class Step(Watched):
-    def compiled_step(self, /, *arguments: Any, **keywords: Any) -> Any:
+    def compiled_step(self, /, *arguments: object, **keywords: object) -> Any:
         _calls.depth += 1
         try:
             result = self._function(*arguments, **keywords)
-            if _calls.depth == 1 and conductor.current.is_profiling():
+            if _calls.depth == 1 and process.conductor.is_profiling():
                 _wait_for(result)  # Or whichever line reads the loss would be blamed for the model's time.
         finally:
             _calls.depth -= 1
@@ -84,7 +86,7 @@ def _is_being_traced(result: object) -> bool:
 
 def _note_step(result: object) -> None:
     if not _calls.depth and not _is_being_traced(result):
-        conductor.current.on_update(None)
+        process.conductor.on_update(None)
 
 
 call_path.model_functions.add(Step.compiled_step.__code__)

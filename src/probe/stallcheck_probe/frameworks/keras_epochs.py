@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from time import perf_counter
 from typing import Any, Callable
 
-from .. import conductor, frames
+from .. import frames
 from ..loaders.source import Epoch
+from ..process import process
 from .keras_sources import KerasSource
 
 # tf.data sizes its buffers itself. A batch that takes longer than this was not in one.
@@ -20,7 +21,7 @@ _MOST_BUFFERED = 256
 class Batches:
     """The iterator that `fit` gets. `owner` is its `EpochIterator`."""
 
-    def __init__(self, source: KerasSource, owner: Any, iterator: Any) -> None:
+    def __init__(self, source: KerasSource, owner: Any, iterator: object) -> None:
         self.owner, self.iterator = owner, iterator
         self._epoch = source.epoch = KerasEpoch(source, owner.steps_per_epoch or owner.data_adapter.num_batches)
 
@@ -28,7 +29,7 @@ class Batches:
         return self
 
     def __next__(self) -> Any:
-        return conductor.current.fetch(self._epoch, self)
+        return process.conductor.fetch(self._epoch, self)
 
 
 class KerasEpoch(Epoch):

@@ -7,8 +7,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .. import conductor, describe, frames, link
+from .. import frames, hooks, link, messages
+from ..hooks import Around
 from ..imports import after_import
+from ..process import process
 from ..step import devices
 from . import jax_patches, py_dataset
 from .compiled import Step
@@ -31,24 +33,22 @@ def install(keras: Any, conduct: bool) -> None:
 
 
 def _watch_epochs(kind: Any, backend: str) -> None:
-    real_init, real_enumerate = kind.__init__, getattr(kind, "_enumerate_iterator", None)
+    real_enumerate = getattr(kind, "_enumerate_iterator", None)
 
-    @functools.wraps(real_init)
-    def init(self: Any, *arguments: Any, **keywords: Any) -> None:
-        real_init(self, *arguments, **keywords)
+    def note_made(self: Any) -> None:
         # The first that `fit` makes is for training. Those for validation come later.
-        fit = next((frame for frame in frames.outwards(sys._getframe(1)) if frame.f_code.co_name != "__init__"), None)
+        fit = next((frame for frame in frames.outwards(hooks.caller()) if frame.f_code.co_name != "__init__"), None)
         if fit is None or fit.f_code.co_name != "fit" or "epoch_iterator" in fit.f_locals:
             return
         if real_enumerate is None:
             link.fail("usage", "this Keras is too old to be measured; upgrade it: pip install --upgrade keras")
         if self.steps_per_execution > 1 and backend != "torch":
             link.fail("usage", "Keras runs several steps in one call; compile with steps_per_execution=1 for this run")
-        describe.other_framework = ("keras", functools.partial(_model_facts, fit.f_locals["self"], backend))
-        conductor.current.selection.loader_exists = True
+        process.other_framework = ("keras", functools.partial(_model_facts, fit.f_locals["self"], backend))
+        process.conductor.selection.loader_exists = True
         self._stallcheck = _source_for(self.data_adapter, fit.f_locals.get("x"), backend)
 
-    def enumerate_iterator(self: Any) -> Iterator[Any]:
+    def enumerate_iterator(self: object) -> Iterator[Any]:
         source, batches = getattr(self, "_stallcheck", None), None
         assert real_enumerate
         for *steps, iterator in real_enumerate(self):
@@ -56,10 +56,11 @@ def _watch_epochs(kind: Any, backend: str) -> None:
                 batches = Batches(source, self, iterator)
             yield (*steps, batches or iterator)
 
-    kind.__init__, kind._enumerate_iterator = init, enumerate_iterator
+    hooks.after(kind, "__init__", note_made)
+    kind._enumerate_iterator = enumerate_iterator
 
 
-def _source_for(adapter: Any, data: Any, backend: str) -> KerasSource | None:
+def _source_for(adapter: object, data: object, backend: str) -> KerasSource | None:
     """None for a DataLoader that the training thread takes from, since that is watched already."""
     kind = type(adapter).__name__
     if kind == "PyDatasetAdapter":
@@ -73,34 +74,35 @@ def _source_for(adapter: Any, data: Any, backend: str) -> KerasSource | None:
     return GeneratorSource(data, adapter, backend)
 
 
-def _watch_steps(model_kind: Any, backend: str) -> None:
-    real_make = model_kind.make_train_function
+def _watch_steps(model_kind: object, backend: str) -> None:
 
-    @functools.wraps(real_make)
-    def make_train_function(self: Any, *arguments: Any, **keywords: Any) -> Any:
+    def make_train_function(real_make: Around, self: Any, *arguments: object, **keywords: object) -> Any:
         earlier = self.train_function
         made = real_make(self, *arguments, **keywords)
         if self.train_function is not earlier:
             self.train_function = _fetching_first(Step(self.train_function))
-            describe.other_framework = ("keras", functools.partial(_model_facts, self, backend))
+            process.other_framework = ("keras", functools.partial(_model_facts, self, backend))
         return made
 
-    model_kind.make_train_function = make_train_function
+    hooks.around(model_kind, "make_train_function", make_train_function)
 
 
 def _fetching_first(step: Step) -> Any:
     """Keras' train function takes its batch itself, and that wait is no part of the model's time."""
 
-    def train_function(*arguments: Any) -> Any:
+    def train_function(*arguments: object) -> Any:
         *state, batches = arguments
         return step(*state, iter([next(batches)]) if isinstance(batches, Batches) else batches)
 
     return train_function
 
 
-def _model_facts(model: Any, backend: str) -> dict[str, Any]:
+def _model_facts(model: Any, backend: str) -> messages.ModelFacts:
     policy = model.dtype_policy.name
-    facts = {"name": type(model).__name__, "precision": "mixed" if policy.startswith("mixed") else policy}
+    facts: messages.ModelFacts = {
+        "name": type(model).__name__,
+        "precision": "mixed" if policy.startswith("mixed") else policy,
+    }
     if backend == "jax":
         return {**facts, **jax_patches.model_facts()}
     places = {str(weight.value.device) for weight in model.weights[:50] if hasattr(weight.value, "device")}

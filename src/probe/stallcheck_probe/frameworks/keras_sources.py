@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Callable
 
-from .. import frames
+from .. import frames, messages
 from ..loaders.source import Epoch, Source
 from .threads import ThreadMeter
 
@@ -13,9 +13,9 @@ from .threads import ThreadMeter
 class KerasSource(Source):
     """Arrays, whose batches Keras slices itself. The base of the other kinds."""
 
-    kind = "arrays"
+    kind: messages.LoaderKind = "arrays"
 
-    def __init__(self, name: str, place: dict[str, Any] | None, adapter: Any, backend: str) -> None:
+    def __init__(self, name: str, place: messages.Place | None, adapter: Any, backend: str) -> None:
         super().__init__(name, place)
         self.adapter = adapter
         self.epoch: Epoch | None = None
@@ -37,13 +37,13 @@ class KerasSource(Source):
     def queue_depth(self) -> int:
         return 2 if self.buffers_in_tensorflow else 0
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> messages.LoaderFacts:
         return {**super().facts(), "kind": self.kind, "workers": self.workers()}
 
     def profile(self, wanted: bool) -> None:
         self.meter.profile(wanted)
 
-    def report_work(self) -> list[dict[str, Any]]:
+    def report_work(self) -> list[messages.Stack]:
         return self.meter.report()
 
     def metered(self, start: Callable[[], Any]) -> Callable[[], Iterator[Any]]:
@@ -64,7 +64,7 @@ class KerasSource(Source):
 class GeneratorSource(KerasSource):
     kind = "custom"
 
-    def __init__(self, generator: Any, adapter: Any, backend: str) -> None:
+    def __init__(self, generator: object, adapter: object, backend: str) -> None:
         code = getattr(generator, "gi_code", None)
         place = frames.place_of(code) if code else frames.own_caller()
         super().__init__(code.co_name if code else type(generator).__name__, place, adapter, backend)

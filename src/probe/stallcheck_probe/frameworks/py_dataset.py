@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import multiprocessing
 import queue
 import sys
 import threading
 import weakref
 from time import perf_counter
+from types import ModuleType
 from typing import Any
 
-from .. import conductor, frames
-from ..loaders import hazards, work
+from .. import frames, hooks, messages
+from ..hooks import Around
+from ..loaders import hazards
+from ..process import process
 from .keras_sources import KerasSource
 from .threads import share_without_gil
 
@@ -66,7 +68,7 @@ class PyDatasetSource(KerasSource):
                 self._share_without_gil = share_without_gil(lambda: self._dataset[0])
         super().profile(wanted)
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> messages.LoaderFacts:
         return {
             **super().facts(),
             "start_method": self._start_method if self.in_processes else None,
@@ -81,26 +83,24 @@ def _start_method() -> str:
     return context.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
 
 
-def install(module: Any) -> None:
-    real_get_index, real_stop = module.get_index, module.PyDatasetEnqueuer.stop
+def install(module: ModuleType) -> None:
 
-    @functools.wraps(real_get_index)
-    def get_index(uid: int, index: int) -> Any:
+    def get_index(real_get_index: Around, uid: int, index: int) -> Any:
         dataset, source = module._SHARED_SEQUENCES[uid], _sources.get(uid)
         if source and not source.in_processes:
             number = _thread_numbers.setdefault(threading.current_thread(), len(_thread_numbers))
             return source.meter.measure(number % dataset.workers, real_get_index, uid, index)
         if not getattr(dataset, "_stallcheck_trains", False):
             return real_get_index(uid, index)
-        if work.meter.worker is None:
-            work.meter.become_worker(multiprocessing.current_process()._identity[-1] % dataset.workers)
-        return work.meter.measure(real_get_index, uid, index)
+        if process.meter.worker is None:
+            process.meter.become_worker(multiprocessing.current_process()._identity[-1] % dataset.workers)
+        return process.meter.measure(real_get_index, uid, index)
 
-    @functools.wraps(real_stop)
-    def stop(pool: Any, *arguments: Any, **keywords: Any) -> None:
+    def stop(real_stop: Around, pool: object, *arguments: object, **keywords: object) -> None:
         began, source = perf_counter(), _sources.get(getattr(pool, "uid", -1))
         real_stop(pool, *arguments, **keywords)
-        if source and source.epoch and not conductor.current.busy():
-            conductor.current.on_loader_stopped(source.epoch, perf_counter() - began)
+        if source and source.epoch and not process.conductor.busy():
+            process.conductor.on_loader_stopped(source.epoch, perf_counter() - began)
 
-    module.get_index, module.PyDatasetEnqueuer.stop = get_index, stop
+    hooks.around(module, "get_index", get_index)
+    hooks.around(module.PyDatasetEnqueuer, "stop", stop)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from time import perf_counter, process_time
 from typing import Any
 
-from .. import frames
+from .. import frames, messages
 from ..loaders import work
 from .keras_sources import KerasSource
 
@@ -19,7 +19,7 @@ _MAX_STAGES = 200
 class TfDataSource(KerasSource):
     kind = "tf_data"
 
-    def __init__(self, dataset: Any, adapter: Any, backend: str) -> None:
+    def __init__(self, dataset: object, adapter: Any, backend: str) -> None:
         stages = list(_stages(dataset))
         names = [type(stage).__name__.lstrip("_") for stage in stages]
         maps = [stage for stage, name in zip(stages, names) if name in ("MapDataset", "InterleaveDataset")]
@@ -27,7 +27,7 @@ class TfDataSource(KerasSource):
         super().__init__("tf.data", places[0] if places else frames.own_caller(), adapter, backend)
         self.buffers_in_tensorflow = True
         operations = {operation for stage in stages for operation in _operations(stage)}
-        self._pipeline = {
+        self._pipeline: messages.TfPipeline = {
             "serial_maps": places,
             "prefetches": "PrefetchDataset" in names,
             "runs_python": "GeneratorDataset" in names or not operations.isdisjoint(_PYTHON_OPERATIONS),
@@ -55,11 +55,11 @@ class TfDataSource(KerasSource):
         self._cpu += process_time() - cpu
         return batch
 
-    def report_work(self) -> list[dict[str, Any]]:
+    def report_work(self) -> list[messages.Stack]:
         if self._batches:
             self._threads = max(round(self._cpu / self._seconds), 1) if self._is_parallel else 1
             seconds, cpu = self._threads * self._seconds / self._batches, self._cpu / self._batches
-            spent = {"seconds": seconds, "cpu": min(cpu, seconds)}
+            spent: dict[work.Amount, float] = {"seconds": seconds, "cpu": min(cpu, seconds)}
             if self._queued is not None:
                 queued = max((_run_queue() or 0.0) - self._queued, 0.0) / self._batches
                 spent["run_queue"] = min(queued, seconds - spent["cpu"])
@@ -71,7 +71,7 @@ class TfDataSource(KerasSource):
     def profile(self, wanted: bool) -> None:
         """It has no Python stacks."""
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> messages.LoaderFacts:
         return {**super().facts(), "pipeline": self._pipeline}
 
 
@@ -82,7 +82,7 @@ def _run_queue() -> float | None:
     return sum(work.run_queue_of(f"self/task/{thread}") or 0.0 for thread in os.listdir("/proc/self/task"))
 
 
-def _stages(dataset: Any) -> Iterator[Any]:
+def _stages(dataset: object) -> Iterator[Any]:
     """From the last to the first."""
     pending = [dataset]
     for _ in range(_MAX_STAGES):
@@ -91,7 +91,7 @@ def _stages(dataset: Any) -> Iterator[Any]:
             pending += getattr(stage, "_inputs", list)()
 
 
-def _place_of(stage: Any) -> dict[str, Any] | None:
+def _place_of(stage: object) -> messages.Place | None:
     """Of the function that the user gave it. A library's own stages are not theirs to change."""
     function = getattr(getattr(stage, "_map_func", None), "_func", None)
     function = getattr(function, "python_function", getattr(function, "func", function))
@@ -99,7 +99,7 @@ def _place_of(stage: Any) -> dict[str, Any] | None:
     return frames.place_of(code) if code and frames.is_own_file(code.co_filename) else None
 
 
-def _operations(stage: Any) -> Iterator[str]:
+def _operations(stage: object) -> Iterator[str]:
     """The kinds of operation in its functions, and in those that they call."""
     for wrapper in getattr(stage, "_functions", list)():
         graph = wrapper.function.graph.as_graph_def()

@@ -10,9 +10,11 @@ import threading
 from time import perf_counter, thread_time
 from typing import Any, Callable
 
-from .. import link
+from .. import link, messages
+from ..hooks import Around
 from ..loaders import work
 from ..loaders.inspection import Inspector
+from ..process import process
 from ..stacks import Sampler
 
 _SAMPLE_EVERY = 0.004
@@ -24,15 +26,15 @@ class ThreadMeter:
     """The training thread reports for them: one that wrote to the supervisor would wait for the next order."""
 
     def __init__(self) -> None:
-        self._made: collections.deque[tuple[int, dict[str, float]]] = collections.deque(maxlen=100_000)
+        self._made: collections.deque[tuple[int, dict[work.Amount, float]]] = collections.deque(maxlen=100_000)
         self._profiling = False
         self._sampler: Sampler | None = None
         self._inspects = threading.Lock()
-        self._inspection: dict[str, Any] | None = None
+        self._inspection: messages.Inspection | None = None
         # TensorFlow may go on with one generator in another thread.
         self._sampling = threading.Lock()
 
-    def measure(self, worker: int, fetch: Callable[..., Any], *arguments: Any) -> Any:
+    def measure(self, worker: int, fetch: Around, *arguments: object) -> Any:
         if self._profiling and self._inspects.acquire(blocking=False):
             inspector = Inspector()
             batch = inspector.run(fetch, *arguments)
@@ -40,7 +42,7 @@ class ThreadMeter:
                 self._inspection = inspector.findings(batch, in_worker=False)
             return batch
         sampler = self._sampler if self._sampler and self._sampling.acquire(blocking=False) else None
-        work.meter.counts_all_reads = True
+        process.meter.counts_all_reads = True
         queued, began, cpu = work.run_queue_of(), perf_counter(), thread_time()
         try:
             if sampler:
@@ -50,13 +52,13 @@ class ThreadMeter:
             if sampler:
                 sampler.active = False
                 self._sampling.release()
-        spent = {"seconds": perf_counter() - began, "cpu": thread_time() - cpu}
+        spent: dict[work.Amount, float] = {"seconds": perf_counter() - began, "cpu": thread_time() - cpu}
         if queued is not None:
             spent["run_queue"] = (work.run_queue_of() or queued) - queued
         self.add(worker, spent)
         return batch
 
-    def add(self, worker: int, spent: dict[str, float]) -> None:
+    def add(self, worker: int, spent: dict[work.Amount, float]) -> None:
         """One batch, with the fields of `LoaderWork`."""
         self._made.append((worker, spent))
 
@@ -66,13 +68,13 @@ class ThreadMeter:
         self._profiling = wanted
         self._sampler = Sampler(_SAMPLE_EVERY, root=ThreadMeter.measure.__code__) if wanted else None
 
-    def report(self) -> list[dict[str, Any]]:
+    def report(self) -> list[messages.Stack]:
         """Sends what was made since the last call, and returns its stacks."""
-        totals: dict[int, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        totals: dict[int, collections.Counter[work.Amount]] = collections.defaultdict(collections.Counter)
         for worker, spent in (self._made.popleft() for _ in range(len(self._made))):
-            totals[worker].update({"batches": 1, **spent})
+            totals[worker].update(spent, batches=1)
         for worker, sums in totals.items():
-            link.send("work", worker=worker, **work.meter.take_files(), **sums)
+            process.meter.send(worker, sums, cores=[])
         if self._inspection:
             link.send("profile", inspection=self._inspection)
             self._inspection = None

@@ -8,16 +8,13 @@ import os
 import sys
 from contextlib import suppress
 from stat import S_IMODE, S_ISREG
+from typing import Any, Callable
 
-from . import overlay, policy, real, state
+from ..hooks import Around
+from . import overlay, policy, real
+from .overlay import Entry
+from .state import state
 from .wrapping import Call, wrap
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from .overlay import Entry
 
 # Logs and indexes fit. A data set opened for update does not, and is still read from its own disk.
 SMALL_FILE_BYTES = 64 << 20
@@ -28,7 +25,7 @@ _WORTH_EMPTYING_BYTES = 1 << 20
 
 #: The large files that the model's process put in the mirror, oldest first.
 _saved: dict[str, None] = {}
-_last_saved = ""
+
 #: Files that were asked for update and opened only for reading, by device and inode.
 _read_only: set[tuple[int, int]] = set()
 
@@ -53,7 +50,7 @@ def must_stay_read_only(entry: Entry) -> bool:
     return True
 
 
-def _map_privately(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _map_privately(original: Around, /, *args: object, **kwargs: object) -> Any:
     try:
         return original(*args, **kwargs)
     except PermissionError:
@@ -113,10 +110,9 @@ def _copy_into_mirror(entry: Entry, status: os.stat_result, keep_content: bool, 
 
 def _make_room(writing: str) -> None:
     """Empty the oldest checkpoints beyond the cap. Data that the script made before its model is spared."""
-    global _last_saved
     if not policy.holds_model():
         return
-    last, _last_saved = _last_saved, writing
+    last, state.last_saved = state.last_saved, writing
     if _size_of(last) < _WORTH_EMPTYING_BYTES:
         return
     _saved.pop(last, None)
@@ -137,7 +133,7 @@ def _size_of(path: str) -> int:
     return status.st_size if status else 0
 
 
-def open_for_writing(path: Any, flags: int, mode: int, dir_fd: int | None, as_text: bool) -> int:
+def open_for_writing(path: object, flags: int, mode: int, dir_fd: int | None, as_text: bool) -> int:
     exclusive = flags & os.O_EXCL and flags & os.O_CREAT
     if not exclusive and dir_fd is None and (fd := overlay.open_diverted(path, flags)) is not None:
         return fd
@@ -163,7 +159,7 @@ def _fits(entry: Entry, as_folder: bool) -> bool:
     return False
 
 
-def writable(path: Any, kind: int, keep_content: bool = False) -> str:
+def writable(path: object, kind: int, keep_content: bool = False) -> str:
     """The path that native code may write in place of this one."""
     entry = find_for_writing(path)
     if policy.is_real(entry, kind) and _fits(entry, False):

@@ -8,7 +8,8 @@ import shlex
 import sys
 from collections.abc import Iterator, Mapping
 
-from . import changes, file_commands, overlay, policy, real, shell, state, vetting
+from . import changes, file_commands, overlay, policy, real, shell, vetting
+from .state import state
 from .vetting import program_name
 
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
+from types import ModuleType
+from typing import Any
 
+from ..hooks import Around
 from ..imports import after_import
-from . import changes, native_code, overlay, policy, state
+from . import changes, native_code, overlay, policy
 from .opening import is_path, note_read
+from .state import state
 from .wrapping import Call, wrap
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 
 def install() -> None:
@@ -24,7 +23,7 @@ def install() -> None:
     after_import("dbm.ndbm", lambda ndbm: wrap(ndbm, "open", _open_dbm))
 
 
-def _open_dbm(original: Callable[..., Any], path: Any, flag: str = "r", *mode: int) -> Any:
+def _open_dbm(original: Around, path: Any, flag: str = "r", *mode: int) -> Any:
     path = os.fsdecode(path)
     # ndbm adds its own suffixes. A reader gets the copy too, so that all of the files lie in one folder.
     files = [path + suffix for suffix in (".db", ".dir", ".pag", "")]
@@ -49,7 +48,7 @@ def _patch_sqlite(sqlite3: Any) -> None:
     sqlite3.connect = sqlite3.dbapi2.connect
 
 
-def _watch_attachments(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _watch_attachments(original: Around, /, *args: object, **kwargs: object) -> Any:
     """ATTACH and VACUUM INTO name a file inside a statement, where it cannot be replaced."""
     sqlite3 = sys.modules["sqlite3"]
 
@@ -64,7 +63,7 @@ def _watch_attachments(original: Callable[..., Any], /, *args: Any, **kwargs: An
     return connection
 
 
-def _connect(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _connect(original: Around, /, *args: object, **kwargs: object) -> Any:
     from urllib.parse import quote, unquote, urlsplit
 
     call = Call(original, args, kwargs)
@@ -100,12 +99,12 @@ def _connect(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return call.set(0, "database", uri).set(7, "uri", True).run()
 
 
-def _patch_lmdb(lmdb: Any) -> None:
+def _patch_lmdb(lmdb: ModuleType) -> None:
     wrap(lmdb, "open", _open_lmdb)
     wrap(lmdb, "Environment", _open_lmdb)
 
 
-def _open_lmdb(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _open_lmdb(original: Around, /, *args: object, **kwargs: object) -> Any:
     call = Call(original, args, kwargs)
     path = call.get(0, "path")
     if not is_path(path):

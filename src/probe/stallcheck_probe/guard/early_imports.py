@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Mapping
 from types import FunctionType, ModuleType
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any
+from typing import Any
 
 # The guard itself stands on the originals in these.
 _KEEP_ORIGINALS = ("posix", "nt", "_io", os.path.__name__, __name__.partition(".")[0])

@@ -11,7 +11,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from . import real, state
+from . import real
+from .state import state
 
 # The long options that stand for short ones. The rest of each command's options change nothing here.
 _LONG = {"recursive": "r", "archive": "a", "force": "f", "parents": "p", "no-clobber": "n", "symbolic": "s"}

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-from . import real, state
+from . import real
+from .state import state
 
 #: The names that each address was looked up by.
 _names: dict[str, list[str]] = {}

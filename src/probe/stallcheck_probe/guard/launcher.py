@@ -9,7 +9,8 @@ import shutil
 import subprocess
 import sys
 
-from . import changes, file_commands, policy, shell, state, vetting
+from . import changes, file_commands, policy, shell, vetting
+from .state import state
 from .vetting import program_name
 
 

@@ -6,18 +6,14 @@ import errno
 import functools
 import os
 import sys
+from typing import Any, Callable
 
+from ..hooks import Around
 from ..imports import after_import
-from . import changes, native_code, overlay, policy, real, services, state
+from . import changes, native_code, overlay, policy, real, services
 from .opening import is_path, note_read
+from .state import state
 from .wrapping import Call, wrap
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    Around = Callable[..., Any]
 
 _WEIGHT_KEYS = ("state_dict", "param_groups", ".weight", ".bias", "/kernel")
 # Bounds on the search for weights: a preprocessed data set may hold millions of items.
@@ -55,7 +51,7 @@ def _file_system_of(call: Call) -> Any:
 
 
 def _reads(position: int, name: str, locate: Callable[[Any], Any] = readable) -> Around:
-    def read(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+    def read(original: Around, /, *args: object, **kwargs: object) -> Any:
         call = Call(original, args, kwargs)
         path = call.get(position, name)
         if is_path(path):
@@ -68,7 +64,7 @@ def _reads(position: int, name: str, locate: Callable[[Any], Any] = readable) ->
 
 
 def _writes(position: int, name: str, kind: int | None = None, is_folder: bool = False) -> Around:
-    def write(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+    def write(original: Around, /, *args: object, **kwargs: Any) -> Any:
         call = Call(original, args, kwargs)
         path = call.get(position, name)
         if not is_path(path):
@@ -92,7 +88,7 @@ def _writes(position: int, name: str, kind: int | None = None, is_folder: bool =
 def _opens(position: int, name: str, mode_name: str = "mode") -> Around:
     """For a function whose next parameter is a mode like that of `open`."""
 
-    def open_file(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+    def open_file(original: Around, /, *args: object, **kwargs: object) -> Any:
         call = Call(original, args, kwargs)
         path, mode = call.get(position, name), call.get(position + 1, mode_name) or "r"
         if not is_path(path) or "://" in os.fsdecode(path) or kwargs.get("backing_store") is False:
@@ -114,21 +110,21 @@ def _opens(position: int, name: str, mode_name: str = "mode") -> Around:
     return open_file
 
 
-def _opens_storage(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+def _opens_storage(original: Around, /, *args: object, **kwargs: object) -> Any:
     """OpenCV's flags are 1 to write, 2 to append, and 4 for text in memory."""
     flags = Call(original, args, kwargs).get(1, "flags", 0)
     around = _writes(0, "filename") if flags & 3 else _reads(0, "filename")
     return original(*args, **kwargs) if flags & 4 else around(original, *args, **kwargs)
 
 
-def _trains_tokenizer(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+def _trains_tokenizer(original: Around, /, *args: object, **kwargs: object) -> Any:
     """Its files are named by a prefix, which may be one word of a line of options."""
     if not state.locked and not native_code.is_allowed("sentencepiece"):
         native_code.stop("sentencepiece", "It was about to train a tokenizer, whose files the guard cannot divert")
     return original(*args, **kwargs)
 
 
-def _is_too_large_to_map(path: Any) -> bool:
+def _is_too_large_to_map(path: object) -> bool:
     """Data sets that are only read are often mapped for update. They get a copy-on-write mapping of the original."""
     entry = overlay.find(path)
     if entry.status is None or entry.is_diverted or policy.is_real(entry, policy.BINARY):
@@ -136,7 +132,7 @@ def _is_too_large_to_map(path: Any) -> bool:
     return entry.status.st_size > changes.SMALL_FILE_BYTES or changes.too_large_to_copy(entry)
 
 
-def _maps_array(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+def _maps_array(original: Around, /, *args: object, **kwargs: object) -> Any:
     call = Call(original, args, kwargs)
     path = call.get(1, "filename")
     if is_path(path) and call.get(3, "mode", "r+") in ("r+", "readwrite") and _is_too_large_to_map(path):
@@ -144,7 +140,7 @@ def _maps_array(original: Around, /, *args: Any, **kwargs: Any) -> Any:
     return call.run()
 
 
-def _maps_storage(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+def _maps_storage(original: Around, /, *args: object, **kwargs: object) -> Any:
     call = Call(original, args, kwargs)
     path = call.get(0, "filename")
     if call.get(1, "shared") and not _is_too_large_to_map(path):
@@ -156,7 +152,7 @@ def _saves(name: str, content: str) -> Around:
     """For a writer of weights that also saves other things, such as a cache of preprocessed samples."""
     as_weights, as_data = _writes(1, name, policy.WEIGHTS), _writes(1, name, policy.BINARY)
 
-    def save(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+    def save(original: Around, /, *args: object, **kwargs: object) -> Any:
         call = Call(original, args, kwargs)
         if not _holds_weights(call.get(0, content), _MAX_DEPTH):
             return as_data(original, *args, **kwargs)
@@ -179,7 +175,7 @@ def _divert_open_file(file: Any) -> None:
             real.unlink(entry.path)
 
 
-def _holds_weights(value: Any, depth: int) -> bool:
+def _holds_weights(value: object, depth: int) -> bool:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, (torch.nn.Module, torch.nn.Parameter, torch.optim.Optimizer)):
         return True
@@ -196,7 +192,7 @@ def _holds_weights(value: Any, depth: int) -> bool:
     return False
 
 
-def _builds_optimizer(original: Around, /, *args: Any, **kwargs: Any) -> None:
+def _builds_optimizer(original: Around, /, *args: object, **kwargs: object) -> None:
     state.model_pid = os.getpid()
     original(*args, **kwargs)
 
@@ -205,11 +201,11 @@ def _builds_optimizer(original: Around, /, *args: Any, **kwargs: Any) -> None:
 def _guarded_file_system(original: type) -> type:
     import shutil
 
-    def delete_dir_contents(self: Any, path: str, **options: Any) -> None:
+    def delete_dir_contents(self: object, path: str, **options: object) -> None:
         shutil.rmtree(path, ignore_errors=True)
         os.makedirs(path, exist_ok=True)
 
-    def append(original: Around, self: Any, path: str, *args: Any, **kwargs: Any) -> Any:
+    def append(original: Around, self: object, path: str, *args: object, **kwargs: object) -> Any:
         return original(self, changes.writable(path, policy.kind_by_name(path), keep_content=True), *args, **kwargs)
 
     methods = {
@@ -324,7 +320,7 @@ def install() -> None:
         after_import(module, functools.partial(_patch, _WRAPPERS[module]))
 
 
-def _patch(wrappers: dict[str, Around], module: Any) -> None:
+def _patch(wrappers: dict[str, Around], module: object) -> None:
     for dotted, around in wrappers.items():
         *owners, name = dotted.split(".")
         wrap(functools.reduce(lambda owner, inner: getattr(owner, inner, None), owners, module), name, around)

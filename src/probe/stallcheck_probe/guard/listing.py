@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import os
 from stat import S_ISDIR, S_ISLNK, S_ISREG
+from typing import Any, Callable
 
 from . import overlay, real
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
-
-def _changed_folder(path: Any) -> overlay.Entry | None:
+def _changed_folder(path: object) -> overlay.Entry | None:
     path = "." if path is None else path
     if not overlay.listing_may_differ(path):
         return None

@@ -9,16 +9,13 @@ import _imp
 import mmap
 import os
 import re
-import sys
+from typing import Any
 
+from ..hooks import Around
 from ..imports import after_import
-from . import overlay, real, state
-from .wrapping import Call, wrap
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+from . import overlay, real
+from .state import state
+from .wrapping import Call, calling_module, wrap
 
 #: Packages whose native writers the guard diverts.
 _DIVERTED = """
@@ -67,18 +64,15 @@ def is_allowed(name: str) -> bool:
     return _plain(name) in map(_plain, state.allowed_libraries)
 
 
-def _load_extension(original: Callable[..., Any], spec: Any, *file: Any) -> Any:
+def _load_extension(original: Around, spec: Any, *file: object) -> Any:
     _vet(spec.origin, spec.name.partition(".")[0])
     return original(spec, *file)
 
 
-def _load_library(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _load_library(original: Around, /, *args: object, **kwargs: object) -> Any:
     name = Call(original, args, kwargs).get(1, "name")
     if isinstance(name, (str, bytes, os.PathLike)) and not re.fullmatch(_RUNTIMES, os.path.basename(os.fsdecode(name))):
-        path, frame = os.fsdecode(name), sys._getframe()
-        while frame.f_back and frame.f_globals.get("__name__", "").startswith((__package__, "ctypes", "cffi")):
-            frame = frame.f_back
-        caller = frame.f_globals.get("__name__", "")
+        path, caller = os.fsdecode(name), calling_module("ctypes", "cffi")
         # Known packages load their own parts from anywhere. Through torch.ops they load other people's.
         is_own_part = _plain(caller) in (*_KNOWN, "threadpoolctl") and caller != "torch._ops"
         if not is_own_part and not is_allowed(caller):

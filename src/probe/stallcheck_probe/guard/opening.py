@@ -5,12 +5,10 @@ from __future__ import annotations
 import errno
 import os
 import sys
+from typing import Any
 
-from . import changes, overlay, real, state
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from . import changes, overlay, real
+from .state import state
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _FOLDER = getattr(os, "O_DIRECTORY", 0)
@@ -37,12 +35,12 @@ def _open_for_reading(path: Any, flags: int, dir_fd: int | None = None) -> int:
     return fd
 
 
-def _open_file_for_reading(path: Any, flags: int) -> int:
+def _open_file_for_reading(path: object, flags: int) -> int:
     fd = overlay.open_diverted(path, flags)
     return _open_for_reading(path, flags) if fd is None else fd
 
 
-def _opener(file: Any, mode: str) -> Any:
+def _opener(file: object, mode: str) -> Any:
     """An opener, rather than another path, leaves the file object the name that the script gave it."""
     if isinstance(file, int):
         return None

@@ -13,12 +13,10 @@ import os
 import sys
 from binascii import crc32
 from stat import S_ISLNK, S_ISREG
+from typing import Any
 
-from . import real, state, windows_paths
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from . import real, windows_paths
+from .state import FOLDER_REDIRECTED, LAYOUT, OVERLAY_USED, state
 
 NOTES = ".stallcheck-notes"
 _WINDOWS = os.name == "nt"
@@ -29,8 +27,6 @@ _FIRST_FOLDER = real.getcwd()
 #: The working folder, while that is one which only the overlay has.
 working_folder: str | None = None
 _open_folders: dict[int, tuple[str, os.stat_result]] = {}
-#: Resolved folders by their spelling, and the layout for which they hold.
-_known_folders: tuple[bytes, dict[str, Entry]] = (b"", {})
 
 
 class Entry:
@@ -105,7 +101,7 @@ class Entry:
 def may_differ(path: Any, dir_fd: int | None = None) -> bool:
     """Whether the overlay might affect this path. On every read, so it makes no system call."""
     table = state.table
-    if not table[state.OVERLAY_USED]:
+    if not table[OVERLAY_USED]:
         return False
     if type(path) is not str:
         try:
@@ -119,8 +115,8 @@ def may_differ(path: Any, dir_fd: int | None = None) -> bool:
     name = path.rstrip("/").rpartition("/")[2]
     if table[state.slot(name)] or working_folder is not None or name in (".", ".."):
         return bool(path)
-    if table[state.FOLDER_REDIRECTED]:
-        return dir_fd is not None or _passes_redirected_folder(path[: -len(name) - 1], table[state.LAYOUT])
+    if table[FOLDER_REDIRECTED]:
+        return dir_fd is not None or _passes_redirected_folder(path[: -len(name) - 1], table[LAYOUT])
     return False
 
 
@@ -130,7 +126,7 @@ def _passes_redirected_folder(folder: str, layout: bytes) -> bool:
 
 
 def listing_may_differ(path: Any) -> bool:
-    if not state.table[state.OVERLAY_USED]:
+    if not state.table[OVERLAY_USED]:
         return False
     if isinstance(path, int) or may_differ(path):
         return True
@@ -175,10 +171,10 @@ def _resolve(path: str, follow: bool, links_left: int) -> Entry:
 
 
 def _folder(path: str, links_left: int = _MAX_LINKS) -> Entry:
-    global _known_folders
-    layout, known = _known_folders
-    if layout != state.table[state.LAYOUT] or len(known) > _MAX_KNOWN_FOLDERS:
-        layout, known = _known_folders = (state.table[state.LAYOUT], {})
+    known: dict[str, Entry]
+    layout, known = state.known_folders
+    if layout != state.table[LAYOUT] or len(known) > _MAX_KNOWN_FOLDERS:
+        layout, known = state.known_folders = (state.table[LAYOUT], {})
     folder = known.get(path)
     if folder is None:
         folder = _resolve(path, True, links_left)
@@ -197,7 +193,7 @@ def _in_mirror(path: Any) -> str:
     return f"{folder.mirror}{os.sep}{name}" if folder.mirror_status and name not in ("", ".", "..") else ""
 
 
-def open_diverted(path: Any, flags: int) -> int | None:
+def open_diverted(path: object, flags: int) -> int | None:
     """A shortcut for a file that is in the mirror already, as when a data set logs each sample."""
     try:
         mirror = _in_mirror(path)
@@ -213,7 +209,7 @@ def find_folder(path: Any) -> Entry:
     return _folder(_absolute(os.fsdecode(path)))
 
 
-def locate(path: Any, follow: bool, dir_fd: int | None) -> str:
+def locate(path: object, follow: bool, dir_fd: int | None) -> str:
     """Where the content is, by a shortcut if there is one."""
     if dir_fd is None and (mirror := _in_mirror(path)) and (status := real.status(mirror)):
         if S_ISREG(status.st_mode):
@@ -349,5 +345,5 @@ def mark_redirected_folder(entry: Entry) -> None:
     for name, target in _links_near(entry).items():
         if (target + os.sep).startswith(entry.path + os.sep):
             state.mark(name + "/")
-    state.table[state.FOLDER_REDIRECTED] = 1
+    state.table[FOLDER_REDIRECTED] = 1
     state.note_new_layout()

@@ -5,11 +5,9 @@ from __future__ import annotations
 import os
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 
-from . import real, state
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .overlay import Entry
+from . import real
+from .overlay import Entry
+from .state import state
 
 # Kinds of change. TEXT also covers folders, links and metadata, which hold no weights either.
 TEXT, BINARY, WEIGHTS, REMOVAL = range(4)

@@ -5,16 +5,14 @@ from __future__ import annotations
 import importlib
 import os
 import sys
+from typing import Any, Callable
 
+from ..hooks import Around
 from ..imports import after_import
-from . import overlay, state
+from . import overlay
 from .opening import is_path
-from .wrapping import Call, wrap
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+from .state import state
+from .wrapping import Call, calling_module, wrap
 
 _USERS_TMPDIR = "STALLCHECK_USERS_TMPDIR"
 _OURS = {name: os.environ.get(name, "") for name in ("STALLCHECK_PROBE", "STALLCHECK_CHANNEL")}
@@ -69,7 +67,7 @@ def _set_variable(original: Callable[..., None], name: Any, *value: Any) -> None
         original(name, *value)
 
 
-def _set_item(original: Callable[..., None], environment: Any, name: Any, value: Any) -> None:
+def _set_item(original: Callable[..., None], environment: object, name: object, value: object) -> None:
     if name in _COMPILERS_CACHES and value and not overlay.find(value).place:
         value = os.path.join(state.temp, name.lower())
     original(environment, name, value)
@@ -81,13 +79,10 @@ def _patch_subprocess(subprocess: Any) -> None:
 
 
 def _is_trusted() -> bool:
-    frame: Any = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith((__package__, "subprocess", "asyncio.")):
-        frame = frame.f_back
-    return f"{frame.f_globals.get('__name__')}.".startswith(_TRUSTED_MODULES)
+    return f"{calling_module('subprocess', 'asyncio.')}.".startswith(_TRUSTED_MODULES)
 
 
-def _command_line(folder: str, environment: Any = None) -> Any:
+def _command_line(folder: str, environment: object = None) -> Any:
     # Most processes start no program, and need not pay for the import.
     module = importlib.import_module(".command_line", __package__)
     return module.CommandLine(folder, os.environ if environment is None else environment)
@@ -97,7 +92,7 @@ def _run_line(original: Callable[[str], int], command: Any) -> int:
     return original(command if _is_trusted() else _command_line(os.getcwd()).for_shell(os.fsdecode(command)))
 
 
-def _start_process(original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+def _start_process(original: Callable[..., None], /, *args: Any, **kwargs: object) -> None:
     call = Call(original, args, kwargs)
     given, folder, environment = call.get(1, "args"), call.get(10, "cwd"), call.get(11, "env")
     if environment is not None:
@@ -136,7 +131,7 @@ def _replace_command(call: Call, command_line: Any) -> None:
 
 
 def _vet_arguments(position: int) -> Callable[..., Any]:
-    def start(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def start(original: Around, /, *args: Any, **kwargs: object) -> Any:
         _command_line(os.getcwd()).vet([os.fsdecode(word) for word in (args[position - 1], *args[position][1:])])
         return original(*args, **kwargs)
 

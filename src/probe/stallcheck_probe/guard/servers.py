@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 import re
+from types import ModuleType
+from typing import Any, Callable
 from weakref import WeakKeyDictionary
 
+from ..hooks import Around
 from ..imports import after_import
-from . import hosts, state
+from . import hosts
+from .state import state
 from .wrapping import Call, wrap
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 _SQL_TEXT = r"""(?s)--[^\n]*|/\*.*?\*/|'(?:[^']|'')*'|"[^"]*"|`[^`]*`"""
 _SQL_QUERIES = ("select", "with", "explain", "values", "table", "declare")
@@ -89,18 +88,18 @@ def _server(connection: Any) -> tuple[str, int | None]:
     return ("localhost" if not about.host or about.host.startswith("/") else about.host), about.port
 
 
-def _text(statement: Any, connection: Any) -> str:
+def _text(statement: object, connection: object) -> str:
     if hasattr(statement, "as_string"):
         return str(statement.as_string(connection))
     return statement.decode("latin-1") if isinstance(statement, (bytes, bytearray)) else str(statement)
 
 
 def _guard_cursor(cursor_type: type, scheme: str, is_async: bool = False) -> None:
-    async def later(cursor: Any) -> Any:
+    async def later(cursor: object) -> Any:
         return cursor
 
     def execute(name: str) -> Callable[..., Any]:
-        def around(original: Callable[..., Any], cursor: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def around(original: Around, cursor: Any, /, *args: Any, **kwargs: Any) -> Any:
             statement = _text(args[0] if args else next(iter(kwargs.values()), ""), cursor.connection)
             change = {"callproc": "CALL", "copy_from": "COPY"}.get(name) or sql_change(statement)
             host, port = _server(cursor.connection)
@@ -115,7 +114,7 @@ def _guard_cursor(cursor_type: type, scheme: str, is_async: bool = False) -> Non
 
         return around
 
-    def fetch(original: Callable[..., Any], cursor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def fetch(original: Around, cursor: Any, /, *args: Any, **kwargs: Any) -> Any:
         if cursor in _unanswered:
             hosts.stop_for_answer(*_unanswered[cursor])
         return original(cursor, *args, **kwargs)
@@ -126,12 +125,12 @@ def _guard_cursor(cursor_type: type, scheme: str, is_async: bool = False) -> Non
         wrap(cursor_type, name, fetch)
 
 
-def _patch_psycopg(psycopg: Any) -> None:
+def _patch_psycopg(psycopg: ModuleType) -> None:
     _guard_cursor(psycopg.Cursor, "postgresql")
     _guard_cursor(psycopg.AsyncCursor, "postgresql", is_async=True)
 
 
-def _patch_psycopg2(psycopg2: Any) -> None:
+def _patch_psycopg2(psycopg2: ModuleType) -> None:
     """Its classes are native, so each connection and cursor gets a subclass."""
     native = psycopg2.extensions
 
@@ -141,14 +140,14 @@ def _patch_psycopg2(psycopg2: Any) -> None:
         _guard_cursor(subclass, "postgresql")
         return subclass
 
-    def cursor(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def cursor(self: Any, *args: object, **kwargs: object) -> Any:
         call = Call(functools.partial(native.connection.cursor, self), args, kwargs)
         wanted = call.get(1, "cursor_factory") or self.cursor_factory or native.cursor
         return call.set(1, "cursor_factory", guarded(wanted)).run()
 
     base = type("connection", (native.connection,), {"cursor": cursor})
 
-    def connect(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def connect(original: Around, /, *args: object, **kwargs: object) -> Any:
         call = Call(original, args, kwargs)
         wanted = call.get(1, "connection_factory") or native.connection
         kind = base if wanted is native.connection else type(wanted.__name__, (wanted, base), {})
@@ -157,15 +156,15 @@ def _patch_psycopg2(psycopg2: Any) -> None:
     wrap(psycopg2, "connect", connect)
 
 
-def _query_mysql(original: Callable[..., Any], connection: Any, sql: Any, *args: Any, **kwargs: Any) -> Any:
+def _query_mysql(original: Around, connection: object, sql: object, *args: object, **kwargs: object) -> Any:
     change, (host, port) = sql_change(_text(sql, connection)), _server(connection)
     if change and not hosts.is_allowed(host, port):
         hosts.stop_for_answer(change, host)
     return original(connection, sql, *args, **kwargs)
 
 
-def _patch_redis(client: Any) -> None:
-    def execute(original: Callable[..., Any], redis: Any, /, *words: Any, **options: Any) -> Any:
+def _patch_redis(client: ModuleType) -> None:
+    def execute(original: Around, redis: Any, /, *words: Any, **options: object) -> Any:
         settings, command = redis.connection_pool.connection_kwargs, _text(words[0], None).upper().split()[0]
         host, port = settings.get("host", "localhost"), settings.get("port")
         if re.fullmatch(_REDIS_READS, command) or hosts.is_allowed(host, port):
@@ -199,8 +198,8 @@ class _Unanswered:
         hosts.stop_for_answer(*self._write)
 
 
-def _patch_pymongo(pymongo: Any) -> None:
-    def write(original: Callable[..., Any], target: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _patch_pymongo(pymongo: ModuleType) -> None:
+    def write(original: Around, target: Any, /, *args: Any, **kwargs: Any) -> Any:
         client = target
         while not isinstance(client, pymongo.MongoClient):
             client = client.client if isinstance(client, pymongo.database.Database) else client.database
@@ -233,7 +232,7 @@ def mongo_change(head: bytes) -> str | None:
 
 
 def _patch_unreadable(names: str, module: Any) -> None:
-    def connect(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def connect(original: Around, /, *args: Any, **kwargs: Any) -> Any:
         given = " ".join(value for value in (*args, *map(str, kwargs.values())) if isinstance(value, str))
         named = re.search(r"(?i)(?:@|\bserver=(?:tcp:)?|\bhost=|^(?=[\w.-]+:\d+))([\w.-]+)", given)
         host = kwargs.get("host") or kwargs.get("server") or (named[1] if named else "")

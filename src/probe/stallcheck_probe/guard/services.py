@@ -5,15 +5,13 @@ from __future__ import annotations
 import io
 import os
 import sys
+from typing import Any, Callable
 
+from ..hooks import Around
 from ..imports import after_import
-from . import state, web
+from . import web
+from .state import state
 from .wrapping import Call, wrap
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 # By verb, so that methods added in later versions are covered.
 _CHANGING = (
@@ -81,7 +79,7 @@ def _pretended_s3_answer(client: Any, operation: str, request: dict[str, Any]) -
     }
 
 
-def _call_s3(original: Callable[..., Any], client: Any, operation: str, request: dict[str, Any]) -> Any:
+def _call_s3(original: Around, client: object, operation: str, request: dict[str, Any]) -> Any:
     before = web.is_reading.set(operation.startswith(_AWS_READS))
     try:
         return _pretended_s3_answer(client, operation, request) or original(client, operation, request)
@@ -89,7 +87,7 @@ def _call_s3(original: Callable[..., Any], client: Any, operation: str, request:
         web.is_reading.reset(before)
 
 
-async def _call_s3_async(original: Callable[..., Any], client: Any, operation: str, request: dict[str, Any]) -> Any:
+async def _call_s3_async(original: Around, client: object, operation: str, request: dict[str, Any]) -> Any:
     before = web.is_reading.set(operation.startswith(_AWS_READS))
     try:
         return _pretended_s3_answer(client, operation, request) or await original(client, operation, request)
@@ -120,27 +118,27 @@ class _DiscardedUpload(io.RawIOBase):
     discard = commit
 
 
-def _make_file_system(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _make_file_system(original: Around, /, *args: object, **kwargs: object) -> Any:
     system = original(*args, **kwargs)
     protocols = [system.protocol] if isinstance(system.protocol, str) else list(system.protocol)
     if _FSSPEC_PASSING & set(protocols) or "_held_back" in vars(system):
         return system
 
-    def report(path: Any) -> None:
+    def report(path: object) -> None:
         state.report("upload_suppressed", system.unstrip_protocol(path) if isinstance(path, str) else protocols[0])
 
     def change(name: str) -> tuple[Callable[..., None], Callable[..., Any]]:
         target = 1 if name.startswith(("put", "c", "mv")) and name != "chmod" else 0
 
-        def pretend(*args: Any, **kwargs: Any) -> None:
+        def pretend(*args: object, **kwargs: object) -> None:
             report(args[target] if target < len(args) else kwargs.get("rpath", kwargs.get("path")))
 
-        async def pretend_async(*args: Any, **kwargs: Any) -> None:
+        async def pretend_async(*args: object, **kwargs: object) -> None:
             pretend(*args, **kwargs)
 
         return pretend, pretend_async
 
-    def open_file(path: str, mode: str = "rb", *args: Any, **kwargs: Any) -> Any:
+    def open_file(path: str, mode: str = "rb", *args: object, **kwargs: object) -> Any:
         if "r" in mode and "+" not in mode:
             return type(system).open(system, path, mode, *args, **kwargs)
         report(path)
@@ -167,7 +165,7 @@ def _patch_api(module: Any) -> None:
 
 
 def _suppressor(module: Any, name: str) -> Callable[..., Any]:
-    def suppress(original: Callable[..., Any], api: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def suppress(original: Around, api: Any, /, *args: object, **kwargs: Any) -> Any:
         named = (kwargs.get(key) for key in ("repo_id", "bucket_id", "from_id"))
         repo = next((value for value in (*named, *args) if isinstance(value, str)), name)
         state.report("upload_suppressed", repo)
@@ -199,7 +197,7 @@ def _commit(module: Any, api: Any, url: str, message: str) -> Any:
     return module.CommitInfo(commit_url=f"{url}/commit/{_NO_COMMIT}", **fields)
 
 
-def _sync_bucket(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _sync_bucket(original: Around, /, *args: object, **kwargs: object) -> Any:
     call = Call(original, args, kwargs)
     destination = str(call.get(2, "dest"))
     if not destination.startswith("hf://"):
@@ -208,7 +206,7 @@ def _sync_bucket(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     return None
 
 
-def _download_card(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _download_card(original: Around, /, *args: object, **kwargs: object) -> Any:
     call = Call(original, args, kwargs)
     try:
         return call.run()

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import sys
+from types import ModuleType
+from typing import Any, Callable
 from weakref import WeakKeyDictionary
 
+from ..hooks import Around
 from ..imports import after_import
 from . import hosts, servers, web
 from .wrapping import wrap
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    #: Names the change in a message, or gives None.
-    Check = Callable[[bytes], "str | None"]
+#: Names the change in a message, or gives None.
+Check = Callable[[bytes], "str | None"]
 
 _METHODS = (*web.READING_METHODS, "POST", "PUT", "PATCH", "DELETE", "MKCOL", "MOVE", "COPY", "PROPPATCH")
 _REQUEST_STARTS = tuple(f"{method} ".encode() for method in _METHODS)
@@ -33,10 +31,10 @@ def install() -> None:
     after_import("ssl", _patch_ssl)
 
 
-def _patch_socket(socket: Any) -> None:
+def _patch_socket(socket: ModuleType) -> None:
     internet = (socket.AF_INET, socket.AF_INET6)
 
-    def look_up(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def look_up(original: Around, /, *args: object, **kwargs: object) -> Any:
         found, name = original(*args, **kwargs), args[0] if args else kwargs.get("host")
         for *_, address in found if isinstance(name, (str, bytes)) else ():
             hosts.note_lookup((name.decode() if isinstance(name, bytes) else str(name)).lower(), address[0])
@@ -47,7 +45,7 @@ def _patch_socket(socket: Any) -> None:
         if connection.family in internet:
             hosts.note_listener(connection.getsockname()[1])
 
-    def send(original: Callable[..., Any], connection: Any, data: Any, *rest: Any) -> Any:
+    def send(original: Around, connection: Any, data: Any, *rest: Any) -> Any:
         if _checks.get(connection, True) is not None:
             if connection.family not in internet:
                 _checks[connection] = None
@@ -57,7 +55,7 @@ def _patch_socket(socket: Any) -> None:
                 return memoryview(data).nbytes
         return original(connection, data, *rest)
 
-    def send_pieces(original: Callable[..., Any], connection: Any, pieces: Any, *rest: Any) -> Any:
+    def send_pieces(original: Around, connection: Any, pieces: Any, *rest: object) -> Any:
         pieces = list(pieces)
         if pieces and connection.family in internet and connection.type != socket.SOCK_DGRAM:
             _check_stream(connection, pieces[0])
@@ -70,12 +68,12 @@ def _patch_socket(socket: Any) -> None:
         wrap(socket.socket, name, send)
 
 
-def _patch_ssl(ssl: Any) -> None:
-    def send(original: Callable[..., Any], connection: Any, data: Any, *rest: Any) -> Any:
+def _patch_ssl(ssl: ModuleType) -> None:
+    def send(original: Around, connection: object, data: object, *rest: object) -> Any:
         _check_stream(connection, data)
         return original(connection, data, *rest)
 
-    def write(original: Callable[..., Any], session: Any, data: Any) -> Any:
+    def write(original: Around, session: Any, data: Any) -> Any:
         """As under asyncio, where the socket sees only what is encrypted."""
         if not session.server_side:
             _check(session, data, session.server_hostname or "localhost", None)
@@ -94,7 +92,7 @@ def _holds_back_datagram(address: tuple[Any, ...]) -> bool:
     return True
 
 
-def _check_stream(connection: Any, data: Any) -> None:
+def _check_stream(connection: Any, data: object) -> None:
     if _checks.get(connection, True) is None:
         return
     try:
@@ -106,7 +104,7 @@ def _check_stream(connection: Any, data: Any) -> None:
     _check(connection, data, address, port)
 
 
-def _check(connection: Any, data: Any, address: str, port: int | None) -> None:
+def _check(connection: object, data: Any, address: str, port: int | None) -> None:
     head = memoryview(data).cast("B")[:_HEAD_BYTES].tobytes()
     if head and connection not in _checks:
         _checks[connection] = None if hosts.is_allowed(address, port) else _check_for(head)

@@ -10,14 +10,13 @@ import os
 import sys
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 from types import SimpleNamespace
+from typing import Any, Callable
 
-from . import changes, early_imports, listing, opening, overlay, policy, real, state
+from .. import pytorch
+from ..hooks import Around
+from . import changes, early_imports, listing, opening, overlay, policy, real
+from .state import state
 from .wrapping import Builtin, wrap
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 # Each with whether it follows a link by default.
 _QUERIES = {
@@ -79,7 +78,7 @@ def install() -> None:
         overlay.working_folder = overlay.find(".").path
 
 
-def _replace(module: Any, name: str, function: Callable[..., Any]) -> tuple[int, Builtin]:
+def _replace(module: Any, name: str, function: Around) -> tuple[int, Builtin]:
     original = getattr(module, name)
     replacement = Builtin(function)
     functools.update_wrapper(replacement, original)
@@ -100,10 +99,10 @@ def _patch_importer(importer: Any) -> None:
         is_merged = S_ISDIR(found.st_mode) and state.table[state.slot(f"/{found.st_ino}")]
         return (is_merged and overlay.find(path).mirror_status) or found
 
-    def read(original: Callable[..., bytes], loader: Any, path: str) -> bytes:
+    def read(original: Callable[..., bytes], loader: pytorch.DataLoader, path: str) -> bytes:
         return original(loader, overlay.find(path).location if overlay.may_differ(path) else path)
 
-    def load_library(original: Callable[..., Any], loader: Any, spec: Any) -> Any:
+    def load_library(original: Around, loader: pytorch.DataLoader, spec: Any) -> Any:
         if overlay.may_differ(spec.origin):
             spec.origin = overlay.find(spec.origin).location
         return original(loader, spec)
@@ -120,7 +119,7 @@ def _avoid_windows_shortcuts() -> None:
     def check(name: str, follow: bool, test: Callable[[int], bool]) -> None:
         original = getattr(os.path, name)
 
-        def replacement(path: Any) -> bool:
+        def replacement(path: object) -> bool:
             if not overlay.may_differ(path):
                 return bool(original(path))
             status = overlay.find(path, follow).status
@@ -128,7 +127,7 @@ def _avoid_windows_shortcuts() -> None:
 
         _replace(os.path, name, replacement)
 
-    def final_name(original: Callable[[Any], Any], path: Any) -> Any:
+    def final_name(original: Callable[[Any], Any], path: object) -> Any:
         entry = overlay.find(path) if isinstance(path, str) and overlay.may_differ(path) else None
         return entry.path if entry and entry.status and not entry.is_plain else original(path)
 
@@ -142,10 +141,10 @@ def _avoid_windows_shortcuts() -> None:
     vars(__import__("_winapi")).pop("CopyFile2", None)
 
 
-def _query(original: Callable[..., Any], follows: bool) -> Callable[..., Any]:
+def _query(original: Around, follows: bool) -> Callable[..., Any]:
     may_differ = overlay.may_differ
 
-    def query(path: Any, *args: Any, **kwargs: Any) -> Any:
+    def query(path: Any, *args: object, **kwargs: Any) -> Any:
         if not may_differ(path, kwargs.get("dir_fd")):
             return original(path, *args, **kwargs)
         location = overlay.locate(path, kwargs.get("follow_symlinks", follows), kwargs.pop("dir_fd", None))
@@ -158,8 +157,8 @@ def _query(original: Callable[..., Any], follows: bool) -> Callable[..., Any]:
     return query
 
 
-def _metadata_change(original: Callable[..., Any], follows: bool) -> Callable[..., Any]:
-    def change(path: Any, *args: Any, **kwargs: Any) -> None:
+def _metadata_change(original: Around, follows: bool) -> Callable[..., Any]:
+    def change(path: Any, *args: object, **kwargs: Any) -> None:
         if not isinstance(path, int):
             entry = changes.find_for_writing(path, kwargs.get("follow_symlinks", follows), kwargs.pop("dir_fd", None))
             target = changes.metadata_target(entry)
@@ -184,7 +183,7 @@ def _may_change_descriptor(fd: int) -> bool:
 
 
 def _maker(original: Callable[..., None]) -> Callable[..., None]:
-    def make(path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> None:
+    def make(path: Any, *args: object, dir_fd: int | None = None, **kwargs: object) -> None:
         if dir_fd is None and path and real.is_folder(overlay.find_folder(path).status):
             raise real.error(errno.EEXIST, os.fspath(path))
         changes.create(overlay.find(path, False, dir_fd), lambda target: original(target, *args, **kwargs))
@@ -195,22 +194,22 @@ def _maker(original: Callable[..., None]) -> Callable[..., None]:
 _mkdir = _maker(real.mkdir)
 
 
-def _rmdir(path: Any, *, dir_fd: int | None = None) -> None:
+def _rmdir(path: object, *, dir_fd: int | None = None) -> None:
     changes.remove(overlay.find(path, False, dir_fd), folder=True)
 
 
-def _unlink(path: Any, *, dir_fd: int | None = None) -> None:
+def _unlink(path: object, *, dir_fd: int | None = None) -> None:
     changes.remove(overlay.find(path, False, dir_fd), folder=False)
 
 
-def _rename(src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> None:
+def _rename(src: object, dst: object, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> None:
     old, new = overlay.find(src, False, src_dir_fd), overlay.find(dst, False, dst_dir_fd)
     if os.name == "nt" and old.status and new.status and not changes.is_same(old, new):
         raise real.error(errno.EEXIST, new.path)
     changes.rename(old, new)
 
 
-def _rename_over(src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> None:
+def _rename_over(src: object, dst: object, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> None:
     old, new = overlay.find(src, False, src_dir_fd), overlay.find(dst, False, dst_dir_fd)
     if os.name == "nt" and old.status and real.is_folder(new.status) and not changes.is_same(old, new):
         raise real.error(errno.EACCES, new.path)
@@ -218,12 +217,17 @@ def _rename_over(src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_f
 
 
 def _link(
-    src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None, follow_symlinks: bool = True
+    src: object,
+    dst: object,
+    *,
+    src_dir_fd: int | None = None,
+    dst_dir_fd: int | None = None,
+    follow_symlinks: bool = True,
 ) -> None:
     changes.hard_link(overlay.find(src, follow_symlinks, src_dir_fd), overlay.find(dst, False, dst_dir_fd))
 
 
-def _symlink(src: Any, dst: Any, target_is_directory: bool = False, *, dir_fd: int | None = None) -> None:
+def _symlink(src: Any, dst: object, target_is_directory: bool = False, *, dir_fd: int | None = None) -> None:
     link = overlay.find(dst, False, dir_fd)
     target = overlay.find(os.path.join(os.path.dirname(link.path), os.fsdecode(src)), follow=False)
     # A real link to a diverted file would be left dangling.
@@ -232,7 +236,7 @@ def _symlink(src: Any, dst: Any, target_is_directory: bool = False, *, dir_fd: i
         overlay.mark_redirected_folder(link)
 
 
-def _truncate(path: Any, length: int) -> None:
+def _truncate(path: object, length: int) -> None:
     if isinstance(path, int):
         os.ftruncate(path, length)
         return
@@ -243,7 +247,7 @@ def _truncate(path: Any, length: int) -> None:
         os.close(fd)
 
 
-def _chdir(path: Any) -> None:
+def _chdir(path: object) -> None:
     entry = overlay.find(overlay.path_of(path) if isinstance(path, int) else path)
     if entry.status is None:
         raise real.error(errno.ENOENT, path)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from types import ModuleType
+from typing import Any, Callable
 
+from ..hooks import Around
 from ..imports import after_import
-from . import real, state
+from . import real
+from .state import state
 from .wrapping import Call, wrap
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 # The limit on macOS; Linux allows four more.
 _MAX_SOCKET_PATH = 103
@@ -36,7 +35,7 @@ def _note_semaphore(original: Callable[[str, str], None], name: str, kind: str) 
     original(name, kind)
 
 
-def _patch_shared_memory(module: Any) -> None:
+def _patch_shared_memory(module: ModuleType) -> None:
     def file_of_earlier(name: str) -> str | None:
         """Linux shows a segment as a file, so one that is not ours can be guarded like any other."""
         path = "/dev/shm/" + name.lstrip("/")
@@ -74,7 +73,7 @@ def _socket_address(original: Callable[[str], Any], family: str) -> Any:
     return address
 
 
-def _patch_tempfile(tempfile: Any) -> None:
+def _patch_tempfile(tempfile: ModuleType) -> None:
     def default_folder(original: Callable[..., str], *args: Any) -> str:
         # The original tries each folder with a file, which the overlay would let succeed anywhere.
         for folder in args[0] if args and args[0] else tempfile._candidate_tempdir_list():
@@ -82,13 +81,13 @@ def _patch_tempfile(tempfile: Any) -> None:
                 return str(os.path.abspath(folder))
         return original(*args)
 
-    def parameters(original: Callable[..., Any], *args: Any) -> Any:
+    def parameters(original: Around, *args: object) -> Any:
         prefix, suffix, folder, kind = original(*args)
         if os.fsdecode(folder) == tempfile.gettempdir():
             folder = os.fsencode(state.temp) if kind is bytes else state.temp
         return prefix, suffix, folder, kind
 
-    def name_only(original: Callable[..., str], *args: Any, **kwargs: Any) -> Any:
+    def name_only(original: Callable[..., str], *args: object, **kwargs: object) -> Any:
         call = Call(original, args, kwargs)
         return call.set(2, "dir", call.get(2, "dir") or state.temp).run()
 

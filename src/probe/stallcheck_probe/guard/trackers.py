@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
+from types import ModuleType
+from typing import Any, Callable
 
+from ..hooks import Around
 from ..imports import after_import
-from . import real, state
+from . import real
+from .state import state
 from .wrapping import Call, wrap
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 _SETTINGS = {
     "WANDB_MODE": "offline",
@@ -47,7 +46,7 @@ def _folder() -> str:
     return os.path.join(state.folder, "trackers")
 
 
-def _mlflow_uri(*ignored: Any, **also_ignored: Any) -> str:
+def _mlflow_uri(*ignored: object, **also_ignored: object) -> str:
     return "file:///" + os.path.join(_folder(), "mlruns").replace(os.sep, "/").lstrip("/")
 
 
@@ -58,18 +57,18 @@ def _set_environment() -> None:
     os.environ.update(dict.fromkeys(_FOLDER_VARIABLES, _folder()), MLFLOW_TRACKING_URI=_mlflow_uri())
 
 
-def _forcing(**forced: Any) -> Callable[..., Any]:
+def _forcing(**forced: object) -> Callable[..., Any]:
     """Arguments, and variables that the script sets, would win over the environment at launch."""
 
-    def start(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def start(original: Around, /, *args: object, **kwargs: object) -> Any:
         _set_environment()
         return original(*args, **{**kwargs, **forced})
 
     return start
 
 
-def _patch_wandb(wandb: Any) -> None:
-    def init(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _patch_wandb(wandb: ModuleType) -> None:
+    def init(original: Around, /, *args: object, **kwargs: object) -> Any:
         _set_environment()
         disabled = "disabled" in (kwargs.get("mode"), os.environ["WANDB_MODE"])
         kwargs["mode"] = "disabled" if disabled else "offline"
@@ -79,7 +78,7 @@ def _patch_wandb(wandb: Any) -> None:
     wrap(wandb, "login", lambda *args, **kwargs: True)
 
 
-def _patch_mlflow(utils: Any) -> None:
+def _patch_mlflow(utils: ModuleType) -> None:
     # The fluent functions and every MlflowClient get their address from these two.
     wrap(utils, "get_tracking_uri", _mlflow_uri)
     wrap(utils, "_resolve_tracking_uri", _mlflow_uri)
@@ -87,13 +86,13 @@ def _patch_mlflow(utils: Any) -> None:
     os.environ.pop("MLFLOW_EXPERIMENT_ID", None)
 
 
-def _patch_comet(comet: Any) -> None:
+def _patch_comet(comet: ModuleType) -> None:
     wrap(comet, "start", _forcing(online=False))
     for name in ("Experiment", "ExistingExperiment"):
         if hasattr(comet, name):
             wrap(getattr(comet, name), "__init__", _forcing(disabled=True))
 
 
-def _patch_neptune(neptune: Any) -> None:
+def _patch_neptune(neptune: ModuleType) -> None:
     if hasattr(neptune, "Run"):
         wrap(neptune.Run, "__init__", _forcing(mode="offline"))

@@ -8,7 +8,8 @@ import shutil
 import zipfile
 from collections.abc import Mapping
 
-from . import file_commands, overlay, policy, real, shell, state
+from . import file_commands, overlay, policy, real, shell
+from .state import state
 
 
 def _names(names: str) -> frozenset[str]:

@@ -5,15 +5,13 @@ from __future__ import annotations
 import functools
 import io
 from contextvars import ContextVar
+from types import ModuleType
+from typing import Any, Callable
 
+from ..hooks import Around
 from ..imports import after_import
 from . import hosts
 from .wrapping import wrap
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 READING_METHODS = ("GET", "HEAD", "OPTIONS", "CONNECT", "PROPFIND")
 # Requests that only ask, although they have a body: for a token, for the Hub's files, and to search an index.
@@ -61,7 +59,7 @@ def _stop_if_pretended(text: object) -> None:
         hosts.stop_for_answer(method, host)
 
 
-def _fail_to_parse(original: Callable[..., None], error: Any, /, *args: Any, **kwargs: Any) -> None:
+def _fail_to_parse(original: Callable[..., None], error: object, /, *args: object, **kwargs: object) -> None:
     _stop_if_pretended(args[1] if len(args) > 1 else None)
     original(error, *args, **kwargs)
 
@@ -72,22 +70,24 @@ class _Replay:
     def __init__(self, body: bytes) -> None:
         self._body = body
 
-    def makefile(self, *args: Any, **kwargs: Any) -> io.BytesIO:
+    def makefile(self, *args: object, **kwargs: object) -> io.BytesIO:
         head = f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(self._body)}\r\n\r\n"
         return io.BytesIO(head.encode() + self._body)
 
 
-def _patch_http_client(client: Any) -> None:
+def _patch_http_client(client: ModuleType) -> None:
     """urllib, urllib3, requests, botocore and most cloud SDKs end here."""
 
-    def begin(original: Callable[..., None], connection: Any, method: str, url: str, *args: Any, **kwargs: Any) -> None:
+    def begin(
+        original: Callable[..., None], connection: Any, method: str, url: str, *args: object, **kwargs: object
+    ) -> None:
         original(connection, method, url, *args, **kwargs)
         host, port = connection._tunnel_host or connection.host, connection._tunnel_port or connection.port
         scheme = "https" if connection.default_port == 443 else "http"
         origin = f"{scheme}://{f'[{host}]' if ':' in host and '[' not in host else host}:{port}"
         connection._pretended = _pretended_answer(method, origin + url if url.startswith("/") else url or origin)
 
-    def send(original: Callable[..., None], connection: Any, data: Any) -> None:
+    def send(original: Callable[..., None], connection: Any, data: object) -> None:
         answer = vars(connection).pop("_pretended", None)
         try:
             if answer is None:
@@ -97,7 +97,7 @@ def _patch_http_client(client: Any) -> None:
         finally:
             connection._pretended = answer
 
-    def respond(original: Callable[..., Any], connection: Any) -> Any:
+    def respond(original: Around, connection: Any) -> Any:
         answer, usual = vars(connection).pop("_pretended", None), connection.response_class
         if answer is not None:
             connection.response_class = lambda _, *args, **kwargs: usual(_Replay(answer), *args, **kwargs)
@@ -111,12 +111,12 @@ def _patch_http_client(client: Any) -> None:
     wrap(client.HTTPConnection, "getresponse", respond)
 
 
-def _patch_httpx(httpx: Any) -> None:
+def _patch_httpx(httpx: ModuleType) -> None:
     def pretend(request: Any) -> Any:
         answer = _pretended_answer(request.method, str(request.url))
         return answer and httpx.Response(200, headers=_HEADERS, stream=httpx.ByteStream(answer))
 
-    async def handle_async(original: Callable[..., Any], transport: Any, request: Any) -> Any:
+    async def handle_async(original: Around, transport: object, request: object) -> Any:
         return pretend(request) or await original(transport, request)
 
     wrap(
@@ -136,10 +136,10 @@ class _AiohttpAnswer:
     async def read(self) -> bytes:
         return self._body
 
-    async def text(self, *args: Any, **kwargs: Any) -> str:
+    async def text(self, *args: object, **kwargs: object) -> str:
         return self._body.decode()
 
-    async def json(self, *args: Any, **kwargs: Any) -> None:
+    async def json(self, *args: object, **kwargs: object) -> None:
         _stop_if_pretended(self._body.decode())
 
     async def __aenter__(self, *failure: object) -> _AiohttpAnswer:
@@ -155,11 +155,11 @@ class _AiohttpAnswer:
     wait_for_close = __aexit__
 
 
-def _patch_aiohttp(aiohttp: Any) -> None:
+def _patch_aiohttp(aiohttp: ModuleType) -> None:
     original = aiohttp.ClientSession._request
 
     @functools.wraps(original)
-    async def request(session: Any, method: str, url: Any, **kwargs: Any) -> Any:
+    async def request(session: Any, method: str, url: Any, **kwargs: object) -> Any:
         answer = _pretended_answer(method, str(session._build_url(url)))
         return _AiohttpAnswer(answer) if answer else await original(session, method, url, **kwargs)
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
+import sys
+from typing import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+from .. import hooks
+from ..hooks import Around
 
 
 class Builtin(functools.partial):  # type: ignore[type-arg]
@@ -22,30 +22,20 @@ class Builtin(functools.partial):  # type: ignore[type-arg]
         return self.__name__
 
 
-def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
+def wrap(owner: object, name: str, around: Around) -> None:
     """Send calls of `owner.name` to `around(original, ...)`, if this version of the library has that name."""
     original = getattr(owner, name, None)
-    if original is None:
-        return
     if isinstance(original, type):
         setattr(owner, name, _stand_in(original, around))
-        return
-
-    @functools.wraps(original)
-    def replacement(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
-
-    if not isinstance(owner, type):
-        replacement.__module__ = owner.__name__  # Where pickle looks for it.
-    declared = next((vars(kind)[name] for kind in getattr(owner, "__mro__", ()) if name in vars(kind)), None)
-    setattr(owner, name, staticmethod(replacement) if isinstance(declared, staticmethod) else replacement)
+    else:
+        hooks.around(owner, name, around)
 
 
-def _stand_in(original: type, around: Callable[..., Any]) -> type:
+def _stand_in(original: type, around: Around) -> type:
     """For native classes, which cannot be subclassed but still appear in annotations and `isinstance`."""
 
     class Forwarding(type):
-        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        def __call__(cls, *args: object, **kwargs: object) -> Any:
             return around(original, *args, **kwargs)
 
         def __instancecheck__(cls, instance: object) -> bool:
@@ -63,13 +53,13 @@ def _stand_in(original: type, around: Callable[..., Any]) -> type:
 class Call:
     """The arguments of a call, for reading and changing one whether it came by position or by name."""
 
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, function: Around, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function, self.args, self.kwargs = function, list(args), kwargs
 
-    def get(self, position: int, name: str, default: Any = None) -> Any:
+    def get(self, position: int, name: str, default: object = None) -> Any:
         return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
 
-    def set(self, position: int, name: str, value: Any) -> Call:
+    def set(self, position: int, name: str, value: object) -> Call:
         if position < len(self.args):
             self.args[position] = value
         else:
@@ -78,3 +68,11 @@ class Call:
 
     def run(self) -> Any:
         return self.function(*self.args, **self.kwargs)
+
+
+def calling_module(*passing: str) -> str:
+    """The name of the innermost module on the stack, past the guard and past those that start like `passing`."""
+    frame, skipped = sys._getframe(), (str(__package__), hooks.__name__, *passing)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(skipped):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__", ""))

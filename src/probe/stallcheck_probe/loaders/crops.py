@@ -97,7 +97,7 @@ class Crops:
         self._needed += [min(opened) * max(size[0] / width, size[1] / height) for width, height in parts]
 
 
-def _crops_at_random(transform: Any) -> bool:
+def _crops_at_random(transform: object) -> bool:
     """torchvision, timm and Albumentations agree on these names."""
     ranges = (getattr(transform, name, None) for name in ("scale", "ratio"))
     return "Crop" in type(transform).__name__ and all(isinstance(each, (tuple, list)) for each in ranges)

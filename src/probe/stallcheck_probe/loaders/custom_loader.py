@@ -13,8 +13,10 @@ from time import perf_counter
 from types import CodeType
 from typing import Any, Callable
 
-from .. import conductor, frames
-from . import batches, queues
+from .. import batches, frames, messages
+from ..hooks import Around
+from ..process import process
+from . import queues
 from .source import Epoch, NoBatch, Source
 
 # Calls that replaying has skipped. Their arguments name samples that nothing has read yet.
@@ -37,15 +39,15 @@ class _Call(Epoch):
         self._sizes = self._sizes or _sizes(iterator)
         return iterator()
 
-    def may_replay(self, iterator: Any) -> bool:
+    def may_replay(self, iterator: object) -> bool:
         # A shorter list of files, at an epoch's end, goes with a shorter list of labels that the loop has itself.
         rows = self.source.ring.kept[0][2]
         return rows not in self._sizes or rows in _sizes(iterator)
 
-    def note_replay(self, iterator: Any) -> None:
+    def note_replay(self, iterator: object) -> None:
         self._skipped.append(iterator)
 
-    def to_drain(self, iterator: Any) -> Any:
+    def to_drain(self, iterator: object) -> Any:
         self._skipped.rotate(-1)
         return self._skipped[-1] if self._skipped else iterator
 
@@ -73,7 +75,7 @@ class QueueSource(Source):
 
     works_elsewhere = True
 
-    def __init__(self, name: str, place: dict[str, Any] | None, feed: queues.Feed, upstream: Source | None) -> None:
+    def __init__(self, name: str, place: messages.Place | None, feed: queues.Feed, upstream: Source | None) -> None:
         super().__init__(name, place)
         self.feed, self.upstream = feed, upstream
 
@@ -85,11 +87,11 @@ class QueueSource(Source):
     def nominal_length(self) -> int | None:
         return self.upstream.nominal_length() if self.upstream else None
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> messages.LoaderFacts:
         own = self.upstream.facts() if self.upstream else super().facts()
         return {**own, "tunable": False, "queue": {"threads": self.feed.threads()}}
 
-    def report_work(self) -> list[dict[str, Any]]:
+    def report_work(self) -> list[messages.Stack]:
         return self.feed.report()
 
     def profile(self, wanted: bool) -> None:
@@ -123,10 +125,10 @@ class _Taking(_Call):
             raise NoBatch(result)
         return result
 
-    def may_replay(self, iterator: Any) -> bool:
+    def may_replay(self, iterator: object) -> bool:
         return not self._held
 
-    def note_replay(self, iterator: Any) -> None:
+    def note_replay(self, iterator: object) -> None:
         self._owed += 1
         queues.count_as_taken(self.owner(), 1)
 
@@ -144,7 +146,7 @@ class _Taking(_Call):
         length = self.source.nominal_length()
         return self._owed if length and length <= self.delivered <= length + 1 else 0
 
-    def to_drain(self, iterator: Any) -> Any:
+    def to_drain(self, iterator: object) -> Any:
         return iterator
 
     def again(self, iterator: Any) -> Any:
@@ -159,7 +161,7 @@ class LoaderHook:
     """`feed` is for a function that takes its batches from a queue."""
 
     def __init__(
-        self, name: str, place: dict[str, Any] | None, feed: queues.Feed | None = None, named: bool = False
+        self, name: str, place: messages.Place | None, feed: queues.Feed | None = None, named: bool = False
     ) -> None:
         self._name, self._place, self._feed, self._named = name, place, feed, named
         self._streams, self._pid = False, os.getpid()
@@ -167,14 +169,14 @@ class LoaderHook:
         self._sources: dict[int, Source] = {}
         self._calls: dict[Source, _Call] = {}
 
-    def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def wrap(self, function: Around) -> Callable[..., Any]:
         code = getattr(function, "__code__", None)
         is_generator = bool(code and code.co_flags & frames.GENERATOR_FLAG)
         self._streams = is_generator or getattr(function, "__name__", "") == "__iter__"
 
         @functools.wraps(function)
-        def loader(*arguments: Any, **keywords: Any) -> Any:
-            current = conductor.current
+        def loader(*arguments: object, **keywords: object) -> Any:
+            current = process.conductor
             is_the_loops = self._named or (current.is_training_thread() and os.getpid() == self._pid)
             if current.busy() or not is_the_loops:
                 return function(*arguments, **keywords)
@@ -204,7 +206,7 @@ class LoaderHook:
         way = frames.way_here()
         if way not in self._sources:
             place = self._place or frames.own_caller()
-            upstream = conductor.current.selection.in_background
+            upstream = process.conductor.selection.in_background
             made = QueueSource(self._name, place, self._feed, upstream) if self._feed else Source(self._name, place)
             self._sources[way] = made
         return self._sources[way]
@@ -217,14 +219,14 @@ class LoaderHook:
             epoch = self._calls[source] = _Taking(source, began, owner) if self._feed else _Call(source, began)
         return epoch
 
-    def _stream(self, source: Source, start: Callable[[], Any], iterator: Any, began: float) -> Iterator[Any]:
+    def _stream(self, source: Source, start: Callable[[], Any], iterator: object, began: float) -> Iterator[Any]:
         epoch = _Stream(source, began, perf_counter() - began, None)
         epoch.start = start
 
         def each_batch() -> Iterator[Any]:
             while True:
                 try:
-                    batch = conductor.current.fetch(epoch, iterator, self._named)
+                    batch = process.conductor.fetch(epoch, iterator, self._named)
                 except StopIteration:
                     return
                 yield batch

@@ -9,9 +9,11 @@ import collections
 import functools
 import threading
 from time import perf_counter, thread_time
-from typing import Any, Callable
+from types import ModuleType
+from typing import Any, Literal, cast
 
-from .. import link
+from .. import hooks, link, messages, pytorch
+from ..hooks import Around
 from ..stacks import Sampler as StackSampler
 
 _ATTRIBUTE = "_stallcheck_dispatch"
@@ -20,8 +22,9 @@ _SLOW_DRAW = 0.001
 # Enough for a line to stand out, and over before the warm-up is.
 _PROFILE_FOR = 0.25
 
+Amount = Literal["draws", "sampler", "received", "receiving", "pinning"]
 # Of the loaders that feed the step, since the run began.
-totals: dict[str, float] = collections.defaultdict(float)
+totals: dict[Amount, float] = collections.defaultdict(float)
 starts: list[float] = []
 
 _profiled: dict[tuple[bool, type], float] = collections.defaultdict(float)
@@ -41,8 +44,9 @@ class _Tally:
 
     def __init__(self, sampler_type: type) -> None:
         self.sampler_type = sampler_type
-        self.spent: dict[str, float] = collections.defaultdict(float)
-        self.stacks: list[dict[str, Any]] = []
+        self.spent: dict[Amount, float] = collections.defaultdict(float)
+        #: By whether they are of an epoch's start.
+        self.stacks: dict[bool, list[messages.Stack]] = {False: [], True: []}
         # Up to an epoch's first draw, which is where a sampler shuffles and groups.
         self.starting: float | None = 0.0
         self.start: float | None = None
@@ -50,7 +54,7 @@ class _Tally:
         self.receiving_since = 0.0
         self.received_at = 0.0
 
-    def time_sampler(self, iterator: Any, call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def time_sampler(self, iterator: object, call: Around, *arguments: object, **keywords: object) -> Any:
         at_start = self.starting is not None
         kind = (at_start, self.sampler_type)
         wanted = (at_start or self.last_draw > _SLOW_DRAW) and _profiled[kind] < _PROFILE_FOR
@@ -74,15 +78,15 @@ class _Tally:
                 profiler.stop()
                 # Quick starts use the allowance up too, since some scripts start a loader at every step.
                 _profiled[kind] += max(seconds, _PROFILE_FOR / 50)
-                self.stacks += [{**stack, "at_start": at_start} for stack in profiler.take()]
+                self.stacks[at_start] += profiler.take()
 
 
-def install(dataloader: Any) -> None:
+def install(dataloader: ModuleType) -> None:
     base, many = dataloader._BaseDataLoaderIter, dataloader._MultiProcessingDataLoaderIter
-    real_init, real_reset, real_draw, real_restart = base.__init__, base._reset, base._next_index, many._reset
 
-    @functools.wraps(real_init)
-    def init(self: Any, loader: Any, *arguments: Any, **keywords: Any) -> Any:
+    def init(
+        real_init: Around, self: object, loader: pytorch.DataLoader, *arguments: object, **keywords: object
+    ) -> Any:
         if dataloader._utils.worker._worker_info is not None:
             return real_init(self, loader, *arguments, **keywords)
         tally = vars(self)[_ATTRIBUTE] = _Tally(type(getattr(loader, "sampler", None)))
@@ -90,16 +94,14 @@ def install(dataloader: Any) -> None:
             return real_init(self, loader, *arguments, **keywords)
         return tally.time_sampler(self, real_init, loader, *arguments, **keywords)
 
-    @functools.wraps(real_reset)
-    def reset(self: Any, *arguments: Any, **keywords: Any) -> Any:
+    def reset(real_reset: Around, self: object, *arguments: object, **keywords: object) -> Any:
         tally = vars(self).get(_ATTRIBUTE)
         if tally is None:
             return real_reset(self, *arguments, **keywords)
         tally.starting = tally.starting or 0.0
         return tally.time_sampler(self, real_reset, *arguments, **keywords)
 
-    @functools.wraps(real_draw)
-    def draw(self: Any) -> Any:
+    def draw(real_draw: Around, self: object) -> Any:
         tally = vars(self).get(_ATTRIBUTE)
         if tally is None:
             return real_draw(self)
@@ -108,13 +110,15 @@ def install(dataloader: Any) -> None:
             tally.start, tally.starting = tally.starting, None
         return indices
 
-    @functools.wraps(real_restart)
-    def restart(self: Any, loader: Any, first_iter: bool = False) -> None:
+    def restart(real_restart: Around, self: Any, loader: pytorch.DataLoader, first_iter: bool = False) -> None:
         if first_iter and _ATTRIBUTE in vars(self):
             _time_queue(self._worker_result_queue, vars(self)[_ATTRIBUTE], pins=self._pin_memory)
         real_restart(self, loader, first_iter)
 
-    base.__init__, base._reset, base._next_index, many._reset = init, reset, draw, restart
+    hooks.around(base, "__init__", init)
+    hooks.around(base, "_reset", reset)
+    hooks.around(base, "_next_index", draw)
+    hooks.around(many, "_reset", restart)
 
 
 def _time_queue(queue: Any, tally: _Tally, pins: bool) -> None:
@@ -149,7 +153,7 @@ def _timed_queue(kind: Any) -> type:
     return type(kind.__name__, (kind,), {"get": get, "__module__": kind.__module__})
 
 
-def collect(iterator: Any) -> None:
+def collect(iterator: object) -> None:
     """Books what this iterator has spent. Only those that feed the step are collected."""
     tally = getattr(iterator, "__dict__", {}).get(_ATTRIBUTE)
     if tally is None:
@@ -160,10 +164,9 @@ def collect(iterator: Any) -> None:
     if tally.start is not None:
         starts.append(tally.start)
         tally.start = None
-    if tally.stacks:
-        stacks, tally.stacks = tally.stacks, []
-        by_kind = {kind: [stack for stack in stacks if stack["at_start"] is kind] for kind in (False, True)}
-        link.send("profile", sampler_stacks=by_kind[False], sampler_start_stacks=by_kind[True])
+    if any(tally.stacks.values()):
+        stacks, tally.stacks = tally.stacks, {False: [], True: []}
+        link.send("profile", sampler_stacks=stacks[False], sampler_start_stacks=stacks[True])
 
 
 class Counters:
@@ -172,7 +175,7 @@ class Counters:
     def __init__(self) -> None:
         self._before = dict(totals)
 
-    def since(self) -> dict[str, Any]:
+    def since(self) -> messages.Dispatch:
         seen, starts[:] = starts[:], []
         spent = {name: amount - self._before.get(name, 0.0) for name, amount in totals.items()}
-        return {**spent, "sampler_starts": seen}
+        return {**cast("messages.Dispatch", spent), "sampler_starts": seen}

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from . import dispatch, work
+from ..process import process
+from . import dispatch
 from .selection import Selection
 from .source import Epoch, NoBatch, Source
 
@@ -24,7 +25,7 @@ class Fetcher:
         feeds_step = self._selection.includes(epoch.source)
         metered = feeds_step and not (epoch.source.workers() or epoch.source.works_elsewhere)
         try:
-            return work.meter.measure(epoch.fetch, iterator) if metered else epoch.fetch(iterator)
+            return process.meter.measure(epoch.fetch, iterator) if metered else epoch.fetch(iterator)
         except (StopIteration, NoBatch):
             raise
         except Exception as error:
@@ -36,7 +37,7 @@ class Fetcher:
             if feeds_step:
                 dispatch.collect(iterator)
 
-    def pass_on(self, epoch: Epoch, iterator: Any) -> Any:
+    def pass_on(self, epoch: Epoch, iterator: object) -> Any:
         """A fetch that is no part of any step."""
         try:
             return epoch.fetch(iterator)
@@ -44,7 +45,7 @@ class Fetcher:
             self.script_error = error
             raise
 
-    def discard(self, epoch: Epoch, iterator: Any, count: int) -> None:
+    def discard(self, epoch: Epoch, iterator: object, count: int) -> None:
         """Drops batches that the workers made ahead of time."""
         if count:
             epoch.shifted = True

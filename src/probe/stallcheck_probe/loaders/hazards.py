@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import functools
-import linecache
 import sys
 from typing import Any
 
-from .. import frames, link
-from . import batches
+from .. import batches, frames, link, messages, pytorch
+from ..step import syntax
 
 _ASKED_FLAG = "asked-for-worker-info"
 
@@ -32,12 +32,12 @@ def watch_worker_info(data: Any) -> None:
     data.get_worker_info = get_worker_info
 
 
-def stream_is_unsharded(loader: Any) -> bool:
+def stream_is_unsharded(loader: pytorch.DataLoader) -> bool:
     will_ask_in_workers = loader.num_workers == 0 and loader.worker_init_fn is not None
     return not (will_ask_in_workers or link.flag_is_set(_ASKED_FLAG))
 
 
-def _parts(dataset: Any, depth: int = 3) -> list[Any]:
+def _parts(dataset: object, depth: int = 3) -> list[Any]:
     """The data set and what it holds, such as the data sets inside a Subset or a ConcatDataset."""
     if isinstance(dataset, (list, tuple)):
         inner = list(dataset[:8])
@@ -47,7 +47,7 @@ def _parts(dataset: Any, depth: int = 3) -> list[Any]:
     return [dataset, *(part for value in inner if depth for part in _parts(value, depth - 1))]
 
 
-def holds_hdf5_handle(dataset: Any) -> bool:
+def holds_hdf5_handle(dataset: object) -> bool:
     h5py = sys.modules.get("h5py")
     return h5py is not None and any(isinstance(p, (h5py.Group, h5py.Dataset)) and p.id.valid for p in _parts(dataset))
 
@@ -66,18 +66,18 @@ def holds_gpu_data(dataset: Any) -> bool:
     return is_on_gpu(tensor for tensor in tensors if tensor.dim() and len(tensor) >= rows)
 
 
-def follows_epochs(dataset: Any) -> bool:
+def follows_epochs(dataset: object) -> bool:
     # Hugging Face's streams keep their epoch in shared memory, where persistent workers see it.
     kinds = (type(part) for part in _parts(dataset, depth=2))
     return any(hasattr(kind, "set_epoch") and not kind.__module__.startswith("datasets.") for kind in kinds)
 
 
-def of_starting_afresh(dataset: Any) -> list[str]:
+def of_starting_afresh(dataset: object) -> list[messages.Hazard]:
     """For workers that are not forked, and so have to import what they run."""
     if "stallcheck_notebook_runner" not in sys.modules:
-        return ["no_main_guard"] * _lacks_main_guard()
+        return ["no_main_guard"] if _lacks_main_guard() else []
     kinds = (part if hasattr(part, "__code__") else type(part) for part in _parts(dataset))
-    return ["in_notebook"] * any(kind.__module__ == "__main__" for kind in kinds)
+    return ["in_notebook"] if any(kind.__module__ == "__main__" for kind in kinds) else []
 
 
 def _lacks_main_guard() -> bool:
@@ -90,11 +90,8 @@ def _lacks_main_guard() -> bool:
 
 @functools.cache
 def _is_unguarded(file: str, line: int) -> bool:
-    import ast
-
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):
+    tree = syntax.tree(file)
+    if not isinstance(tree, ast.Module):
         return False
     guards = (node for node in ast.walk(tree) if isinstance(node, ast.If) and "'__name__'" in ast.dump(node.test))
     return bool(tree.body) and not any(node.lineno <= line <= (node.end_lineno or 0) for node in guards)

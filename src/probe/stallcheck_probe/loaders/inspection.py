@@ -9,10 +9,11 @@ import os
 import sys
 from time import perf_counter
 from types import CodeType, FrameType
-from typing import Any, Callable
+from typing import Any
 
-from .. import frames
-from . import batches, crops, pools, randomness
+from .. import batches, frames, messages
+from ..hooks import Around
+from . import crops, pools, randomness
 from .unpacking import Unpacked
 
 # A function may draw only now and then, but each look at the generators takes some 50 microseconds.
@@ -27,7 +28,7 @@ _KERAS_FILE = "py_dataset_adapter.py"
 
 class Inspector:
     def __init__(self) -> None:
-        self._functions: dict[str, dict[str, Any]] = {}
+        self._functions: dict[str, messages.Function] = {}
         self._calls: dict[str, int] = {}
         self._finished: set[CodeType] = set()
         self._counts_bytes: dict[CodeType, bool] = {}
@@ -40,10 +41,10 @@ class Inspector:
         # Rises whenever a generator is seen to have advanced, or may have.
         self._draws = 0
         self._events = 0
-        self._made_in: dict[str, Any] | None = None
+        self._made_in: messages.Place | None = None
         self._began = perf_counter()
 
-    def run(self, fetch: Callable[..., Any], *arguments: Any) -> Any:
+    def run(self, fetch: Around, *arguments: object) -> Any:
         if sys.getprofile() is not None:  # The script's own profiler.
             return fetch(*arguments)
         sys.setprofile(self._on_event)
@@ -58,7 +59,7 @@ class Inspector:
             self._open.clear()
             self._suspects.clear()
 
-    def findings(self, batch: object, in_worker: bool) -> dict[str, Any]:
+    def findings(self, batch: object, in_worker: bool) -> messages.Inspection:
         return {
             "functions": list(self._functions.values()),
             "calls": self._events // 2,
@@ -118,7 +119,7 @@ class Inspector:
         if randomness.may_draw(frame):
             self._suspects.add(frame)
 
-    def _on_return(self, frame: FrameType, result: Any) -> None:
+    def _on_return(self, frame: FrameType, result: object) -> None:
         code = frame.f_code
         if code.co_name in crops.NAMES:
             self._crops.note_return(frame, result)

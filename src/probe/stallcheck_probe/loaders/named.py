@@ -6,7 +6,7 @@ import sys
 from types import FrameType, ModuleType
 from typing import Any, Callable
 
-from .. import imports, link
+from .. import frames, imports, link
 from .custom_loader import LoaderHook
 
 
@@ -60,7 +60,7 @@ def _patch(name: str, module: ModuleType, path: str) -> None:
     if not callable(target):
         link.fail("usage", f"--loader {name}: this is a {type(target).__name__}; name the function or class behind it")
     code = getattr(target, "__code__", None)
-    place = code and {"file": code.co_filename, "line": code.co_firstlineno, "function": code.co_name}
+    place = code and frames.at(code.co_filename, code.co_firstlineno, code.co_name)
     wrapper: Any = LoaderHook(name, place, named=True).wrap(target)
     declared = next((vars(k)[attribute] for k in getattr(owner, "__mro__", ()) if attribute in vars(k)), None)
     setattr(owner, attribute, staticmethod(wrapper) if isinstance(declared, (staticmethod, classmethod)) else wrapper)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any, NamedTuple
 
-from . import batches
+from .. import batches, pytorch
 
 # Shorter rows are more likely columns of a table.
 _SHORTEST = 16
@@ -31,7 +31,7 @@ def find(batch: object) -> Padding | None:
     return None
 
 
-def _in(tensor: Any, on_left: bool) -> Padding | None:
+def _in(tensor: pytorch.Tensor, on_left: bool) -> Padding | None:
     tensor = tensor.flip(1) if on_left else tensor
     filler = 0 if tensor.is_floating_point() else tensor[:, -1].flatten().mode().values
     is_filler = tensor == filler if tensor.dim() == 2 else (tensor == filler).all(2)
@@ -59,7 +59,7 @@ class Trimmer:
         start = found.width - found.longest if found.on_left else 0
         return _on_axis_of(batch, found.width, lambda each: each.narrow(1, start, found.longest).contiguous())
 
-    def pad_again(self, inputs: Any) -> Any:
+    def pad_again(self, inputs: object) -> Any:
         """For a model that turns out to need the whole width."""
         found = self._last
         if not found:

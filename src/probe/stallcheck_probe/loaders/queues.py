@@ -14,8 +14,10 @@ from time import perf_counter, thread_time
 from types import CodeType
 from typing import Any, Callable
 
+from .. import hooks, messages
+from ..hooks import Around
+from ..process import process
 from ..stacks import Sampler
-from . import work
 
 _FILES = (queue.__file__, os.path.join("multiprocessing", "queues.py"))
 # Stands for the length of a queue that has no limit.
@@ -31,7 +33,7 @@ def is_get(code: CodeType) -> bool:
     return code.co_name == "get" and code.co_filename.endswith(_FILES) and "timeout" in code.co_varnames
 
 
-def size_of(found: Any) -> int:
+def size_of(found: object) -> int:
     size = getattr(found, "maxsize", None) or getattr(found, "_maxsize", 0)
     return int(size) if 0 < size < 1 << 15 else _UNBOUNDED
 
@@ -96,12 +98,12 @@ class Feed:
         for kind in filter(None, kinds):
             get = self._watched_get(kind.get, is_fetching)
             kind.get = hook(get) if hook else get
-        queue.Queue.put = self._timed_put(queue.Queue.put)  # type: ignore[method-assign]
-        work.meter.counts_all_reads = True
+        hooks.around(queue.Queue, "put", self._timed_put)
+        process.meter.counts_all_reads = True
 
-    def _watched_get(self, real_get: Callable[..., Any], is_fetching: Callable[[], bool]) -> Callable[..., Any]:
+    def _watched_get(self, real_get: Around, is_fetching: Callable[[], bool]) -> Callable[..., Any]:
         @functools.wraps(real_get)
-        def get(taken_from: Any, block: bool = True, timeout: float | None = None) -> Any:
+        def get(taken_from: object, block: bool = True, timeout: float | None = None) -> Any:
             if not is_fetching():
                 return real_get(taken_from, block, timeout)
             self.current = weakref.ref(taken_from)
@@ -114,26 +116,23 @@ class Feed:
 
         return get
 
-    def _timed_put(self, real_put: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(real_put)
-        def put(filled: Any, *arguments: Any, **keywords: Any) -> None:
-            if filled is not self.current():
-                return real_put(filled, *arguments, **keywords)
-            producer = self._producers.setdefault(threading.current_thread(), _Producer())
-            producer.arrive()
-            if self.profiling and not self._sampler:
-                self._sampler = producer.sampler = Sampler(_SAMPLE_EVERY)
-            try:
-                real_put(filled, *arguments, **keywords)
-                if producer.left_at:
-                    self._made.append((producer.seconds, producer.cpu))
-                producer.seconds = producer.cpu = 0.0
-            finally:
-                producer.leave()
+    def _timed_put(self, real_put: Around, filled: object, /, *arguments: object, **keywords: object) -> None:
+        if filled is not self.current():
+            real_put(filled, *arguments, **keywords)
+            return
+        producer = self._producers.setdefault(threading.current_thread(), _Producer())
+        producer.arrive()
+        if self.profiling and not self._sampler:
+            self._sampler = producer.sampler = Sampler(_SAMPLE_EVERY)
+        try:
+            real_put(filled, *arguments, **keywords)
+            if producer.left_at:
+                self._made.append((producer.seconds, producer.cpu))
+            producer.seconds = producer.cpu = 0.0
+        finally:
+            producer.leave()
 
-        return put
-
-    def report(self) -> list[dict[str, Any]]:
+    def report(self) -> list[messages.Stack]:
         """Books the batches made since the last call, and returns their stacks.
 
         The training thread calls it, since a producer that wrote to the supervisor would wait for the next order.
@@ -141,7 +140,7 @@ class Feed:
         made, self._made = self._made, []
         self._most_threads = max(self._most_threads, sum(thread.is_alive() for thread in list(self._producers)))
         if made:
-            work.meter.add(len(made), seconds=sum(each[0] for each in made), cpu=sum(each[1] for each in made))
+            process.meter.add(len(made), seconds=sum(each[0] for each in made), cpu=sum(each[1] for each in made))
         return self._sampler.take() if self._sampler else []
 
     def stop_profiling(self) -> None:

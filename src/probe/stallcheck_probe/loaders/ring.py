@@ -8,7 +8,8 @@ import math
 from time import perf_counter
 from typing import Any
 
-from . import batches, hazards, padding
+from .. import batches, messages
+from . import hazards, padding
 
 MAX_BYTES = 512 << 20
 MAX_BATCHES = 256
@@ -131,8 +132,9 @@ class Ring:
         batch = batches.rebuild(template, _Kept.lend, _Kept)
         return self.trimmer(batch) if self.trimmer else batch, rows
 
-    def padding_facts(self) -> dict[str, float] | None:
+    def padding_facts(self) -> messages.Padding | None:
         found = [each for each in self.paddings if each]
         if 2 * len(found) <= len(self.paddings):
             return None
-        return {name: sum(getattr(each, name) for each in found) / len(found) for name in ("share", "width", "longest")}
+        share, width, longest, _ = (sum(values) / len(found) for values in zip(*found))
+        return {"share": share, "width": width, "longest": longest}

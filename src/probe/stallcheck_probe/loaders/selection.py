@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from time import perf_counter
 
-from . import discovery
+from ..process import process
 from .source import Source
 
 # With an optimizer built but not stepped, this is probably validation.
@@ -84,7 +84,7 @@ class Selection:
         waited = perf_counter() - source.first_fetch_at
         if self.optimizer_exists:
             return waited > PATIENCE_WITH_OPTIMIZER
-        return named or discovery.model_seen_at > source.first_fetch_at or waited > PATIENCE_WITHOUT_MODEL
+        return named or process.model_seen_at > source.first_fetch_at or waited > PATIENCE_WITHOUT_MODEL
 
     def passed_over(self) -> list[Source]:
         return [source for source in self.seen.values() if not self.includes(source)][:8]

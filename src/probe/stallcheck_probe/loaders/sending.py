@@ -7,6 +7,8 @@ import threading
 import time
 from typing import Any, Callable
 
+from ..hooks import Around
+
 _cpu_by_thread: dict[int, float] = {}
 
 
@@ -14,8 +16,8 @@ def watch() -> None:
     """In a worker. The queue's feeder pickles each batch, and a second thread hands over each tensor's descriptor."""
     fetching = threading.get_ident()
 
-    def marking(real: Callable[..., Any]) -> Callable[..., Any]:
-        def marked(*arguments: Any, **keywords: Any) -> Any:
+    def marking(real: Around) -> Callable[..., Any]:
+        def marked(*arguments: object, **keywords: object) -> Any:
             try:
                 return real(*arguments, **keywords)
             finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Callable
 
-from .. import frames, link
+from .. import frames, link, messages
 from .ring import Ring
 
 
@@ -22,7 +22,7 @@ class Source:
     # Whether a fetch only takes what other threads have made.
     works_elsewhere = False
 
-    def __init__(self, name: str, place: dict[str, Any] | None) -> None:
+    def __init__(self, name: str, place: messages.Place | None) -> None:
         self.name = name
         self.place = place
         self.ring = Ring()
@@ -34,7 +34,7 @@ class Source:
         # The epoch's length where the script cuts it short or the loader has no `len`.
         self.length_seen: int | None = None
         # Where the script starts it again every few batches: `Rebuilding` in `src/recording/facts.rs`.
-        self.rebuilding: dict[str, Any] | None = None
+        self.rebuilding: messages.Rebuilding | None = None
         # The loop has gone on without it, so it is never taken again.
         self.retired = False
         self.fetched_with_gradients = False
@@ -53,7 +53,7 @@ class Source:
     def nominal_length(self) -> int | None:
         return None
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> messages.LoaderFacts:
         return {"kind": "custom", "name": self.name, "place": self.place}
 
     def examine(self) -> None:
@@ -62,7 +62,7 @@ class Source:
     def profile(self, wanted: bool) -> None:
         """Starts or stops sampling the threads that work for it."""
 
-    def report_work(self) -> list[dict[str, Any]]:
+    def report_work(self) -> list[messages.Stack]:
         """Books what those threads have done, and returns their stacks."""
         return []
 
@@ -79,7 +79,7 @@ class InlineSource(Source):
         shape = self.ring.largest_shape
         return shape[0] if len(shape) > 1 else None
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> messages.LoaderFacts:
         return {**super().facts(), "kind": "inline", "generator": self._generator}
 
 
@@ -110,10 +110,10 @@ class Epoch:
         """What ending it early would lead to, as `syntax.epoch_end` says it, where that need not be read."""
         return None
 
-    def may_replay(self, iterator: Any) -> bool:
+    def may_replay(self, iterator: object) -> bool:
         return True
 
-    def note_replay(self, iterator: Any) -> None:
+    def note_replay(self, iterator: object) -> None:
         """The script has had a batch that this iterator did not give."""
 
     def discard(self, fetch: Callable[[], object], count: int) -> None:
@@ -129,7 +129,7 @@ class Epoch:
         """Around fetches that the script has not asked for."""
         return contextlib.nullcontext()
 
-    def to_drain(self, iterator: Any) -> Any:
+    def to_drain(self, iterator: object) -> Any:
         """What `loader_only` fetches from next."""
         return iterator
 
@@ -137,7 +137,7 @@ class Epoch:
         """An iterator for a further pass, for `loader_only`. None if there is none."""
         return None
 
-    def rebuilding(self, previous: Epoch) -> dict[str, Any] | None:
+    def rebuilding(self, previous: Epoch) -> messages.Rebuilding | None:
         """Set if this epoch is only a new start, a few batches after the last."""
         return None
 
@@ -145,12 +145,12 @@ class Epoch:
         """Brings the iterator to where its next fetch ends the epoch. False if it cannot."""
         return False
 
-    def worker_pids(self, iterator: Any) -> list[int]:
+    def worker_pids(self, iterator: object) -> list[int]:
         return []
 
-    def announce_workers(self, iterator: Any) -> None:
+    def announce_workers(self, iterator: object) -> None:
         if pids := self.worker_pids(iterator):
             link.send("workers", pids=pids)
 
-    def stop(self, iterator: Any) -> None:
+    def stop(self, iterator: object) -> None:
         """Ends its workers."""

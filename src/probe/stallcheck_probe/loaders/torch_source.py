@@ -8,13 +8,11 @@ import multiprocessing
 import sys
 from typing import Any, Callable
 
-from .. import package_settings
+from .. import messages, package_settings, pytorch
 from ..state import watch
 from ..step import call_path
 from . import hazards
 from .source import Epoch, Source
-
-_SETTINGS = ("num_workers", "prefetch_factor", "persistent_workers", "pin_memory", "timeout")
 
 # Epochs no longer than these are restarts: of a loader that has more to give, and of one that is made anew.
 _FEW_BATCHES = (16, 4)
@@ -28,17 +26,16 @@ def _dataloader() -> Any:
 
 
 class TorchSource(Source):
-    def __init__(self, loader: Any, place: dict[str, Any] | None) -> None:
+    def __init__(self, loader: pytorch.DataLoader, place: messages.Place | None) -> None:
         # fastai hands PyTorch a stand-in, which keeps the real loader in `d`.
         fastai = getattr(loader, "d", None) if type(loader).__name__ == "_FakeLoader" else None
         shown = loader if fastai is None else fastai
         super().__init__(f"{type(shown).__name__}({type(shown.dataset).__name__})", place)
         self.loader, self.fastai = loader, fastai
         self.iterable = fastai is None and loader._dataset_kind == _dataloader()._DatasetKind.Iterable
-        self.own_settings = {name: getattr(loader, name, None) for name in _SETTINGS}
         self.stock_iterator = False
         self.loaders_made = 1
-        checks = {
+        checks: dict[messages.Hazard, bool] = {
             "data_on_gpu": hazards.holds_gpu_data(shown.dataset),
             "open_hdf5_handle": hazards.holds_hdf5_handle(shown.dataset),
             "set_epoch": hazards.follows_epochs(shown.dataset),
@@ -51,7 +48,7 @@ class TorchSource(Source):
         self.package_calls: list[package_settings.Call] = []
 
     @functools.cached_property
-    def _workers_setting(self) -> dict[str, Any] | None:
+    def _workers_setting(self) -> messages.Setting | None:
         return package_settings.workers_setting(self.package_calls)
 
     def _start_method(self) -> str:
@@ -83,9 +80,12 @@ class TorchSource(Source):
             return len(self.fastai if self.fastai is not None else self.loader if self.iterable else iterator)
         return None
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> messages.LoaderFacts:
         loader = self.loader
-        unsharded = self.iterable and hazards.stream_is_unsharded(loader)
+        for_now: dict[messages.Hazard, bool] = {
+            "unsharded_stream": self.iterable and hazards.stream_is_unsharded(loader),
+            "gpu_in_fetch": self.ring.is_on_gpu,
+        }
         return {
             **super().facts(),
             "kind": "iterable" if self.iterable else "map_style",
@@ -97,7 +97,7 @@ class TorchSource(Source):
             "workers_setting": self._workers_setting,
             "shared_state": [each.facts() for each in self.shared],
             "tunable": self.stock_iterator,
-            "hazards": self.hazards + ["unsharded_stream"] * unsharded + ["gpu_in_fetch"] * self.ring.is_on_gpu,
+            "hazards": self.hazards + [name for name, found in for_now.items() if found],
         }
 
     def nominal_length(self) -> int | None:
@@ -110,13 +110,13 @@ class TorchEpoch(Epoch):
     source: TorchSource
 
     def __init__(
-        self, source: TorchSource, began: float, start_seconds: float, length: int | None, place: dict[str, Any] | None
+        self, source: TorchSource, began: float, start_seconds: float, length: int | None, place: messages.Place | None
     ) -> None:
         super().__init__(source, began, start_seconds, length)
         self._place, self._loader_number = place, source.loaders_made
         self.ends_by_stopping = length is not None
 
-    def rebuilding(self, previous: Epoch) -> dict[str, Any] | None:
+    def rebuilding(self, previous: Epoch) -> messages.Rebuilding | None:
         assert isinstance(previous, TorchEpoch)
         available = previous.length or self.source.nominal_length() or float("inf")
         is_cut_short = not previous.finished and previous.delivered <= min(_FEW_BATCHES[0], available / 2)
@@ -144,10 +144,10 @@ class TorchEpoch(Epoch):
                 real_next(iterator)
         return True
 
-    def worker_pids(self, iterator: Any) -> list[int]:
+    def worker_pids(self, iterator: object) -> list[int]:
         return [worker.pid for worker in getattr(iterator, "_workers", ())]
 
-    def stop(self, iterator: Any) -> None:
+    def stop(self, iterator: object) -> None:
         if hasattr(iterator, "_shutdown_workers"):
             with contextlib.suppress(Exception):
                 iterator._shutdown_workers()

@@ -8,14 +8,18 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any, Literal, cast
 
-from .. import guard, imports, link, spans
+from .. import core_wait, guard, hooks, imports, link, messages, spans
+from ..hooks import Around
+from ..process import process
 from ..stacks import Sampler, passing_functions
 from . import dispatch, sending
 from .inspection import Inspector
 
+Amount = Literal["batches", "seconds", "cpu", "helper_cpu", "handover_cpu", "run_queue", "slept"]
 PROFILE_FLAG = "profile-loader"
 
 # Often enough for windows of a quarter of a second, and rarely enough to cost nothing.
@@ -52,7 +56,7 @@ def run_queue_of(thread: str = "thread-self") -> float | None:
     try:
         descriptor = _os_open(f"/proc/{thread}/schedstat", os.O_RDONLY)
         try:
-            return int(os.read(descriptor, 96).split()[1]) / 1e9
+            return core_wait.read(descriptor)
         finally:
             os.close(descriptor)
     except (OSError, IndexError):
@@ -66,12 +70,12 @@ class Meter:
         # Where batches are made outside any fetch: in the loop itself, or in other threads.
         self.counts_all_reads = False
         self._thread_id: int | None = None
-        self._totals: dict[str, float] = collections.defaultdict(float)
+        self._totals: dict[Amount, float] = collections.defaultdict(float)
         self._files: list[str] = []
         self._files_opened = 0
         self._sent_at = 0.0
         self._cpu_at_last_fetch: _Cpu | None = None
-        self._inspection: dict[str, Any] | None = None
+        self._inspection: messages.Inspection | None = None
         self._schedstat: tuple[int, int | None] = (0, None)
         self._sampler: Sampler | None = None
 
@@ -79,7 +83,7 @@ class Meter:
         self.worker = number
         sending.watch()
 
-    def measure(self, fetch: Callable[..., Any], *arguments: Any) -> Any:
+    def measure(self, fetch: Around, *arguments: object) -> Any:
         if self._follow_profile_flag() and self._claim_inspection():
             return self._inspect(fetch, *arguments)
         totals, sampler = self._totals, self._sampler
@@ -135,7 +139,7 @@ class Meter:
         link.set_flag(flag)
         return True
 
-    def _inspect(self, fetch: Callable[..., Any], *arguments: Any) -> Any:
+    def _inspect(self, fetch: Around, *arguments: object) -> Any:
         inspector = Inspector()
         self._thread_id = threading.get_ident()
         try:
@@ -148,28 +152,32 @@ class Meter:
             link.send("profile", inspection=self._inspection)
         return batch
 
-    def add(self, batches: int, **seconds: float) -> None:
+    def add(self, batches: int, seconds: float = 0.0, cpu: float = 0.0) -> None:
         """For batches that were not made inside a fetch."""
-        for name, amount in {"batches": batches, **seconds}.items():
-            self._totals[name] += amount
+        self._totals["batches"] += batches
+        self._totals["seconds"] += seconds
+        self._totals["cpu"] += cpu
 
     def measuring(self) -> bool:
         return self._thread_id is not None
 
-    def take_files(self) -> dict[str, Any]:
-        """What was read since the last call."""
+    def send(self, worker: int | None, totals: Mapping[Amount, float], cores: list[int]) -> None:
+        """With the files that were read since the last call."""
         files, opened = self._files, self._files_opened
         self._files, self._files_opened = [], 0
-        return {"files": list(map(os.path.abspath, files)), "files_opened": opened, "uses_network": self.uses_network}
+        work = cast("messages.LoaderWork", dict(totals))
+        work.update({"worker": worker, "cores": cores, "uses_network": self.uses_network})
+        work.update({"files": list(map(os.path.abspath, files)), "files_opened": opened})
+        link.send("work", **work)
 
     def flush(self) -> None:
         if not self._totals.get("batches"):
             return
-        files = self.take_files()
+
         # The sending threads' time is known only after a delay, and has passed for the helpers' until then.
         owed = min(self._totals["helper_cpu"], 0.0)
         self._totals["helper_cpu"] -= owed
-        link.send("work", worker=self.worker, cores=_cores(), **files, **self._totals)
+        self.send(self.worker, self._totals, _cores())
         self._totals.clear()
         self._totals["helper_cpu"] = owed
         self._sent_at = time.perf_counter()
@@ -189,7 +197,7 @@ class Meter:
                     os.close(descriptor)
                 descriptor = _os_open("/proc/thread-self/schedstat", os.O_RDONLY)
                 self._schedstat = (threading.get_ident(), descriptor)
-            return None if descriptor is None else int(os.pread(descriptor, 96, 0).split()[1]) / 1e9
+            return None if descriptor is None else core_wait.read(descriptor)
         except OSError:
             return None
 
@@ -214,9 +222,6 @@ class Meter:
             self.uses_network = thread.ident == self._thread_id or thread.name == _FSSPEC_THREAD
 
 
-meter = Meter()
-
-
 class _TimedSleep:
     """Tells a sleeping loader from one that waits for files. An object, so that it never binds as a method."""
 
@@ -228,45 +233,35 @@ class _TimedSleep:
 
     def __call__(self, seconds: float, /) -> None:
         self._sleep(seconds)
-        meter.note_sleep(seconds)
+        process.meter.note_sleep(seconds)
 
     def __reduce__(self) -> str:
         return "sleep"
 
 
 def _watch_connections(socket: ModuleType) -> None:
-    real_connect = socket.socket.connect
-
-    def connect(self: Any, address: Any) -> None:
-        if isinstance(address, tuple):
-            meter.note_connect()
-        real_connect(self, address)
-
-    passing_functions.add(connect.__code__)
-    socket.socket.connect = connect
-    _watch_requests(socket.socket, "send", "sendall")
+    for name, listener in (("connect", _connect), ("send", _send), ("sendall", _send)):
+        hooks.around(socket.socket, name, listener)
 
 
-def _watch_requests(kind: Any, *methods: str) -> None:
-    def noting(real: Callable[..., Any]) -> Callable[..., Any]:
-        def send(self: Any, *arguments: Any, **keywords: Any) -> Any:
-            if meter.measuring() and getattr(self.family, "name", "").startswith("AF_INET"):
-                meter.note_request()
-            return real(self, *arguments, **keywords)
+def _connect(real: Around, socket: object, address: object) -> None:
+    if isinstance(address, tuple):
+        process.meter.note_connect()
+    real(socket, address)
 
-        passing_functions.add(send.__code__)
-        return send
 
-    for method in methods:
-        setattr(kind, method, noting(getattr(kind, method)))
+def _send(real: Around, socket: Any, /, *arguments: object, **keywords: object) -> object:
+    if process.meter.measuring() and getattr(socket.family, "name", "").startswith("AF_INET"):
+        process.meter.note_request()
+    return real(socket, *arguments, **keywords)
 
 
 def install() -> None:
-    guard.on_read = lambda path: meter.note_read(path)
+    guard.on_read = lambda path: process.meter.note_read(path)
     imports.after_import("socket", _watch_connections)
-    imports.after_import("ssl", lambda ssl: _watch_requests(ssl.SSLSocket, "send"))
-    if sys.platform != "win32":
-        os.register_at_fork(after_in_child=lambda: globals().update(meter=Meter()))
+    imports.after_import("ssl", lambda ssl: hooks.around(ssl.SSLSocket, "send", _send))
+    passing_functions.update((_connect.__code__, _send.__code__))
+
     # With procfs the supervisor sees what a thread is blocked on, so sleeping needs no wrapper.
     if _PORTABLE:
         passing_functions.add(_TimedSleep.__call__.__code__)

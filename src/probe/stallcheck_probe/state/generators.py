@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, Callable, NamedTuple
 
-from ..loaders import batches
+from .. import batches
 from ..step import devices
 
 
@@ -51,7 +51,7 @@ def of(value: Any, name: str) -> Generator:
         return Generator(name, value.get_state, value.set_state, value.manual_seed, value)
     bits = value.bit_generator
 
-    def set_state(state: Any) -> None:
+    def set_state(state: object) -> None:
         bits.state = state
 
     return Generator(name, lambda: bits.state, set_state, lambda seed: set_state(type(bits)(seed).state), value)

@@ -14,8 +14,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .. import origins
-from ..loaders import batches
+from .. import batches, origins
 from . import generators
 
 _MAX_VALUES = 10_000
@@ -127,7 +126,7 @@ class Graph:
                         self._pending.append((Value(path, name, function, owner, True), 1))
         self._pending = collections.deque(each for each in self._pending if _is_followed(each[0].value))
 
-    def _add_function(self, function: Any) -> None:
+    def _add_function(self, function: object) -> None:
         if type(function) is not types.FunctionType or function.__code__ in self.functions:
             return
         if not origins.is_own(function.__code__.co_filename):

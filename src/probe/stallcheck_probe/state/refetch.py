@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import sys
 from time import perf_counter
-from typing import Any, Callable, NamedTuple
+from typing import Callable, NamedTuple
 
-from .. import guard
-from ..audit import sketch
-from . import generators
+from .. import guard, pytorch
+from . import generators, sketch
 from .graph import Graph
 
 _SAMPLES = 3
@@ -36,7 +35,7 @@ def changes(before: dict[str, object], after: dict[str, object]) -> set[str]:
     return {path for path in after if after[path] != before.get(path)}
 
 
-def run(loader: Any, look: Callable[[], Graph], met: set[int]) -> Refetch | None:
+def run(loader: pytorch.DataLoader, look: Callable[[], Graph], met: set[int]) -> Refetch | None:
     """None where the dataset cannot be indexed from here. `met` has indices that were fetched before."""
     with contextlib.suppress(Exception):  # The dataset is the user's, and may need a worker or other keys.
         length = len(loader.dataset)
@@ -59,7 +58,7 @@ def run(loader: Any, look: Callable[[], Graph], met: set[int]) -> Refetch | None
     return None
 
 
-def _fetch(loader: Any, graph: Graph, index: int) -> _Fetch:
+def _fetch(loader: pytorch.DataLoader, graph: Graph, index: int) -> _Fetch:
     drawing = generators.of_process() + [generators.of(each.value, each.path) for each in graph.generators()]
     files: list[str] = []
     on_read, guard.on_read = guard.on_read, files.append

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from .. import frames, origins
+from .. import frames, messages, origins
 from ..step import syntax
 from .graph import Graph
 
@@ -34,8 +34,8 @@ class Use(NamedTuple):
     line: int
     function: str
 
-    def place(self) -> dict[str, Any]:
-        return {"file": self.file, "line": self.line, "function": self.function}
+    def place(self) -> messages.Place:
+        return frames.at(self.file, self.line, self.function)
 
 
 def own_files() -> list[str]:

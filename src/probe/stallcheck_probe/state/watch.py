@@ -6,8 +6,9 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from .. import messages, pytorch
 from . import generators, graph, refetch
 from .graph import Graph, Value
 from .uses import Use, Uses
@@ -16,15 +17,15 @@ _MOST_NAMED = 8
 
 
 class Shared(NamedTuple):
-    hazard: str
+    hazard: messages.Hazard
     value: Value
     use: Use | None
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> messages.SharedState:
         return {"hazard": self.hazard, "name": self.value.path, "place": self.use and self.use.place()}
 
 
-def graph_of(loader: Any) -> Graph:
+def graph_of(loader: pytorch.DataLoader) -> Graph:
     """Of a DataLoader, or of the fetcher in one of its workers."""
     return Graph(dataset=loader.dataset, collate_fn=loader.collate_fn)
 
@@ -39,14 +40,14 @@ def drawn_from(reached: Graph, changed: set[str]) -> list[Value]:
 class Watch:
     """Made before the loader's first fetch."""
 
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: pytorch.DataLoader) -> None:
         self._first = graph_of(loader).fingerprints()
         #: What the first fetch opened. A worker must open its own.
         self.opened_lazily: list[Value] = []
         #: Whether a sample comes sooner the second time, from a file that the first time left.
         self.caches_on_disk = False
 
-    def in_loop(self, loader: Any, is_stream: bool, stack: list[FrameType]) -> list[Shared]:
+    def in_loop(self, loader: pytorch.DataLoader, is_stream: bool, stack: list[FrameType]) -> list[Shared]:
         """After the first steps, from inside a fetch. It fetches samples itself only where something has changed."""
         reached = graph_of(loader)
         uses, changed = Uses(reached), refetch.changes(self._first, reached.fingerprints())
@@ -68,7 +69,7 @@ class Watch:
                     found.append(Shared("step_state", each, uses.mention(each.name)))
         return _first_of_each(found)
 
-    def at_end(self, loader: Any, is_stream: bool, met: set[int]) -> list[Shared]:
+    def at_end(self, loader: pytorch.DataLoader, is_stream: bool, met: set[int]) -> list[Shared]:
         """Once the script is done, when a fetch here can harm nothing."""
         reached = graph_of(loader)
         changed = refetch.changes(self._first, reached.fingerprints())
@@ -78,7 +79,9 @@ class Watch:
             [*self._changed_by_fetch(loader, changed, tried), *_trained(reached, Uses(reached), changed)]
         )
 
-    def _changed_by_fetch(self, loader: Any, changed: set[str], tried: refetch.Refetch | None) -> list[Shared]:
+    def _changed_by_fetch(
+        self, loader: pytorch.DataLoader, changed: set[str], tried: refetch.Refetch | None
+    ) -> list[Shared]:
         reached = graph_of(loader)
         uses, values = Uses(reached), reached.values.values()
         accumulated = uses.accumulated()
@@ -88,8 +91,8 @@ class Watch:
                 self.opened_lazily.append(_holder(reached, each, self._first))
             elif graph.is_file(each.value) and (each.path in changed or each.name in reached.names):
                 if not each.value.closed and each.value not in (sys.stdout, sys.stderr):
-                    hazard = "fetch_state" if each.value.writable() and not each.value.readable() else "open_file"
-                    found.append(Shared(hazard, each, uses.mention(each.name)))
+                    is_log = each.value.writable() and not each.value.readable()
+                    found.append(Shared("fetch_state" if is_log else "open_file", each, uses.mention(each.name)))
             elif type(each.value).__module__.startswith("h5py."):
                 found.append(Shared("open_hdf5_handle", each, uses.mention(each.name)))
         # What was set up once is no state of the fetches.
@@ -148,7 +151,7 @@ def _suspects(reached: Graph, uses: Uses, changed: set[str]) -> list[Value]:
 
 def _hazard(
     found: Value, has_changed: bool, accumulates: bool, uses: Uses, tried: refetch.Refetch | None
-) -> str | None:
+) -> messages.Hazard | None:
     """None for what a worker may as well keep for itself, such as a buffer or a memo that saves little."""
     value, is_own = found.value, found.is_own
     is_memo = hasattr(type(value), "cache_info")
@@ -173,7 +176,7 @@ def _trained(reached: Graph, uses: Uses, changed: set[str]) -> Iterator[Shared]:
             yield Shared("step_state", each, uses.mention(each.name))
 
 
-def changed_by_loop(loader: Any, stack: list[FrameType]) -> list[Shared]:
+def changed_by_loop(loader: pytorch.DataLoader, stack: list[FrameType]) -> list[Shared]:
     reached = graph_of(loader)
     return _first_of_each(list(_changed_by_loop(reached, Uses(reached), stack)))
 

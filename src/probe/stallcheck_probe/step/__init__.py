@@ -1,1 +1,1 @@
-"""The training step's clock and profile."""
+"""Looks into the training step: its modules, operators, arithmetic and waits for the device."""

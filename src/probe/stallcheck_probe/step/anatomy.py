@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from typing import Any
 
-from .. import link, ranks
+from .. import link, messages, ranks
 from . import operators, training
 from .modules import ModuleClock
 from .syncs import Syncs
@@ -23,7 +22,7 @@ def dissect(steps: int, is_compiled: bool) -> Task:
     clock, syncs = ModuleClock(), Syncs()
     # Hooks and dispatch modes would have a compiled model compile again, or run eagerly. PyTorch 2.0 lacks the hooks.
     is_eager = not is_compiled and not training.spreads_over_threads() and sys.modules["torch"].__version__ >= (2, 1)
-    modules: dict[str, Any] = {}
+    modules: messages.Modules = {}
     for _ in range(2 * is_eager):
         clock = ModuleClock()
         with clock.running(timed=True):
@@ -46,7 +45,7 @@ def dissect(steps: int, is_compiled: bool) -> Task:
         taken = times["batches"]
         link.send("profile", syncs=syncs.findings(taken))
         if is_eager:
-            modules.update(rows=clock.rows(), steps_counted=taken)
+            modules.update({"rows": clock.rows(), "steps_counted": taken})
             link.send("profile", modules=modules, arithmetic=counter.findings(taken) if CAN_COUNT else None)
 
     profiler = operators.new_profiler() if counter.operations <= _MOST_OPERATIONS else None
@@ -62,4 +61,4 @@ def dissect(steps: int, is_compiled: bool) -> Task:
         link.send(
             "profile", operators=operators.summary(profiler.function_events, counter.names, times["batches"], busy)
         )
-    return {}
+    return None

@@ -11,9 +11,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .. import describe
-from ..changes import step_settings
-from ..loaders import batches
+from .. import batches, messages
 from . import devices
 from .modules import ModuleClock
 
@@ -49,7 +47,7 @@ class Counter(TorchDispatchMode):  # type: ignore[misc]
     def _should_skip_dynamo(cls) -> bool:
         return False  # Or its first call would import the compiler, which takes seconds.
 
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, packet = kwargs or {}, getattr(function, "_overloadpacket", None)
         if packet is not None and packet not in flop_registry and torch.is_inference_mode_enabled():
             with self:  # Without autograd, nothing has yet split `linear` and its like into products.
@@ -69,8 +67,8 @@ class Counter(TorchDispatchMode):  # type: ignore[misc]
             owner.totals["flops"] += flops
         return result
 
-    def findings(self, steps: int) -> dict[str, Any]:
-        found: dict[str, Any] = {"flops": sum(self._flops.values()) / steps}
+    def findings(self, steps: int) -> messages.Arithmetic:
+        found: messages.Arithmetic = {"flops": sum(self._flops.values()) / steps}
         if found["flops"] < _NOTABLE_FLOPS:
             return found
         device, dtype, convolves = max(self._flops, key=lambda kind: self._flops[kind])
@@ -79,9 +77,10 @@ class Counter(TorchDispatchMode):  # type: ignore[misc]
         )
         has_tf32 = device.type == "cuda" and dtype == torch.float32 and (devices.abilities() or {}).get("tf32")
         with contextlib.ExitStack() as undo:
-            if is_tf32 := has_tf32 and describe.uses_tf32(backend):
-                undo.callback(step_settings.allow_tf32())
-            found.update(precision="tf32" if is_tf32 else str(dtype).removeprefix("torch."), peak=peak(device, dtype))
+            if is_tf32 := has_tf32 and devices.uses_tf32(backend):
+                undo.callback(devices.allow_tf32())
+            found["precision"] = "tf32" if is_tf32 else str(dtype).removeprefix("torch.")
+            found["peak"] = peak(device, dtype)
         return {**found, "float32_peak": peak(device, torch.float32) if dtype == torch.float64 else None}
 
 
@@ -93,7 +92,7 @@ def _flops(packet: Any, args: Any, kwargs: Any, result: Any) -> float:
     return float(2 * (given if is_transposed else gradient).numel() * math.prod(weight.shape[1:]) * sum(wanted[:2]))
 
 
-def peak(device: Any, dtype: Any) -> float | None:
+def peak(device: Any, dtype: object) -> float | None:
     """Operations a second in the quickest of some large matrix products."""
     best, side, long_ones = None, 256, 0
     with contextlib.suppress(RuntimeError), torch.no_grad(), torch.autocast(device.type, enabled=False):
@@ -108,7 +107,7 @@ def peak(device: Any, dtype: Any) -> float | None:
     return best
 
 
-def _time_product(matrix: Any, product: Any) -> float:
+def _time_product(matrix: object, product: object) -> float:
     devices.synchronize()
     began = perf_counter()
     torch.mm(matrix, matrix, out=product)

@@ -71,7 +71,7 @@ class CallPath:
         self.fruitless: set[Line] = set()
 
     def turning(self, stack: list[FrameType]) -> int | None:
-        """The depth at which this stack leaves the call_path, if it does."""
+        """The depth at which this stack leaves the call path, if it does."""
         for depth, frame in enumerate(stack):
             code = frame.f_code
             # The trace looked neither into the model nor into what the probe calls.

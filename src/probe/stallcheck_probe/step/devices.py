@@ -6,7 +6,11 @@ import contextlib
 import functools
 import re
 import sys
+from types import ModuleType
 from typing import Any
+
+from .. import hooks, messages
+from ..hooks import Undo
 
 # Set once the model's parameters are known to be on another kind of accelerator, such as `mps`.
 other_backend: str | None = None
@@ -21,15 +25,15 @@ def cuda() -> Any:
 
 
 @functools.cache
-def other_gpu(torch: Any) -> str | None:
-    """`OtherGpu` in `src/recording/facts.rs`: a GPU that NVML does not know."""
+def other_gpu(torch: ModuleType) -> messages.OtherGpu | None:
+    """A GPU that NVML does not know."""
     if torch.backends.mps.is_available():
         return "mps"
     return "rocm" if torch.version.hip and torch.cuda.device_count() else None
 
 
-def abilities() -> dict[str, Any] | None:
-    """`GpuAbilities` in `src/recording/facts.rs`, of the GPU in use."""
+def abilities() -> messages.GpuAbilities | None:
+    """Of the GPU in use."""
     if other_backend == "mps":
         # Whether bfloat16 works depends on the release of macOS, so it is left to a trial.
         return {"name": "Apple GPU", "tensor_cores": False, "bfloat16": True, "tf32": False}
@@ -114,3 +118,19 @@ def synchronize() -> None:
             for array in jax.live_arrays():
                 with contextlib.suppress(RuntimeError):  # Donated to a later step.
                     array.block_until_ready()
+
+
+def uses_tf32(backend: Any) -> bool:
+    """Since PyTorch 2.9 the older switch raises once the newer one has been set."""
+    try:
+        return bool(backend.fp32_precision == "tf32")
+    except (AttributeError, AssertionError):  # The second is that of PyTorch 2.0 and 2.1.
+        return bool(backend.allow_tf32)
+
+
+def allow_tf32(*_: object) -> Undo:
+    matmul = sys.modules["torch"].backends.cuda.matmul
+    try:
+        return hooks.assign(matmul, "allow_tf32", True)
+    except RuntimeError:  # The script has used the newer switch, and PyTorch refuses a mix.
+        return hooks.assign(matmul, "fp32_precision", "tf32")

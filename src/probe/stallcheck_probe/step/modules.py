@@ -15,12 +15,11 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any, Callable
+from typing import Any, Callable, cast
 
-from .. import frames, origins
-from ..loaders import batches
-from . import core_wait, devices
-from .task import around
+from .. import batches, core_wait, frames, hooks, messages, origins, pytorch
+from ..hooks import Around
+from . import devices
 
 _MAX_ROWS = 40
 _TOTALS = ("calls", "forward", "backward", "asleep", "cpu", "flops", "operations", "kernels", "bytes")
@@ -29,7 +28,7 @@ _TOTALS = ("calls", "forward", "backward", "asleep", "cpu", "flops", "operations
 class Owner:
     """One module, as called from one other."""
 
-    def __init__(self, name: str, within: Owner | None, place: dict[str, Any] | None, is_layer: bool) -> None:
+    def __init__(self, name: str, within: Owner | None, place: messages.Place | None, is_layer: bool) -> None:
         self.name, self.within, self.place = name, within, place
         #: One of PyTorch's own, which is named with the module that it is in.
         self.is_layer = is_layer
@@ -66,7 +65,7 @@ class ModuleClock:
             # Ahead of the probe's own hook, in which a loop with no loader takes its next order.
             handle = undo.enter_context(optim.register_optimizer_step_post_hook(lambda *_: self._pop()))
             optim._global_optimizer_post_hooks.move_to_end(handle.id, last=False)
-            undo.enter_context(around(self._torch.autograd, "backward", self._backward))
+            undo.enter_context(hooks.around(self._torch.autograd, "backward", self._backward))
             if timed and self._gpu is None:
                 self._waited = undo.enter_context(core_wait.of_this_thread())
                 undo.callback(self._book_waiting)
@@ -96,7 +95,7 @@ class ModuleClock:
     def _is_ours(self) -> bool:
         return self._in_backward or threading.get_ident() == self._thread_id
 
-    def _enter(self, module: Any, inputs: Any) -> None:
+    def _enter(self, module: pytorch.Module, inputs: object) -> None:
         if not self._is_ours():
             return
         caller = self.owner
@@ -108,16 +107,16 @@ class ModuleClock:
                 owner.totals["bytes"] += sum(map(batches.bytes_of, batches.arrays_in(inputs)))
         self._push(owner)
 
-    def _leave(self, module: Any, inputs: Any, output: Any) -> None:
+    def _leave(self, module: pytorch.Module, inputs: object, output: object) -> None:
         if self._is_ours():
             if self._marks is None and self.owner and not self.owner.is_layer:
                 self.owner.totals["bytes"] += sum(map(batches.bytes_of, batches.arrays_in(output)))
             self._pop()
 
-    def _enter_optimizer(self, optimizer: Any, arguments: Any, keywords: Any) -> tuple[Any, Any]:
+    def _enter_optimizer(self, optimizer: pytorch.Optimizer, arguments: Any, keywords: Any) -> tuple[Any, Any]:
         """Lightning and LBFGS run the rest of the step in a closure, which is not the optimizer's time."""
 
-        def outside(closure: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        def outside(closure: Around, *arguments: object, **keywords: object) -> Any:
             self._push(None)
             try:
                 return closure(*arguments, **keywords)
@@ -131,7 +130,7 @@ class ModuleClock:
             return (arguments[0], functools.partial(outside, arguments[1])), keywords
         return arguments, keywords
 
-    def _new_owner(self, module: Any, caller: Owner | None) -> Owner:
+    def _new_owner(self, module: pytorch.Module, caller: Owner | None) -> Owner:
         kind, caller = type(module), None if caller is self.optimizer else caller
         if not kind.__module__.startswith("torch."):
             # A subclass of `Sequential` has no forward pass of its own.
@@ -182,7 +181,7 @@ class ModuleClock:
         if owner is not self.owner:
             self._switch(owner)
 
-    def _backward(self, real: Callable[..., Any], tensors: Any, *arguments: Any, **keywords: Any) -> Any:
+    def _backward(self, real: Around, tensors: object, *arguments: object, **keywords: object) -> Any:
         if self._in_backward or not self._is_ours():
             return real(tensors, *arguments, **keywords)
         with contextlib.ExitStack() as undo:
@@ -211,7 +210,7 @@ class ModuleClock:
                 owner.totals["cpu"] += (later[4] - cpu) / steps
                 owner.totals["asleep"] += ((later[3] - wall) - (later[4] - cpu)) / steps
 
-    def rows(self) -> list[dict[str, Any]]:
+    def rows(self) -> list[messages.Module]:
         """By class, each with the line of its slowest instance."""
         rows: dict[tuple[str, str | None], dict[str, Any]] = {}
         for owner in sorted(set(self._owners.values()), key=lambda each: -_seconds(each.totals)):
@@ -223,14 +222,14 @@ class ModuleClock:
             row["instances"] += 1
             for name, amount in owner.totals.items():
                 row[name] += amount
-        return sorted(rows.values(), key=lambda row: -_seconds(row))[:_MAX_ROWS]
+        return cast("list[messages.Module]", sorted(rows.values(), key=lambda row: -_seconds(row))[:_MAX_ROWS])
 
 
 def _seconds(totals: dict[str, Any]) -> float:
     return float(totals["forward"] + totals["backward"])
 
 
-def _nodes_behind(tensors: list[Any]) -> list[Any]:
+def _nodes_behind(tensors: list[pytorch.Tensor]) -> list[Any]:
     """Without those that only add to a gradient, which run straight after the node that computed it."""
     pending = [tensor.grad_fn for tensor in tensors]
     seen = set()

@@ -7,7 +7,8 @@ import os
 import sys
 from typing import Any
 
-from .. import spans
+from .. import messages
+from ..process import process
 from . import devices
 
 _LARGEST = 5
@@ -22,7 +23,7 @@ def new_profiler() -> Any | None:
     torch = sys.modules["torch"]
     # Or CUPTI stays attached, and slows what follows. But it may not come back for a trace, and before CUDA 12.6 it
     # crashes a graph.
-    if not spans.is_wanted and tuple(map(int, (torch.version.cuda or "0").split(".")[:2])) >= (12, 6):
+    if not process.wants_trace and tuple(map(int, (torch.version.cuda or "0").split(".")[:2])) >= (12, 6):
         os.environ.setdefault("TEARDOWN_CUPTI", "1")
     on_gpu = {"use_device": "cuda"} if torch.__version__ >= (2, 4) else {"use_cuda": True}
     return module.profile(use_kineto=True, **(on_gpu if devices.cuda_in_use() else {}))
@@ -32,7 +33,7 @@ def is_on_device(event: Any) -> bool:
     return event.device_type.name != "CPU" and not getattr(event, "is_user_annotation", False)
 
 
-def summary(events: list[Any], counted: set[str], steps: int, seconds: float) -> dict[str, Any]:
+def summary(events: list[Any], counted: set[str], steps: int, seconds: float) -> messages.Operators:
     """In the device's time where it has any. `counted` names the operators whose arithmetic is known."""
     # Before PyTorch 2.5 only its name shows that a span is an annotation. NCCL's kernels mostly wait.
     on_host = {event.name for event in events if event.device_type.name == "CPU"}

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 import sys
 import threading
 from time import perf_counter
-from typing import Any, Callable
+from types import ModuleType
+from typing import Any
 
-from .. import describe, link
-from ..loaders import discovery
+from .. import hooks, link, pytorch
+from ..hooks import Around
+from ..process import process
 from ..stacks import Sampler
-from . import devices
+from . import devices, training
 from .call_path import CallPath
 
 _SAMPLE_EVERY = 0.002
@@ -55,8 +56,9 @@ class StepProfile:
             self._parts = self._parts or self._marks.take_parts()
         if self._sampler:
             self._sampler.stop()
-        field = "loop_stacks" if self._loads_inline else "step_stacks"
-        link.send("profile", step_parts=self._parts, **{field: self._sampler.take() if self._sampler else []})
+        stacks = self._sampler.take() if self._sampler else []
+        of_loop, of_step = (stacks, []) if self._loads_inline else ([], stacks)
+        link.send("profile", step_parts=self._parts, loop_stacks=of_loop, step_stacks=of_step)
 
 
 class _Marks:
@@ -71,45 +73,38 @@ class _Marks:
         # None once it waits for the GPU and reads the clock, in place of recording events.
         self._gpu = devices.cuda_index()
         self._marks: list[tuple[str, Any]] = []
-        self._depth = 0
+        self._depth, self._outer = 0, "rest"
         self._thread_id = threading.get_ident()
         self._mark("rest")
         self._wrap(torch.autograd, "backward", "backward")
-        hooks = sys.modules["torch.optim.optimizer"]
-        self._hook(hooks.register_optimizer_step_pre_hook(lambda *_: self._enter("optimizer")))
-        self._hook(hooks.register_optimizer_step_post_hook(lambda *_: self._leave()))
-        if not describe.is_compiled():
+
+        self.undo.enter_context(training.before_updates(lambda *_: self._enter("optimizer")))
+        self.undo.enter_context(training.after_updates(lambda *_: self._leave()))
+        if not training.is_compiled():
             self._wrap(torch.nn.Module, "__call__", "forward")
             self._watch_precision(torch)
-        elif discovery.model is not None:  # Patching classes would make it compile again.
-            self._hook(discovery.model.register_forward_pre_hook(lambda *_: self._enter("forward")))
-            self._hook(discovery.model.register_forward_hook(lambda *_: self._leave()))
+        elif process.model is not None:  # Patching classes would make it compile again.
+            self.undo.enter_context(process.model.register_forward_pre_hook(lambda *_: self._enter("forward")))
+            self.undo.enter_context(process.model.register_forward_hook(lambda *_: self._leave()))
 
-    def _hook(self, handle: Any) -> None:
-        self.undo.callback(handle.remove)
-
-    def _wrap(self, owner: Any, name: str, part: str) -> None:
-        real: Callable[..., Any] = getattr(owner, name)
-
-        @functools.wraps(real)
-        def marked(*arguments: Any, **keywords: Any) -> Any:
+    def _wrap(self, owner: object, name: str, part: str) -> None:
+        def marked(real: Around, /, *arguments: object, **keywords: object) -> object:
             self._enter(part)
             try:
                 return real(*arguments, **keywords)
             finally:
                 self._leave()
 
-        self.undo.callback(setattr, owner, name, real)
-        setattr(owner, name, marked)
+        self.undo.enter_context(hooks.around(owner, name, marked))
 
-    def _watch_precision(self, torch: Any) -> None:
-        def note(module: Any, inputs: Any, output: Any) -> None:
-            describe.activation_dtype = str(output.dtype).replace("torch.", "")
+    def _watch_precision(self, torch: ModuleType) -> None:
+        def note(module: pytorch.Module, inputs: object, output: Any) -> None:
+            process.activation_dtype = str(output.dtype).replace("torch.", "")
 
-        modules = discovery.model.modules() if discovery.model is not None else ()
+        modules = process.model.modules() if process.model is not None else ()
         layers = [m for m in modules if type(m) in (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)]
         if layers:
-            self._hook(layers[len(layers) // 2].register_forward_hook(note))
+            self.undo.enter_context(layers[len(layers) // 2].register_forward_hook(note))
 
     def _enter(self, part: str) -> None:
         if threading.get_ident() == self._thread_id:
@@ -126,8 +121,6 @@ class _Marks:
                 self._mark("rest")
             elif self._depth == 1 and self._outer == "optimizer":
                 self._mark("optimizer")
-
-    _outer = "rest"
 
     def _mark(self, part: str) -> None:
         if self._gpu is not None:

@@ -9,16 +9,15 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from .. import frames
+from .. import frames, hooks, messages
 from . import devices
-from .task import around
 
 _MOST_LINES = 12
 
 
 class Syncs:
     def __init__(self) -> None:
-        self._counts: collections.Counter[tuple[Any, ...]] = collections.Counter()
+        self._counts: collections.Counter[tuple[str, int, str] | None] = collections.Counter()
         # It is made during a fetch. In a framework, this line of the user's runs the whole training.
         self._around_loop = frames.own_caller()
 
@@ -32,7 +31,7 @@ class Syncs:
                 warnings.showwarning = self._on_warning
                 undo.callback(cuda.set_sync_debug_mode, cuda.get_sync_debug_mode())
                 cuda.set_sync_debug_mode("warn")
-                undo.enter_context(around(cuda, "synchronize", self._on_call))  # It draws no warning.
+                undo.enter_context(hooks.around(cuda, "synchronize", self._on_call))  # It draws no warning.
             yield
 
     def _on_warning(self, message: object, *_: object, **__: object) -> None:
@@ -46,18 +45,19 @@ class Syncs:
     def _note(self) -> None:
         is_ours = any(frame.f_code is devices.synchronize.__code__ for frame in frames.outwards(sys._getframe()))
         if not is_ours:
-            self._counts[tuple((self._place() or {}).items())] += 1
+            place = self._place()
+            self._counts[(place["file"], place["line"], place["function"]) if place else None] += 1
 
-    def _place(self) -> dict[str, Any] | None:
+    def _place(self) -> messages.Place | None:
         own = frames.own_caller()
         if own != self._around_loop:
             return own
         for frame in frames.outwards(sys._getframe()):
-            package = frame.f_globals.get("__name__", "").partition(".")[0]
+            package = frames.package_of(frame)
             if package not in ("torch", "warnings") and not frames.in_probe(frame.f_code):
                 return frames.place(frame)
         return own
 
-    def findings(self, steps: int) -> list[dict[str, Any]]:
+    def findings(self, steps: int) -> list[messages.Sync]:
         most = self._counts.most_common(_MOST_LINES)
-        return [{"place": dict(place) or None, "per_step": count / steps} for place, count in most]
+        return [{"place": frames.at(*place) if place else None, "per_step": count / steps} for place, count in most]

@@ -2,25 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Generator, Iterator
-from typing import Any, Callable
+from collections.abc import Generator
 
-#: Yields how many steps the loop is to take next, is sent their `Times`, and returns the fields of its answer.
-Task = Generator[int, dict[str, Any], dict[str, Any]]
+from .. import messages
 
-
-@contextlib.contextmanager
-def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
-    """Meanwhile, calls of `owner.name` go to `wrapper(original, ...)`."""
-    original = getattr(owner, name)
-    setattr(owner, name, lambda *arguments, **keywords: wrapper(original, *arguments, **keywords))
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
+#: Yields how many steps the loop is to take next, is sent their `Times`, and returns what a trial has found.
+Task = Generator[int, "messages.Times", "messages.StepChangedEvent | None"]
 
 
-def is_undisturbed(times: dict[str, Any]) -> bool:
+def is_undisturbed(times: messages.Times) -> bool:
     """By an evaluation, which runs the model too."""
     return not times["pauses"] and sum(times["epoch_end"]) < 0.1 * times["seconds"]

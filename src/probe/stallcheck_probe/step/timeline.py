@@ -7,7 +7,7 @@ import sys
 import time
 from typing import Any
 
-from .. import link, spans
+from .. import link, messages, spans
 from . import operators
 from .task import Task
 
@@ -30,10 +30,10 @@ def trace(steps: int) -> Task:
     found += _of_operators(profiler.function_events, marked_at) if profiler else []
     for start in range(0, len(found), _IN_A_MESSAGE):
         link.send("profile", spans=found[start : start + _IN_A_MESSAGE])
-    return {}
+    return None
 
 
-def _of_operators(events: list[Any], marked_at: float) -> list[dict[str, Any]]:
+def _of_operators(events: list[Any], marked_at: float) -> list[messages.Span]:
     mark = next(event for event in events if event.name == _MARK)
     longest = sorted((event for event in events if event is not mark), key=lambda event: -event.time_range.elapsed_us())
     return [

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 import weakref
-from typing import Any
+from types import ModuleType
+from typing import Any, Callable
 
-from .. import frames
-from ..loaders import discovery
+from .. import frames, hooks, messages, pytorch
+from ..hooks import Around
+from ..process import process
 from . import devices
 
 _MAX_ROOTS = 256
@@ -19,18 +20,15 @@ FUSABLE = ("Adam", "AdamW", "SGD", "Adagrad")
 _WRAPPERS = ("DistributedDataParallel", "DataParallel", "FullyShardedDataParallel", "FSDP", "DeepSpeed")
 
 #: Every optimizer that exists, with the user's line that made it.
-optimizers: weakref.WeakKeyDictionary[Any, dict[str, Any] | None] = weakref.WeakKeyDictionary()
-uses_autocast = False
+optimizers: weakref.WeakKeyDictionary[pytorch.Optimizer, messages.Place | None] = weakref.WeakKeyDictionary()
 
-_roots: dict[int, Any] = {}
-_places: dict[str, dict[str, Any] | None] = {}
-_debug_modes: set[str] = set()
-_untrained: dict[int, Any] = {}
-_looks_left, _look_is_due = _LOOKS, False
-_builds_graph: bool | None = None
+_roots: dict[int, pytorch.Module] = {}
+_places: dict[str, messages.Place | None] = {}
+_debug_modes: set[messages.DebugMode] = set()
+_untrained: dict[int, pytorch.Tensor] = {}
 
 
-def install(torch: Any) -> None:
+def install(torch: ModuleType) -> None:
     anomaly = torch.autograd.anomaly_mode
     for kind in (anomaly.detect_anomaly, anomaly.set_detect_anomaly):
         _note_place_of(kind, "anomaly")
@@ -38,78 +36,68 @@ def install(torch: Any) -> None:
     _note_place_of(torch.optim.lr_scheduler.ReduceLROnPlateau, "plateau")
 
 
-def _note_place_of(kind: Any, mode: str) -> None:
-    real = kind.__init__
-
-    @functools.wraps(real)
-    def init(self: Any, *arguments: Any, **keywords: Any) -> None:
+def _note_place_of(kind: type, mode: str) -> None:
+    def note(_: object) -> None:
         if mode not in _debug_modes:
             _places[mode] = frames.own_caller()
-        real(self, *arguments, **keywords)
 
-    kind.__init__ = init
+    hooks.before(kind, "__init__", note)
 
 
-def note_root(module: Any) -> None:
+def note_root(module: pytorch.Module) -> None:
     """The loop itself has called this module, with gradients on."""
-    global uses_autocast
-    torch = sys.modules["torch"]
     if len(_roots) < _MAX_ROOTS:
         _roots[id(module)] = module
-    try:
-        uses_autocast |= torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu")
-    except TypeError:  # Before PyTorch 2.4.
-        uses_autocast |= torch.is_autocast_enabled() or torch.is_autocast_cpu_enabled()
+    process.uses_autocast |= is_autocasting(sys.modules["torch"])
 
 
-def note_backward(torch: Any) -> None:
+def note_backward(torch: ModuleType) -> None:
     """Just after one, since a switch may be on only inside the step, and gradients may be gone by its end."""
-    global _looks_left, _look_is_due
     if torch.is_anomaly_enabled():
         _debug_modes.add("anomaly")
-    if _look_is_due and _roots and optimizers:
-        _looks_left, _look_is_due = _looks_left - 1, False
+    if process.gradient_look_is_due and _roots and optimizers:
+        process.gradient_looks, process.gradient_look_is_due = process.gradient_looks + 1, False
         _untrained.update((id(each), each) for each in parameters() if each.requires_grad and each.grad is not None)
 
 
-def roots() -> list[Any]:
-    return list(_roots.values()) or ([] if discovery.model is None else [discovery.model])
+def roots() -> list[pytorch.Module]:
+    return list(_roots.values()) or ([] if process.model is None else [process.model])
 
 
-def compilable() -> list[Any]:
+def compilable() -> list[pytorch.Module]:
     """Dynamo skips the frames of DDP's wrapper, and with them a model that is made of PyTorch's own modules."""
     return [root.module if type(root).__name__ == "DistributedDataParallel" else root for root in roots()]
 
 
-def modules() -> list[Any]:
+def modules() -> list[pytorch.Module]:
     return list({id(module): module for root in roots() for module in root.modules()}.values())
 
 
-def parameters() -> list[Any]:
+def parameters() -> list[pytorch.Tensor]:
     return list({id(each): each for root in roots() for each in root.parameters()}.values())
 
 
-def held() -> list[Any]:
+def held() -> list[pytorch.Tensor]:
     groups = (group for optimizer in list(optimizers) for group in optimizer.param_groups)
     return [each for group in groups for each in group["params"]]
 
 
-def untrained() -> list[Any]:
+def untrained() -> list[pytorch.Tensor]:
     """The parameters that get gradients for nothing."""
-    if _builds_graph and not discovery.trains:
+    if process.builds_graph and not process.trains:
         return [each for each in parameters() if each.requires_grad]
     kept = set(map(id, held()))
     return [each for key, each in _untrained.items() if key not in kept]
 
 
-def fusable() -> list[Any]:
+def fusable() -> list[pytorch.Optimizer]:
     """Where the script has chosen no implementation, and PyTorch has a fused one. The largest comes first."""
     if _clips_under_amp():
         return []
     tables = (module for module in modules() if vars(module).get("sparse") is True)
     sparse = {id(each) for module in tables for each in module.parameters()}
 
-    def suits(parameter: Any) -> bool:
+    def suits(parameter: pytorch.Tensor) -> bool:
         return type(parameter).__name__ == "Parameter" and parameter.is_floating_point() and id(parameter) not in sparse
 
     def is_open(group: dict[str, Any]) -> bool:
@@ -136,9 +124,8 @@ def spreads_over_threads() -> bool:
     return any(type(each).__name__ == "DataParallel" and len(each.device_ids) > 1 for each in modules())
 
 
-def facts(torch: Any, trains: bool) -> dict[str, Any]:
-    global _look_is_due
-    _look_is_due = _looks_left > 0
+def facts(torch: ModuleType, trains: bool) -> messages.StepFacts:
+    process.gradient_look_is_due = process.gradient_looks < _LOOKS
     if not trains:
         _watch_for_graph()
     if getattr(torch.autograd.profiler, "_is_profiler_enabled", False):
@@ -154,18 +141,18 @@ def facts(torch: Any, trains: bool) -> dict[str, Any]:
         "parameter_bytes": sum(each.numel() * each.element_size() for each in weights),
         "debug_switches": [{"mode": mode, "place": _places.get(mode)} for mode in sorted(_debug_modes)],
         "unheld": _describe_untrained(weights),
-        "optimizer": optimizer and {"name": type(optimizer).__name__, "place": optimizers[optimizer]},
+        "optimizer": {"name": type(optimizer).__name__, "place": optimizers[optimizer]} if optimizer else None,
         "plateau_scheduler": _places.get("plateau"),
         "can_fuse": bool(fusable()),
         "channels_last": is_channels_last if filters else None,
-        "autocast": uses_autocast,
+        "autocast": process.uses_autocast,
         "deterministic": bool(torch.backends.cudnn.deterministic or torch.are_deterministic_algorithms_enabled()),
         "in_several_threads": spreads_over_threads(),
         "is_wrapped": any(type(root).__name__.startswith(_WRAPPERS) for root in roots()),
     }
 
 
-def _describe_untrained(weights: list[Any]) -> dict[str, Any] | None:
+def _describe_untrained(weights: list[pytorch.Tensor]) -> messages.Untrained | None:
     idle = {id(each): each.numel() for each in untrained()}
     if not idle:
         return None
@@ -182,14 +169,38 @@ def _describe_untrained(weights: list[Any]) -> dict[str, Any] | None:
 
 def _watch_for_graph() -> None:
     """In a loop that does not train: looks at one call of the model."""
-    global _builds_graph
-    if _builds_graph is not None or discovery.model is None:
+    if process.builds_graph is not None or process.model is None:
         return
-    _builds_graph = False
+    process.builds_graph = False
 
     def look(*_: object) -> None:
-        global _builds_graph
-        _builds_graph = bool(sys.modules["torch"].is_grad_enabled())
+        process.builds_graph = bool(sys.modules["torch"].is_grad_enabled())
         hook.remove()
 
-    hook = discovery.model.register_forward_hook(look)
+    hook = process.model.register_forward_hook(look)
+
+
+def before_updates(hook: Around) -> Any:
+    """Returns PyTorch's handle, which takes the hook off at the end of a `with`."""
+    return sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(hook)
+
+
+def after_updates(hook: Around) -> Any:
+    return sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook)
+
+
+def compiling_test(torch: ModuleType) -> Callable[[], bool]:
+    """What says whether `torch.compile` is tracing the caller."""
+    return getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
+
+
+def is_autocasting(torch: ModuleType) -> bool:
+    try:
+        return bool(torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"))
+    except TypeError:  # Before PyTorch 2.4.
+        return bool(torch.is_autocast_enabled() or torch.is_autocast_cpu_enabled())
+
+
+def is_compiled() -> bool:
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return bool(counters.get("stats", {}).get("unique_graphs"))

@@ -11,7 +11,7 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.text import SList
-from stallcheck_probe import link
+from stallcheck_probe.process import process
 from traitlets.config import Config
 
 from . import notes, shell_lines
@@ -66,7 +66,7 @@ class Kernel(InteractiveShell):  # type: ignore[misc]
     def enable_gui(self, gui: str | None = None) -> None:
         """There are no windows."""
 
-    def showtraceback(self, *arguments: Any, **keywords: Any) -> None:
+    def showtraceback(self, *arguments: object, **keywords: object) -> None:
         """`%run` would show its script's error and go on."""
         error = sys.exc_info()[1]
         if error is not None:
@@ -76,7 +76,7 @@ class Kernel(InteractiveShell):  # type: ignore[misc]
 def start(module: ModuleType) -> Kernel:
     config = Config()
     config.HistoryManager.enabled = False
-    folder = os.path.join(link.folder, "tmp", "ipython")
+    folder = os.path.join(process.folder, "tmp", "ipython")
     os.makedirs(folder, exist_ok=True)
     kernel: Kernel = Kernel.instance(config=config, user_module=module, ipython_dir=folder)
     return kernel

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import subprocess
+from types import SimpleNamespace
 
 from stallcheck_probe.guard import shell
 from stallcheck_probe.guard.command_line import CommandLine
@@ -18,14 +19,13 @@ _INSTALLING = {"install", "uninstall", "add", "remove", "update", "upgrade", "sy
 _INTERACTIVE = re.compile(r"tensorboard|jupyter|streamlit|gradio|login")
 _REMOVERS = {"rm", "rmdir"}
 
-_cell_fetches_anew = False
+_cell = SimpleNamespace(fetches_anew=False)
 
 
 def begin_cell(source: str) -> None:
     """A cell that removes its data, to download or unpack it again, must keep the old if the second half is skipped."""
-    global _cell_fetches_anew
     lines = re.findall(r"(?m)^\s*!(.*)", source) if re.search(r"(?m)^\s*!\s*rm", source) else []
-    _cell_fetches_anew = any(not _installs(line) and not _is_guarded(line) for line in lines)
+    _cell.fetches_anew = any(not _installs(line) and not _is_guarded(line) for line in lines)
 
 
 def run(line: str, capture: bool = False) -> str:
@@ -64,7 +64,7 @@ def _part_to_skip(line: str) -> str | None:
     commands = _commands(line)
     for words in commands:
         name = program_name(words[0])
-        if _INTERACTIVE.fullmatch(name) or "login" in words[1:3] or (_cell_fetches_anew and name in _REMOVERS):
+        if _INTERACTIVE.fullmatch(name) or "login" in words[1:3] or (_cell.fetches_anew and name in _REMOVERS):
             return name
     if _is_guarded(line):
         return None

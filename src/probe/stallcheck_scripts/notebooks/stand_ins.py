@@ -27,7 +27,7 @@ class Inert:
             raise AttributeError(attribute)
         return Inert(self._name and f"{self._name}.{attribute}")
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, *arguments: Any, **keywords: object) -> Any:
         if self._name.endswith("userdata.get"):
             return os.environ.get(arguments[0], "")  # Colab's secrets.
         if self._name:

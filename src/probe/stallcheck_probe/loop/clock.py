@@ -9,7 +9,7 @@ from .. import link, spans
 from ..loaders.fetcher import Fetcher
 from ..loaders.selection import Selection
 from ..loaders.source import Epoch, NoBatch, Source
-from . import devices
+from ..step import devices
 from .boundary import Boundary
 from .counter import StepCounter
 from .pauses import Pauses
@@ -79,7 +79,7 @@ class StepClock:
         self.pauses.interrupt()
         return True
 
-    def primary_batch(self, window: Window, epoch: Epoch, iterator: Any) -> Any:
+    def primary_batch(self, window: Window, epoch: Epoch, iterator: object) -> Any:
         source = epoch.source
         if epoch is not self.epoch:
             self._cross_boundary(window, epoch, iterator)
@@ -111,7 +111,7 @@ class StepClock:
             self._run_out(window, epoch, iterator)
         return batch
 
-    def companion_batch(self, window: Window, epoch: Epoch, iterator: Any) -> Any:
+    def companion_batch(self, window: Window, epoch: Epoch, iterator: object) -> Any:
         source, companions = epoch.source, self._fetcher.companions
         if source not in companions or companions[source][0] is not epoch:
             epoch.announce_workers(iterator)
@@ -123,14 +123,14 @@ class StepClock:
         window.excluded += perf_counter() - began
         return self._next_batch(window, epoch, iterator)[0]
 
-    def _run_out(self, window: Window, epoch: Epoch, iterator: Any) -> None:
+    def _run_out(self, window: Window, epoch: Epoch, iterator: object) -> None:
         """After a replay the workers are still busy at the epoch's end, and stopping them would seem to take long."""
         devices.synchronize()
         began = perf_counter()
         self._fetcher.run_out(epoch, iterator)
         window.excluded += perf_counter() - began
 
-    def _next_batch(self, window: Window, epoch: Epoch, iterator: Any) -> tuple[Any, int | None]:
+    def _next_batch(self, window: Window, epoch: Epoch, iterator: object) -> tuple[Any, int | None]:
         source, entered = epoch.source, perf_counter()
         if epoch.shifted and not epoch.has_run_out and epoch.length is not None and epoch.delivered >= epoch.length:
             raise StopIteration  # Schedulers and progress bars count on the epoch's own length.
@@ -158,7 +158,7 @@ class StepClock:
         self._selection.note_fetch(source)
         return batch, rows
 
-    def _cross_boundary(self, window: Window, epoch: Epoch, iterator: Any) -> None:
+    def _cross_boundary(self, window: Window, epoch: Epoch, iterator: object) -> None:
         previous, self.epoch, source = self.epoch, epoch, epoch.source
         assert previous
         if epoch.delivered:  # The script took a look through a second iterator, and is back.

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..loaders import batches
+from .. import batches, pytorch
 
 _MAX_FIELDS = 24
 _MAX_DEPTH = 6
@@ -65,7 +65,7 @@ def _is_text(value: object) -> bool:
     return isinstance(value, (str, bytes)) or hasattr(type(value), "__fspath__")
 
 
-def plain(tensor: Any) -> Any:
+def plain(tensor: pytorch.Tensor) -> Any:
     """This process's own values, as an ordinary dense tensor."""
     torch = sys.modules["torch"]
     tensor = getattr(tensor, "_local_tensor", tensor).detach()
@@ -74,7 +74,7 @@ def plain(tensor: Any) -> Any:
     return (torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor).as_subclass(torch.Tensor)
 
 
-def flat(tensor: Any) -> Any:
+def flat(tensor: pytorch.Tensor) -> Any:
     return plain(tensor).cpu().double().reshape(-1).nan_to_num(NOT_FINITE, NOT_FINITE, -NOT_FINITE)
 
 
@@ -110,12 +110,12 @@ def _stride(length: int, count: int) -> int:
     return -(-length // count) | 1
 
 
-def some_values(tensor: Any, count: int) -> Any:
+def some_values(tensor: pytorch.Tensor, count: int) -> Any:
     values = plain(tensor).reshape(-1)
     return flat(values[:: _stride(len(values), count)])
 
 
-def row_checksums(tensor: Any) -> list[float]:
+def row_checksums(tensor: pytorch.Tensor) -> list[float]:
     return [_checksum(row) for row in flat(tensor).view(len(tensor), -1)] if tensor.dim() and tensor.numel() else []
 
 

@@ -9,6 +9,8 @@ import sys
 import types
 from typing import Any, Callable
 
+from . import messages
+
 _ATOMS = (str, bytes, int, float, complex, type(None), type, enum.Enum, types.ModuleType, types.FunctionType)
 
 # An object in a batch may point at anything, such as its whole data set.
@@ -54,7 +56,7 @@ def arrays_in(batch: object) -> list[Any]:
     return found
 
 
-def census(batch: object) -> dict[str, int]:
+def census(batch: object) -> messages.Inspection:
     """How many objects a batch is made of, how many of them are tensors, and the bytes that they hold."""
     pending, seen = [batch], set()
     objects = tensors = size = 0
@@ -102,7 +104,7 @@ def rebuild(value: Any, leaf: Callable[[Any], Any], kind: type | None = None, de
     if depth == _MAX_DEPTH:
         return value
 
-    def inner(item: Any) -> Any:
+    def inner(item: object) -> Any:
         return rebuild(item, leaf, kind, depth + 1)
 
     if type(value) in (list, tuple):

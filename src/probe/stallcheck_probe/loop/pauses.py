@@ -11,11 +11,11 @@ import sys
 import threading
 import time
 from time import perf_counter
-from typing import Any, Callable
+from typing import Callable
 
-from .. import frames, package_settings, stacks
-from . import devices
-from .call_path import CallPath, inwards
+from .. import frames, messages, package_settings, stacks
+from ..step import devices
+from ..step.call_path import CallPath, inwards
 
 # Each look costs the training thread some tens of microseconds.
 _LOOK_EVERY = 0.025
@@ -40,7 +40,7 @@ class Pauses:
         self._after, self._began, self._late_at = "", 0.0, float("inf")
         self._lengths: dict[tuple[str, str], collections.deque[float]] = {}
         self._usual: dict[tuple[str, str], float] = {}
-        # When each was taken, the seconds that it stands for, and the stack from where it leaves the call_path.
+        # When each was taken, the seconds that it stands for, and the stack from where it leaves the call path.
         self._samples: list[tuple[float, float, tuple[stacks.Stack, str] | None]] = []
 
     def start(self) -> None:
@@ -62,7 +62,7 @@ class Pauses:
         """The stretch is over, and is no measure of the others."""
         self._after, self._late_at = "", float("inf")
 
-    def reach(self, before: str, at: float) -> dict[str, Any] | None:
+    def reach(self, before: str, at: float) -> messages.Pause | None:
         """Ends the stretch. Returns its pause, if it had one."""
         key, seconds = (self._after, before), at - self._began
         self.interrupt()
@@ -82,7 +82,7 @@ class Pauses:
         off_call_path = sum(seconds for _, seconds, stack in self._samples if stack)
         return excess >= max(least, steps * step) and off_call_path >= 0.3 * excess
 
-    def off_call_path(self, until: float) -> list[dict[str, Any]]:
+    def off_call_path(self, until: float) -> list[messages.Stack]:
         """The samples of the present stretch, up to that moment."""
         totals: dict[tuple[stacks.Stack, str], float] = collections.defaultdict(float)
         for at, seconds, stack in self._samples[:]:

@@ -15,11 +15,11 @@ def of_this_thread() -> Iterator[Callable[[], float]]:
         try:
             descriptor = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
             undo.callback(os.close, descriptor)
-            start = _read(descriptor)
+            start = read(descriptor)
         except (OSError, IndexError):
             start = None
-        yield lambda: 0.0 if start is None else _read(descriptor) - start
+        yield lambda: 0.0 if start is None else read(descriptor) - start
 
 
-def _read(descriptor: int) -> float:
+def read(descriptor: int) -> float:
     return int(os.pread(descriptor, 96, 0).split()[1]) / 1e9

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from .. import frames
-from . import syntax
+from .. import frames, messages
+from ..step import syntax
 
 # A counter and its period, by the file, line and function of the work, and its name.
 Counters = dict[tuple[str, int, str, str], tuple[int, int]]
@@ -19,7 +19,7 @@ def counters(stack: list[FrameType]) -> Counters:
     found = syntax.counted_branches(stack)
     own = [frame for frame in stack if frames.is_own_file(frame.f_code.co_filename)]
     for frame in stack:
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        package = frames.package_of(frame)
         if package in _FRAMEWORKS:
             at = own[-1] if own else frame
             with contextlib.suppress(AttributeError, KeyError, TypeError):  # Not the frame of its loop.
@@ -47,15 +47,16 @@ def _of_lightning(loop: Any) -> Iterator[tuple[str, int, float]]:
 _FRAMEWORKS = {"transformers": _of_transformers, "lightning": _of_lightning, "pytorch_lightning": _of_lightning}
 
 
-def scheduled_work(before: Counters, after: Counters, steps: int, now: int) -> list[dict[str, Any]]:
-    """`ScheduledWork` of `src/recording/periodic.rs`, for each counter that has risen in these steps."""
-    found = []
+def scheduled_work(before: Counters, after: Counters, steps: int, now: int) -> list[messages.ScheduledWork]:
+    """For each counter that has risen in these steps."""
+    """For each counter that has risen in these steps."""
+    found: list[messages.ScheduledWork] = []
     for key, (counter, period) in after.items():
         rise = counter - before.get(key, (counter, 0))[0]
         if rise > 0:
             file, line, function, name = key
             # The work may come before the counter rises, or after.
             due = now + math.ceil((-counter % period + rise) * steps / rise)
-            place = {"file": file, "line": line, "function": function}
+            place = frames.at(file, line, function)
             found.append({"name": name, "place": place, "every": math.ceil(period * steps / rise), "due": due})
     return found

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
+from .. import messages
 from ..loaders import dispatch
 
 
 class Window:
-    def __init__(self, order: dict[str, Any], began: float, fetches_per_step: float) -> None:
-        self.stage: str = order["stage"]
-        self.target: int = order["batches"]
+    def __init__(self, stage: messages.Stage, target: int, began: float, fetches_per_step: float) -> None:
+        self.stage, self.target = stage, target
         self.began = began
         self.excluded = 0.0
         self.fetches_per_step = fetches_per_step
@@ -23,7 +22,7 @@ class Window:
         self.head_wait = 0.0
         self.epoch_end: list[float] = []
         self.restart: list[float] = []
-        self.pauses: list[dict[str, Any]] = []
+        self.pauses: list[messages.Pause] = []
         self.new_shapes = 0
         self._dispatch = dispatch.Counters()
 
@@ -31,8 +30,8 @@ class Window:
         self.fetches += 1
         self.samples = None if samples is None or self.samples is None else self.samples + samples
 
-    def times(self, ended: float) -> dict[str, Any]:
-        names = ("samples", "wait", "head_wait", "epoch_end", "restart", "pauses", "new_shapes")
+    def times(self, ended: float) -> messages.Times:
+
         seconds = max(ended - self.began - self.excluded, self.wait)
         return {
             # With no update in it, the window has only its fetches to go by.
@@ -40,7 +39,13 @@ class Window:
             "head_batches": round(self.head_batches / self.fetches_per_step),
             "seconds": seconds,
             "dispatch": self._dispatch.since(),
-            **{name: getattr(self, name) for name in names},
+            "samples": self.samples,
+            "wait": self.wait,
+            "head_wait": self.head_wait,
+            "epoch_end": self.epoch_end,
+            "restart": self.restart,
+            "pauses": self.pauses,
+            "new_shapes": self.new_shapes,
         }
 
 

@@ -6,9 +6,9 @@ import sys
 from types import CodeType
 from typing import Any
 
-from .. import frames
-from ..step.tracing import Call, Trace
-from . import queues
+from .. import frames, messages
+from ..loaders import queues
+from .tracing import Call, Trace
 
 # An environment answers the action that it is given, so no answer of its can be replayed.
 _NEVER_REPLAYED = ("step", "reset", "__init__")
@@ -24,8 +24,8 @@ class Found:
         self.is_generator = bool(call.code.co_flags & frames.GENERATOR_FLAG)
         self.name: str = getattr(call.code, "co_qualname", call.code.co_name)
 
-    def place(self) -> dict[str, Any]:
-        return {"file": self.code.co_filename, "line": self.code.co_firstlineno, "function": self.code.co_name}
+    def place(self) -> messages.Place:
+        return frames.at(self.code.co_filename, self.code.co_firstlineno, self.code.co_name)
 
     def option(self) -> str | None:
         """As `--loader` takes it, if it can be reached from a module."""

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import sys
 from time import perf_counter
-from typing import Any, Callable
+from typing import Callable
 
-from .. import link, ranks
-from ..step import call_path, schedules
-from ..step.counter import StepCounter
-from ..step.pauses import Pauses
-from ..step.tracing import Trace
-from . import finding, queues
-from .selection import Selection
-from .source import InlineSource
+from .. import link, messages, ranks
+from ..loaders import queues
+from ..loaders.custom_loader import LoaderHook
+from ..loaders.selection import Selection
+from ..loaders.source import InlineSource
+from ..step import call_path
+from . import finding, schedules
+from .counter import StepCounter
+from .pauses import Pauses
+from .tracing import Trace
 
 # The first step is often unlike the others: it evaluates, saves or compiles.
 _UPDATES_BEFORE_TRACE = 2
@@ -28,7 +30,7 @@ class Search:
         #: What `--loader` named, and whether it was stallcheck that gave it.
         self.named: str | None = None
         self.named_by_user = False
-        self.scheduled_work: list[dict[str, Any]] = []
+        self.scheduled_work: list[messages.ScheduledWork] = []
         self.model_has_no_modules = False
         self._trace: Trace | None = None
         self._traced_from: tuple[int, schedules.Counters] = (0, {})
@@ -95,7 +97,6 @@ class Search:
                 self._hook(self._found, is_fetching)
 
     def _hook(self, found: finding.Found, is_fetching: Callable[[], bool]) -> None:
-        from .custom_loader import LoaderHook  # It needs the conductor, which needs this.
 
         feed = None if found.queue_size is None else queues.Feed(found.queue_size)
         if self.named and not feed:

@@ -6,12 +6,12 @@ import math
 from time import perf_counter
 from typing import Any
 
-from ..step.window import Restart, Window
-from .fetcher import Fetcher
-from .source import Epoch, NoBatch
+from ..loaders.fetcher import Fetcher
+from ..loaders.source import Epoch, NoBatch
+from .window import Restart, Window
 
 
-def drain(fetcher: Fetcher, window: Window, restart: Restart, epoch: Epoch, iterator: Any) -> Any:
+def drain(fetcher: Fetcher, window: Window, restart: Restart, epoch: Epoch, iterator: object) -> Any:
     """Fills the window, through epoch ends. Returns the iterator that it has got to, or None once it has run dry."""
     source, just_restarted = epoch.source, False
     last_batch_at = perf_counter()

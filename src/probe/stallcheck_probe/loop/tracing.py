@@ -13,10 +13,11 @@ from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any
 
-from .. import frames
-from ..loaders import batches, discovery, queues
-from . import call_path, devices, training
-from .call_path import CallPath, Line
+from .. import batches, frames
+from ..loaders import queues
+from ..process import process
+from ..step import call_path, devices, training
+from ..step.call_path import CallPath, Line
 
 # Of one function from one line. More show nothing new, and would only slow the step.
 _CALLS_FOLLOWED = 3
@@ -193,8 +194,8 @@ class Trace:
         self.calls_without_gradients += not trains
         if is_module and trains:
             training.note_root(frame.f_locals["self"])
-            if discovery.model is None:
-                discovery.model = frame.f_locals["self"]
+            if process.model is None:
+                process.model = frame.f_locals["self"]
         if not self._trains and (trains or examined):
             self._trains, self.batch_shape = trains, max(shapes, key=math.prod, default=())
             stack = call_path.inwards(frame.f_back)
