@@ -95,9 +95,8 @@ def _model(selection: Selection) -> messages.ModelFacts:
         placed_on = [*placed_on, *(f"cuda:{index}" for index in devices.cuda_in_use())]
     if (devices.cuda() or devices.other_backend) and precision == "float32":
         # A compiled model takes no hook on its layers.
-        seen = process.activation_dtype or (
-            ("mixed" if process.uses_autocast else "float32") if training.is_compiled() else None
-        )
+        if_compiled = "mixed" if process.uses_autocast else "float32"
+        seen = process.activation_dtype or (if_compiled if training.is_compiled() else None)
         precision = seen and ("float32" if seen == "float32" else "mixed")
     return {
         "name": None if model is None else type(getattr(model, "module", model)).__name__,

@@ -46,11 +46,8 @@ class State:
         self._reported: dict[str, set[str]] = {}
 
     def attach(self, settings: dict[str, Any]) -> None:
-        self.folder, self.locked, self.cap_bytes = (
-            os.path.realpath(settings["folder"]),
-            settings["locked"],
-            settings["scratch_bytes"],
-        )
+        self.folder = os.path.realpath(settings["folder"])
+        self.locked, self.cap_bytes = settings["locked"], settings["scratch_bytes"]
         self.tree, self.views, self.temp = (os.path.join(self.folder, name) for name in ("tree", "views", "tmp"))
         self.allowed_programs, self.allowed_hosts, self.allowed_libraries = (
             settings[f"allowed_{kind}"] for kind in ("programs", "hosts", "libraries")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 import random
@@ -11,7 +12,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from .. import frames
+from .. import frames, hooks
+from ..hooks import Around
 
 _PILLOW = os.path.join("PIL", "Image.py")
 _TORCH = os.path.join("nn", "functional.py")
@@ -60,29 +62,21 @@ class Crops:
     @contextlib.contextmanager
     def watching_opencv(self) -> Iterator[None]:
         """A profile hook is not shown the arguments of native functions."""
-        cv2 = sys.modules.get("cv2")
-        originals = {name: getattr(cv2, name) for name in ("imread", "imdecode", "resize") if hasattr(cv2, name)}
 
-        def watched(name: str) -> Any:
-            def call(*args: Any, **kwargs: Any) -> Any:
-                result = originals[name](*args, **kwargs)
-                with contextlib.suppress(AttributeError, LookupError):
-                    if name == "resize":
-                        source = args[0] if args else kwargs["src"]
-                        self._note_resize(source.shape[1::-1], result.shape[1::-1], sys._getframe())
-                    else:
-                        self._opened = result.shape[1::-1]
-                return result
+        def watched(name: str, real: Around, /, *args: Any, **kwargs: Any) -> object:
+            result = real(*args, **kwargs)
+            with contextlib.suppress(AttributeError, LookupError):
+                if name == "resize":
+                    source = args[0] if args else kwargs["src"]
+                    self._note_resize(source.shape[1::-1], result.shape[1::-1], sys._getframe())
+                else:
+                    self._opened = result.shape[1::-1]
+            return result
 
-            return call
-
-        for name in originals:
-            setattr(cv2, name, watched(name))
-        try:
+        with contextlib.ExitStack() as undo:
+            for name in ("imread", "imdecode", "resize"):
+                undo.enter_context(hooks.around(sys.modules.get("cv2"), name, functools.partial(watched, name)))
             yield
-        finally:
-            for name, original in originals.items():
-                setattr(cv2, name, original)
 
     def _note_resize(self, part: Any, size: Any, frame: FrameType | None) -> None:
         """Only an image's first resize counts, since it decides what the later ones get."""

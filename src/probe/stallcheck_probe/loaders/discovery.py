@@ -40,12 +40,8 @@ def _run() -> None:
             if process.loader_selected_at is None and time.perf_counter() > reported_at + _REPORT_EVERY:
                 link.send("candidates", candidates=suspects.ranked(), at=_own_line(main_id))
                 suspects.fade()
-                if (
-                    process.on_idle_model
-                    and process.model is not None
-                    and not process.trains
-                    and process.model_seen_at > reported_at
-                ):
+                is_idle = not process.trains and process.model_seen_at > reported_at
+                if is_idle and process.on_idle_model and process.model is not None:
                     process.on_idle_model(process.model)
                 reported_at = time.perf_counter()
     except Exception as error:
