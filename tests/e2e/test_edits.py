@@ -1,4 +1,4 @@
-"""The first edit with which `fix` would make a change, for many shapes of script. `test_fix.py` launches the results."""
+"""The first edit with which `fix` would make a change, for many shapes of script. `test_fix.py` launches them."""
 
 import json
 import subprocess
