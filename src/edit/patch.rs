@@ -46,6 +46,19 @@ pub fn diff(files: &BTreeMap<PathBuf, Patched>) -> Vec<u8> {
     files.iter().flat_map(of_file).collect()
 }
 
+/// The part of a diff that a reader needs, and the names of the files that the rest creates.
+pub fn without_new_files(diff: &str) -> (String, Vec<String>) {
+    let (mut edits, mut new_files, mut is_new) = (String::new(), Vec::new(), false);
+    for line in diff.split_inclusive('\n') {
+        is_new = line == "--- /dev/null\n" || (is_new && !line.starts_with("--- "));
+        match line.strip_prefix("+++ b/") {
+            _ if !is_new => edits.push_str(line),
+            name => new_files.extend(name.map(|name| name.trim_end().to_owned())),
+        }
+    }
+    (edits, new_files)
+}
+
 /// The files that lie neither in the working folder nor in that of a script which the command names.
 pub fn outside_project(files: &BTreeMap<PathBuf, Patched>, command: &[OsString]) -> Vec<String> {
     let is_script = |word: &&Path| {

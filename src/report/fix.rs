@@ -9,6 +9,7 @@ use super::document::{Block, section};
 use super::findings::Cause;
 use super::verify::Verify;
 use super::wording::{fix as words, gains};
+use crate::edit::patch;
 use crate::edit::shell::Shell;
 use crate::recording::change::{Change, Effect};
 use crate::recording::edits::EditKind;
@@ -36,6 +37,30 @@ pub struct Fix {
     pub remaining: Vec<Cause>,
     /// Whether `--apply` has written the patch.
     pub applied: bool,
+    /// That the patch adds.
+    pub cache: Option<Cache>,
+    /// That the command or the patch points at.
+    pub copy: Option<Copy>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cache {
+    pub folder: String,
+    /// Once it holds all of the training data, going by a few samples.
+    pub bytes: f64,
+    /// The time of a fetch in the first epoch, which fills it, over that of a fetch without a cache.
+    pub first_epoch_cost: f64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Copy {
+    pub folder: String,
+    /// Going by a sample of the files.
+    pub bytes: f64,
+    /// Whether `--apply` has made it.
+    pub made: bool,
+    /// That makes it, and brings it up to date.
+    pub command: Vec<String>,
 }
 
 /// Exact, but for secrets.
@@ -87,8 +112,14 @@ impl Fix {
         let mut blocks =
             vec![words::lead(self, verify), Block::Numbered(self.changes.iter().map(words::made).collect())];
         blocks.extend(verify.filter(|_| !self.changes.is_empty()).map(super::wording::verify::results));
+        blocks.extend(self.cache.as_ref().map(|cache| Block::Paragraph(words::about_cache(cache))));
+        if let Some(copy) = &self.copy {
+            let line = shell.line(&BTreeMap::new(), &copy.command);
+            blocks.extend([Block::Paragraph(words::about_copy(copy)), Block::Verbatim(line)]);
+        }
         if let Some(patch) = patch {
-            blocks.extend([Block::Paragraph(words::about_patch(self)), Block::Diff(patch.clone())]);
+            let (edits, new_files) = patch::without_new_files(patch);
+            blocks.extend([Block::Paragraph(words::about_patch(self, &new_files)), Block::Diff(edits)]);
         }
         if let Some(sentence) = words::about_command(self) {
             blocks.extend([Block::Paragraph(sentence), Block::Verbatim(shell.line(environment, command))]);

@@ -66,6 +66,13 @@ impl Wording<'_> {
     pub fn change(&self, change: &Change) -> String {
         match change.id.as_str() {
             "cudnn_benchmark" => "torch.backends.cudnn.benchmark = True".into(),
+            "cache_samples" => "a disk cache for the part of each sample that never changes".into(),
+            "memoise" => "one call in place of many that give the same result".into(),
+            "prefetch" => format!("{} for your loader", counted(change.value.as_f64().unwrap_or(0.0), "worker")),
+            "smaller_copy" => format!("a copy of the images with a short side of {} pixels", change.value["short_side"]),
+            "draft_decoding" => "decoding the JPEGs at a reduced size".into(),
+            "model_threads" => "fewer threads for the model, beside the loader's workers".into(),
+            "keep_freed_memory" => "keeping freed memory for the next step".into(),
             _ => change.toggle().map_or_else(|| change.to_string(), |toggle| self.changes(&[toggle])),
         }
     }

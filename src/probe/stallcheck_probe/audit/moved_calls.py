@@ -9,8 +9,8 @@ import json
 import os
 from typing import Any, Callable
 
-from .. import link
-from . import sketch
+from ..process import process
+from ..state import sketch
 from .seeds import Stream
 
 _NAME = "__stallcheck_seeded__"
@@ -44,7 +44,7 @@ def _seeded(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _file() -> str:
-    return os.path.join(link.folder, "tickets-of-calls")
+    return os.path.join(process.folder, "tickets-of-calls")
 
 
 def tickets() -> list[dict[str, int]]:

@@ -16,8 +16,9 @@ from time import perf_counter
 from typing import Any, NamedTuple
 from unittest import mock
 
-from .. import diverting, link
-from ..audit import sketch
+from .. import diverting, messages
+from ..process import process
+from ..state import sketch
 from ..supplied import sample_cache
 from . import extraction, fetch_trace, image_folders, path_uses, sources, supplying, variables
 from .edit import Cache, Declined, Edit, Replacement, Saving
@@ -63,7 +64,7 @@ def _of_image_folder(trace: FetchTrace) -> Edit | None:
     if not tried or os.path.samefile(dataset.root, os.path.dirname(source.file)):
         return None
     replacements = image_folders.with_subclass(source, names, supplied.name, steps)
-    place = {"file": source.name, "line": names[0].lineno, "function": ""}
+    place: messages.Place = {"file": source.name, "line": names[0].lineno, "function": ""}
     return _edit(trace, tried, place, replacements, supplied) if replacements else None
 
 
@@ -205,7 +206,7 @@ def _try(trace: FetchTrace, patch: contextlib.AbstractContextManager[object]) ->
     """None unless the samples stay the same, the cache knows each file that they come from, and it saves time."""
     seeds = range(3, 7)
     plain = [trace.fetch(seed) for seed in seeds[::3]]
-    folder = sample_cache.FOLDER = tempfile.mkdtemp(dir=link.folder or None)
+    folder = sample_cache.FOLDER = tempfile.mkdtemp(dir=process.folder or None)
     try:
         with patch:
             cached = [trace.fetch(seed) for seed in seeds]
@@ -245,7 +246,7 @@ def _bytes_read() -> int:
 
 
 def _edit(
-    trace: FetchTrace, tried: _Tried, place: dict[str, Any], made: list[Replacement], supplied: supplying.Supplied
+    trace: FetchTrace, tried: _Tried, place: messages.Place, made: list[Replacement], supplied: supplying.Supplied
 ) -> Edit:
     home = os.environ.get("SAMPLE_CACHE_IN") or os.path.dirname(supplied.file)
     size, disk = tried.bytes_per_sample * len(trace.loader.dataset), shutil.disk_usage(home)

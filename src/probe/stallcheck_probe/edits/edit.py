@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+
+from .. import messages
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class ConfigKey:
 class Saving:
     #: Of a fetch's time.
     share: float
-    place: dict[str, Any]
+    place: messages.Place
 
 
 @dataclass
@@ -69,7 +70,7 @@ class Edit:
     cache: Cache | None = None
     copy: Copy | None = None
     #: The function whose calls it moves into workers.
-    moved_function: dict[str, Any] | None = None
+    moved_function: messages.Place | None = None
 
 
 _OPPOSITES = {"true": "false", "yes": "no", "on": "off", "1": "0", "y": "n"}

@@ -13,8 +13,7 @@ from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any
 
-from .. import frames, guard
-from ..loaders import batches
+from .. import batches, frames, guard, messages
 from ..state import generators, watch
 from ..supplied import sample_cache
 from . import sources
@@ -51,7 +50,7 @@ class Function:
         first, last = getattr(nodes[0], "lineno", 0), getattr(nodes[-1], "end_lineno", 0)
         return [line for number, line in self.lines.items() if first <= number <= last]
 
-    def place(self, node: ast.AST) -> dict[str, Any]:
+    def place(self, node: ast.AST) -> messages.Place:
         return {**frames.place_of(self.code), "line": getattr(node, "lineno", 0)}
 
 

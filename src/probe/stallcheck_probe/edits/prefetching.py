@@ -10,8 +10,8 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from .. import frames
-from ..loaders import batches, hazards
+from .. import batches, frames
+from ..loaders import hazards
 from ..state import refetch, watch
 from ..step import call_path
 from ..supplied import sample_cache
