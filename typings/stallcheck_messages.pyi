@@ -74,6 +74,11 @@ class AuditingEvent(TypedDict):
 class AutocastToggle(TypedDict):
     id: Literal["autocast"]
 
+class Cache(TypedDict):
+    bytes: float
+    filling: float
+    folder: str
+
 class Candidate(TypedDict):
     name: str
     place: Place
@@ -126,6 +131,11 @@ class ConfigureOrder(TypedDict):
 class ConfiguredEvent(TypedDict):
     error: NotRequired[str | None]
 
+class Copy(TypedDict):
+    destination: str
+    source: str
+    written: str
+
 DebugMode: TypeAlias = Literal["anomaly", "launch_blocking", "profiler"]
 
 class DebugOffToggle(TypedDict):
@@ -158,11 +168,15 @@ class DissectOrder(TypedDict):
 class Edit(TypedDict):
     arguments: list[str]
     at_call: bool
+    cache: NotRequired[Cache | None]
     config_key: NotRequired[ConfigKey | None]
+    copy: NotRequired[Copy | None]
     cures: list[str]
     kind: EditKind
+    moved_function: NotRequired[Place | None]
     replacements: list[Replacement]
     replaces: list[str]
+    saving: NotRequired[Saving | None]
     variables: dict[str, str]
 
 EditKind: TypeAlias = Literal["variable", "config", "source"] | Literal["implied"] | Literal["flag"]
@@ -491,6 +505,10 @@ class Run(TypedDict):
 
 class RunOrder(Run):
     order: Literal["run"]
+
+class Saving(TypedDict):
+    place: Place
+    share: float
 
 class ScheduledWork(TypedDict):
     due: NotRequired[int]

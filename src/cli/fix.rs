@@ -12,16 +12,16 @@ use super::output::replace;
 use super::present::Additions;
 use super::{Exit, resize, run};
 use crate::edit::patch;
-use crate::edit::shell::Shell;
 use crate::edit::plan::Plan;
+use crate::edit::shell::Shell;
 use crate::fix::{self, PlannedCopy};
-use crate::supervisor::job::Job;
-use crate::verify::Judge;
-use crate::verify::findings::Results;
 use crate::launch::command;
 use crate::recording::ending::Status;
 use crate::report::fix::ToRun;
 use crate::report::wording::Wording;
+use crate::supervisor::job::Job;
+use crate::verify::Judge;
+use crate::verify::findings::Results;
 
 pub fn run(arguments: Fix, interrupted: &AtomicBool) -> Result<Exit> {
     let Fix { patch: patch_file, apply, lower_precision, approximate, run: arguments } = arguments;

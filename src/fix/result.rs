@@ -1,5 +1,6 @@
 //! What came of `stallcheck fix`.
 
+use crate::diagnosis::case::verdict::Bottleneck;
 use crate::diagnosis::causes::{Cause, Remedy};
 use crate::diagnosis::diagnose;
 use crate::diagnosis::findings::Diagnosis;
@@ -84,7 +85,10 @@ impl FixResult {
     /// What slows the script under `plan`.
     pub fn remaining(&self) -> Diagnosis {
         let mut diagnosis = diagnose(self.last.as_ref().unwrap_or(&self.first));
-        diagnosis.causes.retain(|cause| !self.disproves(cause));
+        // The probe cannot see into the pool that now makes the batches, and would take the loop for the loader.
+        let is_prefetched = self.plan.made.iter().any(|(_, edit)| edit.moved_function.is_some());
+        let is_blind = is_prefetched && diagnosis.headline.bottleneck != Bottleneck::Compute;
+        diagnosis.causes.retain(|cause| !is_blind && !self.disproves(cause));
         diagnosis
     }
 

@@ -28,13 +28,15 @@ pub fn make(options: &Options, scratch: &Path, interrupted: &AtomicBool) -> Resu
     let destination = Destination::locate(&options.destination)?;
     let source = Source::open(&options.source, &destination)?;
     // A script may take something from the folder's own name.
-    let [picked, as_stored, resized] =
-        ["picked", "as-stored", "resized"].map(|tree| scratch.join(tree).join(source.real.file_name().unwrap_or_default()));
+    let [picked, as_stored, resized] = ["picked", "as-stored", "resized"]
+        .map(|tree| scratch.join(tree).join(source.real.file_name().unwrap_or_default()));
     let mut kinds: BTreeMap<_, Vec<PathBuf>> = BTreeMap::new();
     for entry in source.walk().take_while(|_| !interrupted.load(Ordering::Relaxed)) {
         match entry? {
             Entry::File(name) => kinds.entry(name.extension().map(ToOwned::to_owned)).or_default().push(name),
-            Entry::Folder(name) => [&as_stored, &resized].iter().try_for_each(|tree| fs::create_dir_all(tree.join(&name)))?,
+            Entry::Folder(name) => {
+                [&as_stored, &resized].iter().try_for_each(|tree| fs::create_dir_all(tree.join(&name)))?
+            }
             Entry::Skipped(..) => {}
         }
     }
@@ -49,7 +51,10 @@ pub fn make(options: &Options, scratch: &Path, interrupted: &AtomicBool) -> Resu
     }
     let (small, scaled) = (scratch.join("small"), AtomicU64::new(0));
     let count_scaled = |event: Event| {
-        scaled.fetch_add(matches!(event, Event::Finished { outcome: FileResult::LabelsScaled, .. }).into(), Ordering::Relaxed);
+        scaled.fetch_add(
+            matches!(event, Event::Finished { outcome: FileResult::LabelsScaled, .. }).into(),
+            Ordering::Relaxed,
+        );
     };
     let of_sample = Options { source: picked.clone(), destination: small.clone(), ..*options };
     if let Some((file, reason)) = super::run(&of_sample, &count_scaled, interrupted)?.named.into_iter().next() {

@@ -124,8 +124,10 @@ impl Job {
         let (command, environment) = match &self.training {
             Training::Script { command, options } => {
                 let finds_edits = self.searched().is_some();
-                let revisits =
-                    matches!(self.goal, Goal::Time { revisits: true, .. } | Goal::Search(Searched { revisits: true, .. }));
+                let revisits = matches!(
+                    self.goal,
+                    Goal::Time { revisits: true, .. } | Goal::Search(Searched { revisits: true, .. })
+                );
                 // The code after the training saves and cleans up, so it runs only where nothing can get past the guard.
                 let runs_ending = guard.locked && options.allowed.is_nothing();
                 let audit = options.audit.clone().map(|audit| AuditOptions { runs_ending, ..audit });

@@ -35,7 +35,8 @@ impl Flagged {
 
     fn fix(&mut self) -> FixResult {
         let interrupted = &std::sync::atomic::AtomicBool::new(false);
-        fix::run(vec!["train".into()], fix::Options { lower_precision: false, approximate: false, interrupted }, self).unwrap()
+        fix::run(vec!["train".into()], fix::Options { lower_precision: false, approximate: false, interrupted }, self)
+            .unwrap()
     }
 }
 

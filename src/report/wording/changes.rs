@@ -4,6 +4,7 @@ use super::{Framework, Wording};
 use crate::recording::Engine;
 use crate::recording::change::{Change, DebugMode, Toggle};
 use crate::recording::facts::Hazard;
+use crate::units::counted;
 
 /// Where a change is made.
 enum Site {
@@ -69,7 +70,9 @@ impl Wording<'_> {
             "cache_samples" => "a disk cache for the part of each sample that never changes".into(),
             "memoise" => "one call in place of many that give the same result".into(),
             "prefetch" => format!("{} for your loader", counted(change.value.as_f64().unwrap_or(0.0), "worker")),
-            "smaller_copy" => format!("a copy of the images with a short side of {} pixels", change.value["short_side"]),
+            "smaller_copy" => {
+                format!("a copy of the images with a short side of {} pixels", change.value["short_side"])
+            }
             "draft_decoding" => "decoding the JPEGs at a reduced size".into(),
             "model_threads" => "fewer threads for the model, beside the loader's workers".into(),
             "keep_freed_memory" => "keeping freed memory for the next step".into(),

@@ -201,7 +201,9 @@ pub fn about_copy(Copy { folder, bytes: size, made, .. }: &Copy) -> String {
     let size = bytes(*size);
     match made {
         true => format!("The copy is in {folder}, and takes about {size}. When your data changes, update it with:"),
-        false => format!("The copy does not exist yet, and will take about {size}. Run again with --apply, or first run:"),
+        false => {
+            format!("The copy does not exist yet, and will take about {size}. Run again with --apply, or first run:")
+        }
     }
 }
 
@@ -224,7 +226,9 @@ pub fn about_patch(fix: &Fix, new_files: &[String]) -> String {
             patch_file.as_ref().map_or(".".into(), |file| format!(": {}", git(&[file])))
         ),
         (false, Some(file)) => format!("Your files are unchanged. To make this edit: {}", git(&[file])),
-        (false, None) if !new_files.is_empty() => "Your files are unchanged. Run again with --apply for this edit.".into(),
+        (false, None) if !new_files.is_empty() => {
+            "Your files are unchanged. Run again with --apply for this edit.".into()
+        }
         (false, None) => "Your files are unchanged. Make this edit, or run again with --apply.".into(),
     };
     let inexact = match (patch.contains(char::REPLACEMENT_CHARACTER), patch_is_redacted) {

@@ -32,7 +32,7 @@ fn tolerance(effect: Effect) -> Tolerance {
     let (loss, weights) = match effect {
         Effect::Identical => (1e-6, 1e-3),
         Effect::Rounding => (1e-3, 0.1),
-        Effect::LowerPrecision | Effect::Unchecked | Effect::Differs => (0.05, 0.7),
+        Effect::LowerPrecision | Effect::Approximate | Effect::Unchecked | Effect::Differs => (0.05, 0.7),
     };
     Tolerance { loss, weights, loss_noise: 1e-3, weights_noise: 0.1 }
 }

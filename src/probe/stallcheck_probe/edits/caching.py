@@ -29,6 +29,8 @@ from .fetch_trace import FetchTrace, Function
 _READ_RATE = 300e6
 # Of a sample's time.
 _COSTLY, _WORTHWHILE = 0.05, 0.2
+# Bytes. Such a value belongs inside the cached part, or each key would have to cover it.
+_BULKY = 10_000
 _MOST_TRIED = 4
 # A branch that draws may not have been taken.
 _RANDOM_NAME = re.compile(r"(?<![a-z])(rand|rng|shuffle)", re.IGNORECASE)
@@ -103,7 +105,9 @@ def _parts(trace: FetchTrace, function: Function) -> Iterator[tuple[float, Part]
             tainted |= variables.stored(statement) if is_simple and not is_fixed[-1] else set()
         for start, statement in enumerate(block):
             lines = function.lines_of(statement)
-            if any(line.reads_file for line in lines) or sum(line.seconds for line in lines) > _COSTLY * trace.seconds:
+            made = (line.left[1].get(name, 0) for line in lines for name in variables.stored(statement))
+            loads = any(line.reads_file for line in lines) or sum(made) > _BULKY
+            if loads or sum(line.seconds for line in lines) > _COSTLY * trace.seconds:
                 ends = range(start + 1, [*is_fixed, False].index(False, start) + 1)
                 runs = [Part(function, block[start:end]) for end in ends]
                 parts = [*runs, *_with_splits(trace, function, block[start:], runs)]
@@ -173,7 +177,9 @@ def _worth(trace: FetchTrace, part: Part) -> float:
         seconds = seconds * bool(part.statements) + sum(line.seconds for line in function.lines_of(call))
         seconds -= others * function.calls
     size = function.returned_bytes if extraction.returns(part) else sum(kept.values())
-    return seconds - size * function.calls / _READ_RATE
+    # Lookups under a branch stay in the cached part, whose key must then cover their whole lists.
+    has_branches = any(isinstance(each, (ast.If, ast.Try)) for each in part.statements)
+    return (seconds - size * function.calls / _READ_RATE) * (0.9 if has_branches else 1.0)
 
 
 @contextlib.contextmanager

@@ -59,13 +59,14 @@ def outputs(part: Part) -> list[str]:
     later = (each for each in ast.walk(function) if isinstance(each, (ast.Name, ast.AugAssign)))
     read = set(variables.loaded(*(each for each in later if source.span(each)[0] >= source.span(last)[1])))
     read.update(name for loop in loops for name in variables.flow(loop.body)[0])
-    assigned = (name for statement in part.statements for name in sorted(variables.stored(statement)))
+    names = sorted((each for each in variables.walk(*part.statements) if isinstance(each, ast.Name)), key=source.span)
+    assigned = (each.id for each in names if each.id in variables.stored(*part.statements))
     return [] if returns(part) else [name for name in dict.fromkeys(assigned) if name in read]
 
 
 def can_move(part: Part) -> bool:
     source, function, nodes = part.function.source, part.function.node, part.nodes()
-    for node in (each for node in nodes for each in ast.walk(node)):
+    for node in variables.walk(*nodes):
         is_long_text = isinstance(node, (ast.Constant, ast.JoinedStr)) and node.lineno != node.end_lineno
         is_of_class = re.fullmatch(r"super|__(?!.*__$).*", last_name(node) or "")
         loop = next((each for each in source.outwards(node) if isinstance(each, (ast.For, ast.While))), node)
@@ -132,9 +133,9 @@ def extract(part: Part, module: str, marked: Iterable[ast.expr] = ()) -> Extract
     for name in _inputs(part):
         if any(each.id == name for each in names):
             given[name] = name
-    for node in marked:
-        start, end = source.span(node)
-        if node not in looked_up and not (source.text_of(node) in given and node in names):
+    for path in marked:
+        start, end = source.span(path)
+        if path not in looked_up and not (source.text_of(path) in given and path in names):
             inner += [(start, start, f"{module}.source("), (end, end, ")")]
     start, end = source.span(nodes[0])[0], source.span(nodes[-1])[1]
     outer = [edit for edit in inner if not start <= edit[0] <= end]

@@ -175,7 +175,7 @@ def _function_of(code: CodeType) -> Function | None:
     source = None if code.co_flags & frames.GENERATOR_FLAG else sources.of(code.co_filename)
     for node in source.nodes if source else ():
         if isinstance(node, ast.FunctionDef) and (node.name, first_line(node)) == (code.co_name, code.co_firstlineno):
-            return source and Function(source, node, code)
+            return Function(source, node, code) if source else None
     return None
 
 

@@ -7,9 +7,9 @@ import builtins
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import frames
 from .fetch_trace import FetchTrace, Function
@@ -59,12 +59,14 @@ def watch(trace: FetchTrace) -> list[PathUse]:
         for old, call in list(zip(function.source.nodes, ast.walk(tree))):
             if isinstance(call, ast.Call) and isinstance(old, ast.Call):
                 asks = getattr(call.func, "attr", "") in _ASKING
-                holders = [(call.func, old.func)] if asks and not call.args else zip(call.keywords, old.keywords)
+                holders: Iterable[Any] = (
+                    [(call.func, old.func)] if asks and not call.args else zip(call.keywords, old.keywords)
+                )
                 for at, given in enumerate(old.args):
                     if not isinstance(given, ast.Starred):
                         call.args[at] = spied(call.args[at], function, given, asks)
                 for holder, was in holders:
-                    holder.value = spied(holder.value, function, was.value, asks)  # type: ignore[attr-defined]
+                    holder.value = spied(holder.value, function, was.value, asks)
         return ast.fix_missing_locations(tree)
 
     def spied(node: ast.expr, function: Function, original: ast.expr, asks: bool) -> ast.expr:

@@ -87,7 +87,12 @@ def _ahead(source: Source, call: ast.Call, options: str) -> list[Replacement]:
     is_pure = all(_PURE.fullmatch(last_name(node.func) or "") for node in inner)
     is_fixed = not changed & (needed | set(variables.loaded(loop.iter))) - {"self"}
     indentation, step = source.indentation(loop), source.indentation_step()
-    if indentation is None or not is_pure or not is_fixed or own & (variables.stored(*others) | variables.changed_in_place(*others)):
+    if (
+        indentation is None
+        or not is_pure
+        or not is_fixed
+        or own & (variables.stored(*others) | variables.changed_in_place(*others))
+    ):
         return []
     supplied = supplying.beside(source, "prefetch")
     calls, loaded = source.unused_name("calls"), source.unused_name("loaded")
@@ -95,7 +100,7 @@ def _ahead(source: Source, call: ast.Call, options: str) -> list[Replacement]:
     target = f"({target})" if isinstance(loop.target, ast.Tuple) and not target.endswith(")") else target
     arguments = ", ".join(map(source.text_of, [call.func, *call.args, *call.keywords]))
     body = [*map(source.text_of, copied), f"yield {target}, {supplied.name}.Call({arguments})"]
-    lines = [f"def {calls}():", f"{step}for {target} in {source.text_of(loop.iter)}:"]
+    lines = ["", f"def {calls}():", f"{step}for {target} in {source.text_of(loop.iter)}:"]
     return [
         *source.insert_before(loop, [*lines, *(2 * step + line for line in body), ""]),
         source.replace(loop.target, f"{target}, {loaded}"),

@@ -46,7 +46,7 @@ def pointing_at_copy(folder: str, short_side: int) -> Iterator[Edit]:
 
     def new_text(text: str) -> str | None:
         copy = copy_of(text)
-        return copy and copy.written + text[len(text.rstrip("/\\")) :]
+        return copy.written + text[len(text.rstrip("/\\")) :] if copy else None
 
     found = list(flags.with_new_text(new_text))
     for name, old in sites.overridable.items():

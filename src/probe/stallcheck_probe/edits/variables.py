@@ -7,7 +7,12 @@ from collections.abc import Iterator, Sequence
 
 from .sources import Source
 
-_SCOPES = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.Lambda)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_SCOPES = (*_COMPREHENSIONS, ast.Lambda)
+
+
+def walk(*nodes: ast.AST) -> Iterator[ast.AST]:
+    return (each for node in nodes for each in ast.walk(node))
 
 
 def stored(*nodes: ast.AST) -> set[str]:
@@ -31,7 +36,7 @@ def loaded(*nodes: ast.AST) -> list[str]:
             inner += stored(node.target)
         elif isinstance(node, ast.Lambda):
             inner = [name for name in inner if name not in parameters(node)]
-        elif isinstance(node, _SCOPES):
+        elif isinstance(node, _COMPREHENSIONS):
             own = stored(*(each.target for each in node.generators))
             inner = loaded(node.generators[0].iter) + [name for name in inner if name not in own]
         found += inner
@@ -95,7 +100,7 @@ def root_of(node: ast.AST) -> str | None:
 def changed_in_place(*nodes: ast.AST) -> set[str | None]:
     """The names through which something is assigned, or whose method is called for its effect."""
     found = set()
-    for node in (each for node in nodes for each in ast.walk(node)):
+    for node in walk(*nodes):
         if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
             found.add(root_of(node))
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):

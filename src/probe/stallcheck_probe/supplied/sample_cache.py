@@ -9,6 +9,7 @@ folder to keep it in.
 from __future__ import annotations
 
 import contextlib
+import copyreg
 import dis
 import errno
 import functools
@@ -268,9 +269,13 @@ class _Digest:
         elif kind.__module__.startswith("torch") and hasattr(kind, "numpy") and kind.__name__ != "Generator":
             self.add((kind, value.numpy()))
         else:
-            parts = value.__reduce_ex__(4)
+            parts: Any = (
+                copyreg.dispatch_table[kind](value) if kind in copyreg.dispatch_table else value.__reduce_ex__(4)
+            )
             lazy = [list(each) if isinstance(each, Iterator) else each for each in parts[3:]]
-            self.add((kind, parts, vars(value).get("__wrapped__")) if type(parts) is str else (kind, parts[:3], lazy))
+            self.add(
+                (kind, parts, getattr(value, "__wrapped__", None)) if type(parts) is str else (kind, parts[:3], lazy)
+            )
 
     def _add_function(self, function: Any, given: dict[str, Any]) -> None:
         code = function.__code__
