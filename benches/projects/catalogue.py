@@ -21,6 +21,8 @@ class Project:
     #: For a pattern in the advice, the arguments that carry it out.
     changes: dict[str, str]
     environment: dict[str, str] = field(default_factory=dict)
+    #: What an expert would do and keep the results: further arguments, and the short side of a copy of the photos.
+    by_hand: tuple[str, int | None] | None = None
 
     def words(self, photos: str = "photos", more: str = "") -> list[str]:
         return [word.format(data=photos, scripts=SCRIPTS.name) for word in f"{self.command} {more}".split()]
@@ -41,12 +43,14 @@ PROJECTS = {
         r"Epoch\s+GPU_mem",
         8,
         {r"\bval=False": "val=False", r"\bsave=False": "save=False", r"\bworkers=(\d+)": r"workers=\1"},
+        by_hand=("cache=ram", None),
     ),
     "lightning": Project(
         "python {scripts}/lightning_cli.py fit --data.root {data} --trainer.max_epochs 1000",
         "epoch done",
         20,
         {WORKERS: r"--data.num_workers \1", PERSISTENT: "--data.persistent_workers true"},
+        by_hand=("", 162),
     ),
     "trainer": Project(
         "python {scripts}/trainer_text.py --output_dir out --report_to none --use_cpu --num_train_epochs 100 "
@@ -64,6 +68,7 @@ PROJECTS = {
         20,
         {r"\bworkers=(\d+)": r"--workers \1", "use_multiprocessing=True": "--multiprocessing"},
         {"KERAS_BACKEND": "jax"},
+        by_hand=("", 64),
     ),
     "keras-tf-data": Project(
         f"{KERAS} --tf-data",
@@ -71,23 +76,27 @@ PROJECTS = {
         20,
         {"num_parallel_calls": "--parallel", r"\.prefetch": "--prefetch", r"\.cache\(": "--cache"},
         {"KERAS_BACKEND": "tensorflow"},
+        by_hand=("--parallel --prefetch --cache", None),
     ),
     "webdataset": Project(
         "python {scripts}/webdataset_shards.py {data}-shards",
         r"^step \d",
         10,
         {WORKERS: r"--workers \1", PERSISTENT: "--persistent"},
+        by_hand=("", 162),
     ),
     "monai": Project(
         "python -m monai.bundle run --config_file {scripts}/monai_bundle.yaml",
         r"Iter: 1/",
         12,
         {WORKERS: r"--num_workers \1", PERSISTENT: "--persistent_workers True", "uncompressed": "--root plain-volumes"},
+        by_hand=("--root plain-volumes", None),
     ),
     "geometric": Project(
         "python {scripts}/geometric_graphs.py",
         r"^epoch \d",
         20,
         {WORKERS: r"--workers \1", PERSISTENT: "--persistent", "ahead of training": "--precompute"},
+        by_hand=("--precompute", None),
     ),
 }

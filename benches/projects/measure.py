@@ -22,6 +22,8 @@ import data
 from catalogue import PROJECTS, SCRIPTS, Project
 
 STEP_TOLERANCE, GAIN_TOLERANCE = 0.15, 0.25
+#: Where a change by hand gains this much, `fix` is to get this share of it.
+LARGE_GAIN, SHARE_OF_GAIN = 1.5, 0.8
 #: A bare run is timed for at least this long, from its second mark: what lies before holds the warm-up.
 SECONDS = 8
 #: A shared machine's speed can double between two launches, so one round cannot tell drift from bias.
@@ -142,20 +144,25 @@ def measure(binary: Path, name: str, folder: Path) -> bool:
 
 
 def measure_fix(binary: Path, name: str, folder: Path) -> bool:
-    """The same for `stallcheck fix`, whose result is run bare."""
+    """The same for `stallcheck fix`, whose result is run bare beside a change by hand."""
     project, began = PROJECTS[name], time.monotonic()
-    fix = report(binary, name, folder, "fix", "--apply")["fix"]
-    seconds, claimed, true = time.monotonic() - began, fix["measured_speedup"], 1.0
-    if fix["changes"]:
-        changed = dataclasses.replace(project, environment={**project.environment, **fix["environment"]})
-        after = own_step(changed, fix["command"], folder)
-        shutil.copytree(SCRIPTS, folder / SCRIPTS.name, dirs_exist_ok=True)
-        true = own_step(project, project.words(), folder) / after
-    made = "; ".join(change["summary"] for change in fix["changes"]) or "none"
-    print(
-        f"| {name} | {made} | {claimed:.2f}x | {true:.2f}x | {claimed / true - 1:+.0%} | {seconds:.0f} s |", flush=True
-    )
-    return abs(claimed / true - 1) <= GAIN_TOLERANCE
+    fix = report(binary, name, folder, "fix", "--apply", "--approximate")["fix"]
+    seconds, claimed = time.monotonic() - began, fix["measured_speedup"]
+    changed = dataclasses.replace(project, environment={**project.environment, **fix["environment"]})
+    after = own_step(changed, fix["command"], folder) if fix["changes"] else None
+    shutil.copytree(SCRIPTS, folder / SCRIPTS.name, dirs_exist_ok=True)
+    before = own_step(project, project.words(), folder) if after or project.by_hand else 1.0
+    true, by_hand = before / (after or before), 1.0
+    if project.by_hand:
+        more, side = project.by_hand
+        by_hand = before / own_step(
+            project, project.words(data.resized(folder, side) if side else "photos", more), folder
+        )
+    for made in filter(None, (fix["cache"], fix["copy"])):
+        shutil.rmtree(folder / made["folder"])
+    changes = ", ".join(f"`{change['setting']['id']}`" for change in fix["changes"]) or "none"
+    print(f"| {name} | {changes} | {by_hand:.1f}x | {true:.1f}x | {claimed:.1f}x | {seconds:.0f} s |", flush=True)
+    return abs(claimed / true - 1) <= GAIN_TOLERANCE and (by_hand < LARGE_GAIN or true >= SHARE_OF_GAIN * by_hand)
 
 
 def main() -> str | None:
@@ -176,7 +183,7 @@ def main() -> str | None:
             words = ["yolo", "settings", "sync=False", f"runs_dir={folder / 'runs'}"]
             subprocess.run(words, cwd=folder, env=settings, capture_output=True, check=True)
         columns = "Rounds | Our step | Its own | Error | First advice | Claimed | True | Error"
-        columns = "Changes | Claimed | True | Error | Time" if options.fix else columns
+        columns = "Changes | By hand | `fix` | Claimed | Time" if options.fix else columns
         print(f"| Project | {columns} |\n" + "|---" * (2 + columns.count("|")) + "|")
         missed = []
         for name in options.names or PROJECTS:

@@ -12,9 +12,8 @@ use super::output::replace;
 use super::present::Additions;
 use super::{Exit, resize, run};
 use crate::edit::patch;
-use crate::edit::plan::Plan;
 use crate::edit::shell::Shell;
-use crate::fix::{self, PlannedCopy};
+use crate::fix::{self, FixResult, PlannedCopy};
 use crate::launch::command;
 use crate::recording::ending::Status;
 use crate::report::fix::ToRun;
@@ -35,7 +34,7 @@ pub fn run(arguments: Fix, interrupted: &AtomicBool) -> Result<Exit> {
     let mut outcome = fix::run(arguments.command.clone(), options, &mut launcher)?;
     drop(launcher);
     let planned = outcome.copy.as_ref().filter(|_| apply && !interrupted.load(Ordering::Relaxed));
-    let copied = planned.map(|copy| make_copy(copy, &outcome.plan, &job, interrupted));
+    let copied = planned.map(|copy| make_copy(copy, &outcome, &job, interrupted));
     let apply = apply && !matches!(copied, Some(Err(_)));
     if interrupted.load(Ordering::Relaxed) {
         let ending = &mut outcome.first.ending;
@@ -74,11 +73,13 @@ pub fn run(arguments: Fix, interrupted: &AtomicBool) -> Result<Exit> {
 }
 
 /// The proof was on a stand-in. The real copy may list its files in another order, which could change a split.
-fn make_copy(copy: &PlannedCopy, plan: &Plan, job: &Job, interrupted: &AtomicBool) -> Result<()> {
+fn make_copy(copy: &PlannedCopy, outcome: &FixResult, job: &Job, interrupted: &AtomicBool) -> Result<()> {
     resize::copy(&copy.options, interrupted)?.context("interrupted")?;
-    let (mut judge, launcher) =
-        (Judge::allowing_approximation(copy.without.clone()), &mut RealLauncher::new(job, interrupted));
-    let results = judge.results(launcher, &fix::version(plan)).context("interrupted")?;
+    let (mut judge, launcher) = (
+        Judge::allowing_approximation(copy.without.clone(), outcome.is_keras()),
+        &mut RealLauncher::new(job, interrupted),
+    );
+    let results = judge.results(launcher, &fix::version(&outcome.plan)).context("interrupted")?;
     ensure!(
         matches!(results, Results::Same(..)),
         "the script gets other batches from {} than from the original. If it lists files, sort that list",

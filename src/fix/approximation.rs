@@ -60,7 +60,8 @@ impl Search<'_> {
             None => (base.clone(), plan.clone()),
         };
         self.launcher.expect(4 + 2 * super::PAIRS.0);
-        let results = Judge::allowing_approximation(version(&before)).results(self.launcher, &version(&after));
+        let results = Judge::allowing_approximation(version(&before), self.result.is_keras())
+            .results(self.launcher, &version(&after));
         self.result.is_interrupted |= results.is_none();
         let error = match results.clone().ok_or(Why::NotTimed)? {
             Results::Same(_, checked) => checked.error.ok_or(Why::Ignored)?,

@@ -238,7 +238,9 @@ impl Search<'_> {
     /// Only those that `fix` may leave the script with.
     fn results(&mut self, plan: &Plan) -> Result<Results, Why> {
         self.launcher.expect(3 + 2 * PAIRS.0);
-        let Some(results) = self.judge.results(self.launcher, &version(plan)) else {
+        let is_keras_input = plan.made.iter().all(|(change, _)| self.candidate(change).has(Trait::OnlyKerasInput));
+        let mut of_input = is_keras_input.then(|| Judge::of_keras_input(self.judge.original.clone()));
+        let Some(results) = of_input.as_mut().unwrap_or(&mut self.judge).results(self.launcher, &version(plan)) else {
             self.result.is_interrupted = true;
             return Err(Why::NotTimed);
         };

@@ -82,6 +82,10 @@ pub enum Why {
 }
 
 impl FixResult {
+    pub fn is_keras(&self) -> bool {
+        self.first.ranks.first().is_some_and(|rank| rank.facts.loader.is_keras())
+    }
+
     /// What slows the script under `plan`.
     pub fn remaining(&self) -> Diagnosis {
         let mut diagnosis = diagnose(self.last.as_ref().unwrap_or(&self.first));

@@ -19,7 +19,8 @@ impl Fix for KeepFreedMemory {
         let evidence = &context.case.evidence;
         let room = MOST_MEMORY * evidence.recording.machine.usable_memory_bytes as f64;
         let has_room = evidence.full.windows.iter().all(|window| window.usage.memory.tree_bytes < Some(room));
-        (context.facts.model.is_on_cpu() && context.tunes_kernels() && has_room).then_some(KeepFreedMemory)
+        (context.facts.model.is_on_cpu() && !context.facts.loader.is_keras() && context.tunes_kernels() && has_room)
+            .then_some(KeepFreedMemory)
     }
 
     fn candidate(&self, _: &Facts) -> Candidate {

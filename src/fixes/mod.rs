@@ -11,6 +11,7 @@ mod draft_decoding;
 mod freeze_untrained;
 mod fused_optimizer;
 mod keep_freed_memory;
+mod keras_input;
 mod memoise;
 mod model_threads;
 mod persistent_workers;
@@ -32,7 +33,7 @@ use crate::diagnosis::causes::{self, CauseId, Remedy};
 use crate::diagnosis::thresholds::{AS_GOOD, MOSTLY, NEARLY_AS_GOOD, WORTH_FIXING};
 use crate::recording::Engine;
 use crate::recording::change::{Change, Effect, Toggle};
-use crate::recording::facts::Facts;
+use crate::recording::facts::{Facts, LoaderKind};
 use crate::recording::step::StepTrial;
 use crate::recording::usage::Usage;
 
@@ -47,6 +48,7 @@ const ALL: &[Entry] = &[
     entry::<memoise::Memoise>(),
     entry::<cache_samples::CacheSamples>(),
     entry::<prefetch::Prefetch>(),
+    entry::<keras_input::KerasInput>(),
     entry::<smaller_copy::SmallerCopy>(),
     entry::<draft_decoding::DraftDecoding>(),
     entry::<model_threads::ModelThreads>(),
@@ -105,6 +107,8 @@ pub enum Trait {
     MayReachOtherLoaders,
     /// It can gain no more than the time that the loop waits for data.
     OnlySavesWaiting,
+    /// It changes only how the batches get to Keras, whose steps cannot be compared and need not be.
+    OnlyKerasInput,
     /// Its first step may take minutes.
     Compiles,
     /// The probe has no edit for it, so its trial only gives a gain to its advice.
@@ -180,10 +184,15 @@ impl Context<'_, '_> {
         !self.proposals(&ALL[of_step..]).is_empty()
     }
 
+    /// In a script whose batches `verify` can compare.
     fn waits_for_data(&self) -> bool {
-        let case = self.case;
-        let is_script = case.evidence.recording.engine == Engine::Script;
-        is_script && case.ruling().bottleneck() != Bottleneck::Compute && case.max_speedup() > Some(WORTH_FIXING)
+        let (case, software) = (self.case, &self.facts.software);
+        let is_pytorch = software.torch.is_some() && !matches!(software.framework.as_deref(), Some("keras" | "jax"));
+        let is_comparable = is_pytorch || self.facts.loader.kind == LoaderKind::PyDataset;
+        case.evidence.recording.engine == Engine::Script
+            && is_comparable
+            && case.ruling().bottleneck() != Bottleneck::Compute
+            && case.max_speedup() > Some(WORTH_FIXING)
     }
 
     /// Where the loader's images are much larger than it needs, and that costs time.

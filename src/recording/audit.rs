@@ -18,6 +18,8 @@ pub struct AuditOptions {
     pub runs_ending: bool,
     /// Draw integers as shares of their range, so that crops of images of another size can be compared.
     pub approximates: bool,
+    /// Only read what Keras' `fit` is given.
+    pub keras_input: bool,
     /// A hand-written loader, whose calls each get a seed of their own.
     pub moved_function: Option<Place>,
 }
@@ -34,7 +36,7 @@ pub enum Audit {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 pub struct Transcript {
     pub rank: u32,
     /// Whether the script ran to its last line.
@@ -75,7 +77,7 @@ pub struct OptimizerLayout {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 pub struct Loader {
     /// The class of its dataset.
     pub name: String,
@@ -93,7 +95,7 @@ pub struct Loader {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 pub struct Epoch {
     pub trains: bool,
     /// The first few.

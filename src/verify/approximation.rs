@@ -58,3 +58,34 @@ fn sample_errors(before: &Field, after: &Field) -> Vec<(f64, f64)> {
     let error = |(one, other): (&Part, &Part)| mean(one.values.iter().zip(&other.values).map(|(a, b)| (a - b).abs()));
     before.parts.iter().zip(&after.parts).filter_map(error).map(|error| (error / spread, error / range)).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::recording::audit::{Batch, Epoch, Loader, Transcript};
+
+    /// One batch of one image and one mask, each with these values.
+    fn transcript(image: [f64; 4], mask: [f64; 4]) -> Transcript {
+        let field = |name: &str, channels, values: [f64; 4]| Field {
+            name: name.into(),
+            shape: vec![1, channels, 2, 2],
+            dtype: "float32".into(),
+            parts: vec![Part { stride: 1, values: values.into(), norm: 1.0, ..Part::default() }],
+            texts: Vec::new(),
+        };
+        let batch = Batch { fields: vec![field("[0]", 3, image), field("[1]", 1, mask)], ..Batch::default() };
+        let epochs = vec![Epoch { batches: vec![batch], ..Epoch::default() }];
+        Transcript { loaders: vec![Loader { epochs, ..Loader::default() }], ..Transcript::default() }
+    }
+
+    #[test]
+    fn a_close_image_passes_with_its_error_and_another_crop_or_mask_does_not() {
+        let (image, mask) = ([0.0, 0.25, 0.5, 1.0], [0.0, 0.0, 1.0, 1.0]);
+        let before = transcript(image, mask);
+        let of = |after| error(&Compared { before: &before, after: &after, again: None }).ok();
+        assert_eq!(of(transcript(image, mask)), Some(None));
+        assert_eq!(of(transcript([0.0625, 0.25, 0.5, 1.0], mask)), Some(Some(0.015625)));
+        assert_eq!(of(transcript([0.5, 1.0, 0.25, 0.0], mask)), None);
+        assert_eq!(of(transcript(image, [0.0, 0.01, 1.0, 1.0])), None);
+    }
+}

@@ -73,8 +73,16 @@ impl Judge {
     }
 
     /// For a change that resamples the inputs. The steps are not compared, since they differ with them.
-    pub fn allowing_approximation(original: Version) -> Judge {
-        Judge { options: AuditOptions { approximates: true, ..AuditOptions::default() }, ..Judge::of(original) }
+    pub fn allowing_approximation(original: Version, keras_input: bool) -> Judge {
+        Judge {
+            options: AuditOptions { approximates: true, keras_input, ..AuditOptions::default() },
+            ..Judge::of(original)
+        }
+    }
+
+    /// For a change to nothing but the way in which Keras gets its batches.
+    pub fn of_keras_input(original: Version) -> Judge {
+        Judge { options: AuditOptions { keras_input: true, ..AuditOptions::default() }, ..Judge::of(original) }
     }
 
     /// For a change that moves this function's calls into workers.
@@ -102,8 +110,9 @@ impl Judge {
             Audit::GivenUp(reason) => return Some(Doubt::GivenUp(reason).into()),
             Audit::Interrupted => return None,
         };
-        if self.options.approximates {
-            return Some(compare_approximately(&before, &self.changed));
+        if self.options.approximates || self.options.keras_input {
+            let of_samples = if self.options.approximates { approximation::check } else { samples::check };
+            return Some(compare_batches(&before, &self.changed, of_samples));
         }
         // Where the two agree within the least tolerance, no noise floor could change the verdict.
         let results = compare(&before, &self.changed, &[]);
@@ -178,12 +187,13 @@ pub fn compare(before: &[Transcript], after: &[Transcript], again: &[Transcript]
     }
 }
 
-fn compare_approximately(before: &[Transcript], after: &[Transcript]) -> Results {
+/// Without the steps.
+fn compare_batches(before: &[Transcript], after: &[Transcript], of_samples: fn(&Compared) -> Check) -> Results {
     let ranks = Vec::from_iter(before.iter().zip(after).map(|(before, after)| Compared { before, after, again: None }));
-    let Some(first) = ranks.first().filter(|rank| !rank.loaders().is_empty()) else {
+    let Some(first) = ranks.first().filter(|rank| !rank.loaders().is_empty() || rank.after.error.is_some()) else {
         return Doubt::NothingToCompare.into();
     };
-    let checks = [ending::runs, state::check, epochs::check, approximation::check, ending::saves];
+    let checks = [ending::runs, state::check, epochs::check, of_samples, ending::saves];
     let mut found = ranks.iter().flat_map(|rank| checks.map(|check| check(rank)));
     match found.try_fold(Effect::Identical, |effect, found| found.map(|found| effect.max(found))) {
         Ok(effect) => {

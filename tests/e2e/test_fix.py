@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 
+import numpy
 import pytest
+from PIL import Image
 
 # A batch takes 160 ms to load and 40 ms to train on, all asleep.
 FIT = "rig.Learner(rig.Sleeper(40)).fit(DataLoader(rig.Timed(sleep=40), 4, num_workers={}))\n"
@@ -263,3 +265,60 @@ for step, batch in enumerate(loader):
     run = fix(bench, "--apply", bench.write(source), "--head")
     assert run.made["freeze_unheld"]["effect"] == "identical"
     assert (bare(bench, "--head", "--once"), bare(bench, "--once")) == ("False\n", "True\n")
+
+
+PHOTOS = """
+import argparse
+from torchvision import datasets, transforms as T
+parser = argparse.ArgumentParser()
+parser.add_argument("--data", default="photos")
+steps = T.Compose([{}, T.ToTensor()])
+rig.Learner(rig.Sleeper(10)).fit(DataLoader(datasets.ImageFolder(parser.parse_args().data, steps), 4, num_workers=2))
+"""
+
+
+def write_photos(folder):
+    for index in range(96):
+        path = folder / f"class{index % 2}/{index}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        coarse = numpy.random.default_rng(index).integers(0, 255, (6, 8, 3), numpy.uint8)
+        Image.fromarray(coarse).resize((1600, 1200), Image.BICUBIC).save(path)
+
+
+@pytest.mark.slow
+def test_a_fixed_resize_is_cached_and_training_needs_no_stallcheck(bench):
+    write_photos(bench.folder / "photos")
+    run = fix(bench, "--apply", bench.write(PHOTOS.format("T.Resize(40), T.RandomCrop(32)")), gains=2)
+    assert "cache_samples" in run.made and not run.fix["patch_is_redacted"] and "def cached" not in run.stdout
+    assert run.fix["cache"]["folder"] == ".sample_cache" and 96 * 6e3 < run.fix["cache"]["bytes"] < 96 * 8e3
+    assert not (bench.folder / ".sample_cache").exists() and "import stallcheck" not in run.fix["patch"]
+
+
+@pytest.mark.slow
+def test_a_smaller_copy_is_offered_and_made_only_when_asked_for(bench):
+    write_photos(bench.folder / "photos")
+    script = bench.write(PHOTOS.format("T.RandomResizedCrop(32)"))
+    run = fix(bench, script, gains=1)
+    assert "smaller_copy" not in run.made and "With --approximate" in run.fix["offers"][0]
+    before = bench.files()
+    run = fix(bench, "--approximate", "--apply", script, gains=2)
+    copy, verify = run.fix["copy"], run.report["verify"]
+    assert copy["made"] and run.fix["command"][-2:] == ["--data", copy["folder"]]
+    assert len(list((bench.folder / copy["folder"]).glob("*/*.jpg"))) == 96
+    assert verify["results"] == "approximate" and 0 < verify["input_error"] < 0.05
+    assert all(content == before[name] for name, content in bench.files().items() if name.startswith("photos/"))
+
+
+@pytest.mark.slow
+def test_a_hand_written_loader_that_draws_gets_workers(bench):
+    source = """
+        def load_batch(start):
+            rig.nap(100)
+            return torch.rand(4, 4) + start
+        learner = rig.Learner(rig.Sleeper(30))
+        while True:
+            for start in range(400):
+                learner.step(load_batch(start))
+    """
+    run = fix(bench, bench.write(source), gains=2)
+    assert run.made["prefetch"]["effect"] == "rounding" and "prefetch.ahead(" in run.fix["patch"]

@@ -134,3 +134,41 @@ def test_the_shuffling_of_a_py_dataset_is_no_random_step_of_its_samples(bench):
     """
     run = keras(bench, "jax", source).expect("data_loading")
     assert "precompute" in run.causes["slow_preprocessing"]["fix"], run
+
+
+def fix(bench, backend, source):
+    script, home = bench.write(source, prelude=PRELUDE), bench.folder.parent / "keras"
+    run = bench.run("--budget", "30s", script, command="fix", KERAS_BACKEND=backend, KERAS_HOME=str(home))
+    assert run.status == 0, run
+    return run
+
+
+FITTING = """
+def train(rows):
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    model.fit(rows, epochs=10_000, callbacks=[Slow()], verbose=0)
+"""
+
+
+def test_fix_gives_a_dataset_its_workers(bench):
+    run = fix(bench, "jax", FITTING + "train(Rows(lambda: time.sleep(0.1 + numpy.random.rand() / 1e3)))")
+    assert "+    rows.workers = " in run.stdout and run.report["fix"]["measured_speedup"] > 1.5, run
+    assert run.report["verify"]["results"] == "rounding"
+
+
+def test_fix_leaves_processes_that_would_all_draw_alike(bench):
+    run = fix(bench, "jax", FITTING + "train(Rows(lambda: burn(0.1 + numpy.random.rand() / 1e3)))")
+    assert not run.report["fix"]["changes"] and "repeat their random numbers" in " ".join(run.stdout.split()), run
+
+
+def test_fix_runs_the_maps_of_a_pipeline_in_parallel(bench):
+    source = """
+import tensorflow as tf
+def work(number):
+    values = tf.sort(tf.random.uniform([100_000]))
+    return values[:4], values[:1]
+train(tf.data.Dataset.range(4000).map(work).batch(8))
+"""
+    run = fix(bench, "tensorflow", FITTING + source)
+    assert ".map(work, num_parallel_calls=tf.data.AUTOTUNE)" in run.stdout and "rows.prefetch(" in run.stdout, run

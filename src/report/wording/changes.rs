@@ -73,6 +73,13 @@ impl Wording<'_> {
             "smaller_copy" => {
                 format!("a copy of the images with a short side of {} pixels", change.value["short_side"])
             }
+            "keras_input" => match change.value["workers"].as_u64() {
+                Some(workers) if change.value["in_processes"] == true => {
+                    format!("workers={workers}, use_multiprocessing=True")
+                }
+                Some(workers) => format!("workers={workers}"),
+                None => "num_parallel_calls and prefetch".into(),
+            },
             "draft_decoding" => "decoding the JPEGs at a reduced size".into(),
             "model_threads" => "fewer threads for the model, beside the loader's workers".into(),
             "keep_freed_memory" => "keeping freed memory for the next step".into(),

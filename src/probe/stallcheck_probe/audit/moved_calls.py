@@ -18,7 +18,7 @@ _NAME = "__stallcheck_seeded__"
 
 def install(place: dict[str, Any], prepare_tree: Callable[[ast.AST, str], None]) -> Callable[[ast.AST, str], None]:
     """Gives `prepare_tree` with one more step."""
-    setattr(builtins, _NAME, _seeded)
+    setattr(builtins, _NAME, _decorate)
 
     def prepare(tree: ast.AST, file: str) -> None:
         prepare_tree(tree, file)
@@ -29,18 +29,22 @@ def install(place: dict[str, Any], prepare_tree: Callable[[ast.AST, str], None])
     return prepare
 
 
-def _seeded(function: Callable[..., Any]) -> Callable[..., Any]:
+def _decorate(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         is_method = function.__code__.co_varnames[:1] == ("self",)
-        stream = Stream([], "call", sketch.fields([arguments[is_method:], keywords]))
-        with stream.drawing():
-            result = function(*arguments, **keywords)
-        with open(_file(), "a") as file:
-            file.write(json.dumps(stream.tickets(set())) + "\n")
-        return result
+        return seeded(lambda: function(*arguments, **keywords), sketch.fields([arguments[is_method:], keywords]))
 
     return call
+
+
+def seeded(make: Callable[[], Any], key: object) -> Any:
+    stream = Stream([], "call", key)
+    with stream.drawing():
+        batch = make()
+    with open(_file(), "a") as file:
+        file.write(json.dumps(stream.tickets(set())) + "\n")
+    return batch
 
 
 def _file() -> str:

@@ -9,9 +9,13 @@ from typing import Any
 from .. import imports
 
 
-def install(torch: Any) -> None:
+def install() -> None:
     random.Random._randbelow = lambda self, bound: int(self.random() * bound)  # type: ignore[attr-defined]
     imports.after_import("numpy.random", _scale_numpy)
+    imports.after_import("torch", _scale_torch)
+
+
+def _scale_torch(torch: Any) -> None:
     real = torch.randint
 
     @functools.wraps(real)

@@ -54,7 +54,7 @@ def _fix_entropy(numpy_random: ModuleType) -> None:
 
 
 def in_worker() -> bool:
-    return sys.modules["torch.utils.data._utils.worker"]._worker_info is not None
+    return getattr(sys.modules.get("torch.utils.data._utils.worker"), "_worker_info", None) is not None
 
 
 def reseed(*key: object) -> None:

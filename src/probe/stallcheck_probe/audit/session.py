@@ -20,7 +20,7 @@ from ..hooks import Around
 from ..process import process
 from ..state import sketch
 from ..step import call_path, devices, syntax, training
-from . import checkpoints, fetches, loops, moved_calls, network, scaled_draws, seeds, unreached
+from . import checkpoints, fetches, keras_input, loops, moved_calls, network, scaled_draws, seeds, unreached
 from .checkpoints import Checkpoints
 from .epochs import BATCHES, Epoch
 from .loaders import Loader, Loaders
@@ -36,11 +36,14 @@ _SHORT = 8
 
 
 def install(options: dict[str, Any]) -> None:
+    if options["approximates"]:
+        scaled_draws.install()
+    if options["keras_input"]:
+        keras_input.install(lambda transcript: _send(transcript, holds=True))
+        return
     loops.install()
     if options["moved_function"]:
         patched.prepare_tree = moved_calls.install(options["moved_function"], loops.with_exits)
-    if options["approximates"]:
-        imports.after_import("torch", scaled_draws.install)
     imports.after_import("torch", lambda torch: Session(torch, options).install())
 
 
@@ -289,13 +292,9 @@ class Session:
                 "call_tickets": moved_calls.tickets(),
                 "loaders": self._loaders.finish(),
             }
-            path = os.path.join(process.folder, f"transcript-{os.getpid()}.json")
-            with open(path, "wb") as file:
-                file.write(json.dumps(transcript, ensure_ascii=False).encode(errors="replace"))
         except Exception as fault:
             link.fail_in_probe(fault)
-        link.send("audited", path=path, has_trained=holds)
-        return _hold() if holds else None
+        _send(transcript, holds)
 
     def _model(self) -> dict[str, Any]:
         torch, roots = self._torch, self._updates.roots()
@@ -318,6 +317,18 @@ class Session:
             ),
             "weights_are_contiguous": all(each.is_contiguous() for _, each in weights if not each.is_sparse),
         }
+
+
+def _send(transcript: dict[str, Any], holds: bool) -> None:
+    path = os.path.join(process.folder, f"transcript-{os.getpid()}.json")
+    try:
+        with open(path, "wb") as file:
+            file.write(json.dumps(transcript, ensure_ascii=False).encode(errors="replace"))
+    except Exception as fault:
+        link.fail_in_probe(fault)
+    link.send("audited", path=path, has_trained=holds)
+    if holds:
+        _hold()
 
 
 def _hold() -> NoReturn:

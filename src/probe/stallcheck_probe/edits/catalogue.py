@@ -16,7 +16,7 @@ from typing import Any, Callable, cast
 from .. import ending, messages, origins
 from ..state.watch import Shared, graph_of
 from ..step import training
-from . import caching, cures, memoising, model_lines, prefetching, settings, sites, smaller_images, sources
+from . import caching, cures, keras_input, memoising, model_lines, prefetching, settings, sites, smaller_images, sources
 from .backward_slice import Argument, BackwardSlice
 from .edit import Declined, Edit, Replacement
 from .sources import last_name
@@ -236,6 +236,7 @@ _FINDERS: dict[str, Callable[[Script, Any], Iterator[Edit]]] = {
     "cache_samples": lambda script, _: caching.edits(script.loader),
     "memoise": lambda script, _: memoising.edits(script.loader),
     "prefetch": lambda script, workers: prefetching.edits(script.making, workers),
+    "keras_input": lambda _, wanted: keras_input.edits(wanted),
     "smaller_copy": lambda _, value: smaller_images.pointing_at_copy(value["folder"], value["short_side"]),
     "draft_decoding": lambda script, short_side: smaller_images.drafting(script.loader, short_side),
     "model_threads": lambda _, count: iter([Edit("variable", variables={"OMP_NUM_THREADS": str(count)})]),

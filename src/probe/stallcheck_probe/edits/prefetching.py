@@ -30,7 +30,7 @@ def edits(making: object, workers: int) -> Iterator[Edit]:
         return
     stack = call_path.inwards(sys._getframe())
     is_generator = bool(code.co_flags & frames.GENERATOR_FLAG)
-    draws, is_on_gpu = _examine(making, is_generator, stack)
+    draws, is_on_gpu = examine(making, stack)
     if is_generator:
         yield from () if draws or is_on_gpu else _in_background(code)
         return
@@ -44,10 +44,10 @@ def edits(making: object, workers: int) -> Iterator[Edit]:
             yield Edit("source", replacements=made, moved_function=frames.place_of(code))
 
 
-def _examine(making: functools.partial[Any], is_generator: bool, stack: list[types.FrameType]) -> tuple[bool, bool]:
+def examine(making: functools.partial[Any], stack: list[types.FrameType]) -> tuple[bool, bool]:
     """Whether a batch draws random numbers, and whether it lies on a GPU. It declines what workers would break."""
     loader = types.SimpleNamespace(dataset=making, collate_fn=None)
-    stream = iter(making()) if is_generator else None
+    stream = iter(making()) if making.func.__code__.co_flags & frames.GENERATOR_FLAG else None
     if stream:
         next(stream)
     state, before = sample_cache.random_state(), watch.graph_of(loader).fingerprints()
