@@ -16,7 +16,19 @@ from typing import Any, Callable, cast
 from .. import ending, messages, origins
 from ..state.watch import Shared, graph_of
 from ..step import training
-from . import caching, cures, keras_input, memoising, model_lines, prefetching, settings, sites, smaller_images, sources
+from . import (
+    caching,
+    cures,
+    fetch_trace,
+    keras_input,
+    memoising,
+    model_lines,
+    prefetching,
+    settings,
+    sites,
+    smaller_images,
+    sources,
+)
 from .backward_slice import Argument, BackwardSlice
 from .edit import Declined, Edit, Replacement
 from .sources import last_name
@@ -40,6 +52,7 @@ class Script:
 
 def find_edits(script: Script) -> messages.FoundEdits:
     found = [(change, *_edits(script, change)) for change in script.changes]
+    fetch_trace.forget()
     files = {each.file for _, edits, _ in found for edit in edits for each in edit.replacements}
     return {
         "changes": [

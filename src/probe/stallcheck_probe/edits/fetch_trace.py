@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import collections
 import contextlib
-import functools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,12 +13,15 @@ from types import CodeType, FrameType
 from typing import Any
 
 from .. import batches, frames, guard, messages
+from ..process import process
 from ..state import generators, watch
 from ..supplied import sample_cache
 from . import sources
 from .sources import Source
 
 _SAMPLES = 4
+# Seconds. Of slower samples, one has to do.
+_SLOW_SAMPLE = 0.4
 # A line is looked at closely this often in each call. A look takes some 200 microseconds.
 _CLOSE_LOOKS = 2
 _MOST_SECONDS = 3.0
@@ -69,7 +71,11 @@ class FetchTrace:
         #: The dataset whose samples torchvision's own `DatasetFolder.__getitem__` makes.
         self.image_folder: Any = None
         self._overhead, self._files, self._is_collating = 0.0, 0, False
-        samples = self.fetch(0)[0]  # The first fetch imports and opens things.
+        self._watch = watch.Watch(loader)
+        self.indices, others = self.indices[:1], self.indices[1:]
+        self.fetch(0)  # The first fetch imports and opens things.
+        self.indices += others if self.fetch(0)[1] < _SLOW_SAMPLE else []
+        samples = self.fetch(0)[0]
         self.seconds = self.fetch(1)[1]
         batch = (samples * self.batch_size)[: self.batch_size] if loader._auto_collation else samples[0]
         with self.seeded(0):
@@ -96,9 +102,14 @@ class FetchTrace:
             yield
 
     def fetch(self, seed: int) -> tuple[list[Any], float]:
+        process.fetches += 1
         with self.seeded(seed):
             began = perf_counter()
             return [self.loader.dataset[index] for index in self.indices], perf_counter() - began
+
+    def close_files(self) -> None:
+        """Those that the dataset opens lazily. The next epoch's workers would share them."""
+        self._watch.close_opened_since(self.loader)
 
     def random_state(self) -> object:
         return sample_cache.random_state(), [each.digest() for each in self._own]
@@ -179,9 +190,19 @@ def _function_of(code: CodeType) -> Function | None:
     return None
 
 
-@functools.cache
+_traces: dict[int, FetchTrace | None] = {}
+
+
 def of(loader: Any) -> FetchTrace | None:
     """None where the dataset cannot be indexed from here."""
-    with contextlib.suppress(Exception):  # It is the user's, and may need a worker or other keys.
-        return FetchTrace(loader)
-    return None
+    if id(loader) not in _traces:
+        _traces[id(loader)] = None
+        with contextlib.suppress(Exception):  # It is the user's, and may need a worker or other keys.
+            _traces[id(loader)] = FetchTrace(loader)
+    return _traces[id(loader)]
+
+
+def forget() -> None:
+    while _traces:
+        if trace := _traces.popitem()[1]:
+            trace.close_files()

@@ -102,6 +102,10 @@ class Watch:
                 found.append(Shared(kind, each, accumulated.get(each.name) or uses.mention(each.name)))
         return found
 
+    def close_opened_since(self, loader: pytorch.DataLoader) -> None:
+        self._changed_by_fetch(loader, set(), None)
+        self.close_lazily_opened()
+
     def close_lazily_opened(self) -> None:
         """Puts them back to None, as a worker would find them in a fresh launch."""
         for each in self.opened_lazily:
