@@ -12,7 +12,7 @@ def load(index):
     assert index != 7, "a broken file"
     return index, random.random(), numpy.random.rand()
 def epoch(indices, **options):
-    return prefetch.ahead(((index, prefetch.Call(load, index)) for index in indices), **options)
+    return prefetch.ahead(indices, lambda index: prefetch.call(load, index), **options)
 """
 
 
@@ -25,7 +25,7 @@ def run(bench, source):
 def test_batches_keep_their_order_and_draw_anew_from_the_scripts_seeds(bench):
     source = """
         random.seed(0), numpy.random.seed(0)
-        batches = [loaded() for _ in range(2) for _, loaded in epoch(range(7), workers={})]
+        batches = [loaded(load, n) for _ in range(2) for n, loaded in epoch(range(7), workers={})]
         assert [batch[0] for batch in batches] == 2 * list(range(7))
         assert len({{value for batch in batches for value in batch[1:]}}) == 28
         assert random.random() == random.Random(0).random()
@@ -39,9 +39,9 @@ def test_an_error_comes_with_its_batch_and_not_for_one_that_is_skipped(bench):
     source = """
         for in_threads in False, True:
             batches = epoch(range(20), workers=2, in_threads=in_threads)
-            assert len([loaded() for index, loaded in batches if index != 7]) == 19
+            assert len([loaded(load, index) for index, loaded in batches if index != 7]) == 19
         for index, loaded in epoch(range(20), workers=2):
-            print(loaded()[0], end="")
+            print(loaded(load, index)[0], end="")
     """
     done = run(bench, source)
     assert (done.returncode, done.stdout) == (1, "0123456")
@@ -52,7 +52,7 @@ def test_workers_end_with_a_killed_script_and_never_run_its_signal_handlers(benc
         signal.signal(signal.SIGUSR1, lambda *_: print("saved", flush=True))
         os.setpgrp()
         for index, loaded in epoch(range(7), workers=3):
-            loaded()
+            loaded(load, index)
             if index == 5:
                 os.killpg(0, signal.SIGUSR1)
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -63,3 +63,17 @@ def test_workers_end_with_a_killed_script_and_never_run_its_signal_handlers(benc
 def test_a_generator_in_the_background_gives_all_of_its_batches(bench):
     source = "assert list(prefetch.in_background(lambda count: iter([None, *range(count)]))(3)) == [None, 0, 1, 2]"
     assert run(bench, source).returncode == 0
+
+
+def test_a_call_that_was_foreseen_wrongly_or_not_at_all_is_made_on_the_spot(bench):
+    source = """
+        order = [0, 1, 2, 3]
+        for step, loaded in prefetch.ahead(range(9), lambda step: prefetch.call(load, order[step]), workers=2):
+            if step == len(order):
+                break
+            print(loaded(load, order[step])[0], end="")
+            if step == 1:
+                order.reverse()
+    """
+    done = run(bench, source)
+    assert (done.returncode, done.stdout) == (0, "0110")

@@ -90,7 +90,7 @@ CASES = {
         values *= self.rng.uniform(1, 2)
         return values, bright
         """,
-        "values, bright = load_sample(",
+        "= load_sample(self.paths[index], self)",
     ),
     "a file that native code opens": item(
         """
@@ -118,6 +118,17 @@ CASES = {
         """,
         "values = load_sample(index)",
     ),
+    "a file that may be broken": item(
+        """
+        try:
+            image = Image.open(self.paths[index % len(self.paths)]).convert("RGB")
+        except OSError:
+            return self[index + 1]
+        return self.transform(image)
+        """,
+        "image = load_sample(self.paths[index % len(self.paths)], first_steps)",
+    ),
+    "a part that reads the epoch": item("self.epoch = 0\nreturn slowly(np.full(3, index + self.epoch))", None),
     "costly work on a random input": item("return slowly(np.full(3, random.random()))", None),
     "a count": item("self.count += slowly(1)\nreturn self.count", None),
     "a vocabulary's size": (
@@ -149,6 +160,30 @@ CASES = {
         """,
         None,
     ),
+    "a length that follows the stage": (
+        MEMOISE,
+        """
+        class Lengths:
+            stage = 1
+            def longest(self):
+                return slowly(self.stage)
+            def advance(self):
+                self.stage += 1
+        lengths = Lengths()
+        def collate(rows):
+            return torch.zeros(lengths.longest())
+        loader = DataLoader(range(6), 3, collate_fn=collate)
+        """,
+        None,
+    ),
+    "a loop over a shared iterator": loop(
+        """
+        read, stream = watched(read), iter([PATHS] * 9)
+        for step, names in enumerate(stream):
+            batches.append(read(names))
+        """,
+        None,
+    ),
     "a loop that calls its loader": loop(
         """
         read = watched(read)
@@ -158,7 +193,7 @@ CASES = {
                 continue
             batches.append(read(names) + step)
         """,
-        "for (step, start), loaded in prefetch.ahead(calls(), workers=2):",
+        "for (step, start), loaded in prefetch.ahead(enumerate(range(0, 6, 2)), foresee, workers=2):",
     ),
     "a loop that chooses its next batch": loop(
         """

@@ -1,11 +1,13 @@
 """The file that `fix` adds for a cache, on its own: it never gives what the plain code would not."""
 
 import errno
+import functools
 import importlib.util
 import os
 import random
 import signal
 import socket
+import subprocess
 import sys
 import time
 import types
@@ -134,6 +136,27 @@ def test_a_setting_that_is_not_read_keeps_the_entries(cache):
     assert load(1) == [1, 1] and computed == [1]
 
 
+def read_or_stand_in(path):
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
+
+
+@functools.cache
+def memoised():
+    return 1
+
+
+def test_a_file_that_another_program_reads_is_watched(cache, tmp_path):
+    def load(name):
+        return subprocess.check_output(["cat", f"{tmp_path}/{name}"])
+
+    for content in b"first", b"second":
+        write(tmp_path / "clip", content, 60)
+        assert cache.cached(load)("clip") == content and len(entries(cache)) == 1
+
+
 def test_what_cannot_be_repeated_is_not_stored(cache, tmp_path):
     generator, log = np.random.default_rng(0), tmp_path / "log"
     for function in [
@@ -143,6 +166,8 @@ def test_what_cannot_be_repeated_is_not_stored(cache, tmp_path):
         lambda _: log.write_text("x"),
         lambda _: socket.socket().close(),
         lambda rows: rows.append(1),
+        lambda _: read_or_stand_in(tmp_path / "missing"),
+        lambda _: memoised(),
     ]:
         cache.cached(function)([])
     assert not entries(cache)

@@ -29,6 +29,8 @@ from .fetch_trace import FetchTrace, Function
 _READ_RATE = 300e6
 # Of a sample's time.
 _COSTLY, _WORTHWHILE = 0.05, 0.2
+# What a further line in the cached part must save, so that the patch stays short.
+_LINE = 0.001
 # Bytes. Such a value belongs inside the cached part, or each key would have to cover it.
 _BULKY = 10_000
 _MOST_TRIED = 4
@@ -44,9 +46,10 @@ class _Tried(NamedTuple):
     filling: float
 
 
-def edits(loader: Any) -> Iterator[Edit]:
+def edits(loader: Any, changing: set[str]) -> Iterator[Edit]:
+    """`changing` are the names that the loop changes. What reads one would be made anew again and again."""
     trace = fetch_trace.of(loader)
-    if trace and (edit := _of_image_folder(trace) or _of_own_code(trace)):
+    if trace and (edit := _of_image_folder(trace) or _of_own_code(trace, changing | {"epoch"})):
         yield edit
 
 
@@ -70,19 +73,27 @@ def _of_image_folder(trace: FetchTrace) -> Edit | None:
     return _edit(trace, tried, place, replacements, supplied) if replacements else None
 
 
-def _of_own_code(trace: FetchTrace) -> Edit | None:
+def _of_own_code(trace: FetchTrace, changing: set[str]) -> Edit | None:
     functions = [each for each in trace.own_functions() if each.code in trace.reached.functions]
     functions = [each for each in functions if not each.is_in_collate and supplying.is_of_project(each.source)]
-    ranked = sorted((found for each in functions for found in _parts(trace, each)), key=lambda found: -found[0])
+    functions = [each for each in functions if not each.called_with & changing]
+    ranked = sorted(
+        (found for each in functions for found in _parts(trace, each, changing)), key=lambda found: -found[0]
+    )
     parts = [part for worth, part in ranked if worth > _WORTHWHILE * trace.seconds][:_MOST_TRIED]
     uses = path_uses.watch(trace) if parts else []
     for part in parts:
         function, source, nodes = part.function, part.function.source, part.nodes()
         lines = range(getattr(nodes[0], "lineno", 0), getattr(nodes[-1], "end_lineno", 0) + 1)
         unseen = path_uses.unseen_in(uses, function.code.co_filename, lines)
-        if any(file != function.code.co_filename for file, _ in unseen):
+        # The cache sees for itself what a call returns, and what a function's variables hold when it starts and ends.
+        if any(
+            file != function.code.co_filename and not isinstance(node, (ast.Name, ast.Call)) for file, node in unseen
+        ):
             continue
-        supplied, marked = supplying.beside(source, "sample_cache"), [node for _, node in unseen]
+        marked = [node for file, node in unseen if file == function.code.co_filename]
+        marked += [node for node in _texts_not_reached(part) if node not in marked]
+        supplied = supplying.beside(source, "sample_cache")
         extracted = extraction.extract(part, supplied.name, marked)
         if tried := _try(trace, _in_force(trace, function, extracted, supplied.name)):
             lines_before = [*extracted.definition, "", ""] if extracted.definition else []
@@ -92,15 +103,24 @@ def _of_own_code(trace: FetchTrace) -> Edit | None:
     return None
 
 
-def _parts(trace: FetchTrace, function: Function) -> Iterator[tuple[float, Part]]:
+def _texts_not_reached(part: Part) -> Iterator[ast.expr]:
+    """Strings that are put together for a call, in a branch that these samples did not take. Each may be a path."""
+    for statement in (node for node in variables.walk(*part.nodes()) if isinstance(node, (ast.Assign, ast.AugAssign))):
+        for call in ast.walk(statement) if not part.function.lines_of(statement) else ():
+            for given in call.args[:1] if isinstance(call, ast.Call) else ():
+                if isinstance(given, (ast.JoinedStr, ast.BinOp)) and any(map(sources.text_in, ast.walk(given))):
+                    yield given
+
+
+def _parts(trace: FetchTrace, function: Function, changing: set[str]) -> Iterator[tuple[float, Part]]:
     """The best that begins at each costly statement, with the seconds that it would save."""
     tainted: set[str] = set()
     for block in variables.blocks_in(function.node):
         is_fixed = []
         for statement in block:
-            names = (sources.last_name(node) or "" for node in ast.walk(statement))
+            names = {sources.last_name(node) or "" for node in ast.walk(statement)}
             draws = any(line.draws for line in function.lines_of(statement)) or any(map(_RANDOM_NAME.search, names))
-            is_fixed.append(not draws and not tainted & set(variables.loaded(statement)))
+            is_fixed.append(not draws and not names & changing and not tainted & set(variables.loaded(statement)))
             is_simple = not hasattr(statement, "body")
             tainted |= variables.stored(statement) if is_simple and not is_fixed[-1] else set()
         for start, statement in enumerate(block):
@@ -110,9 +130,19 @@ def _parts(trace: FetchTrace, function: Function) -> Iterator[tuple[float, Part]
             if loads or sum(line.seconds for line in lines) > _COSTLY * trace.seconds:
                 ends = range(start + 1, [*is_fixed, False].index(False, start) + 1)
                 runs = [Part(function, block[start:end]) for end in ends]
-                parts = [*runs, *_with_splits(trace, function, block[start:], runs)]
+                parts = [*runs, *_with_splits(trace, function, block[start:] + _following(function, block), runs)]
                 valued = [(_worth(trace, part), part) for part in parts if extraction.can_move(part)]
                 yield from sorted(valued, key=lambda found: -found[0])[:1]
+
+
+def _following(function: Function, block: list[ast.stmt]) -> list[ast.stmt]:
+    """What comes after the body of a `try`, where nothing else leads there."""
+    owner = next(function.source.outwards(block[0]))
+    if not isinstance(owner, ast.Try) or block is not owner.body or owner.orelse or owner.finalbody:
+        return []
+    if not all(isinstance(handler.body[-1], (ast.Return, ast.Raise)) for handler in owner.handlers):
+        return []
+    return next(each[each.index(owner) + 1 :] for each in variables.blocks_in(function.node) if owner in each)
 
 
 def _with_splits(trace: FetchTrace, function: Function, block: list[ast.stmt], runs: list[Part]) -> Iterator[Part]:
@@ -177,9 +207,16 @@ def _worth(trace: FetchTrace, part: Part) -> float:
         seconds = seconds * bool(part.statements) + sum(line.seconds for line in function.lines_of(call))
         seconds -= others * function.calls
     size = function.returned_bytes if extraction.returns(part) else sum(kept.values())
-    # Lookups under a branch stay in the cached part, whose key must then cover their whole lists.
-    has_branches = any(isinstance(each, (ast.If, ast.Try)) for each in part.statements)
-    return (seconds - size * function.calls / _READ_RATE) * (0.9 if has_branches else 1.0)
+    # Each key has to cover the inputs.
+    earlier = [
+        line.left[1] for number, line in function.lines.items() if number < getattr(part.nodes()[0], "lineno", 0)
+    ]
+    size += sum(max((sizes.get(name, 0) for sizes in earlier), default=0) for name in extraction.inputs(part))
+    worth = seconds - size * function.calls / _READ_RATE - _LINE * trace.seconds * len(part.statements)
+    # A lookup under a branch stays in the cached part, whose key must then cover its whole list.
+    lookups = (node for node in variables.walk(*part.nodes()) if isinstance(node, ast.Subscript))
+    lifted = set(variables.walk(*extraction.lookups(part)))
+    return worth * (0.9 if any(variables.root_of(node) == "self" and node not in lifted for node in lookups) else 1.0)
 
 
 @contextlib.contextmanager

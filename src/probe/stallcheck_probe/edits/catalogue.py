@@ -234,6 +234,10 @@ def _autocast(script: Script, _: object) -> Iterator[Edit]:
     yield from model_lines.under_autocast(script.call_path)
 
 
+def _changed_by_loop(script: Script) -> set[str]:
+    return {each.value.name for each in script.shared if each.hazard in ("epoch_state", "step_state")}
+
+
 def _keep_freed_memory(*_: object) -> Iterator[Edit]:
     """Only where glibc keeps giving pages back to the kernel, and faulting them in again."""
     if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
@@ -246,7 +250,7 @@ def _keep_freed_memory(*_: object) -> Iterator[Edit]:
 
 
 _FINDERS: dict[str, Callable[[Script, Any], Iterator[Edit]]] = {
-    "cache_samples": lambda script, _: caching.edits(script.loader),
+    "cache_samples": lambda script, _: caching.edits(script.loader, _changed_by_loop(script)),
     "memoise": lambda script, _: memoising.edits(script.loader),
     "prefetch": lambda script, workers: prefetching.edits(script.making, workers),
     "keras_input": lambda _, wanted: keras_input.edits(wanted),

@@ -83,27 +83,28 @@ def can_move(part: Part) -> bool:
     shares = any(isinstance(node, (ast.Global, ast.Nonlocal)) and own & set(node.names) for node in ast.walk(function))
     bound = variables.bound_before(source, function, first) | set(part.function.code.co_freevars)
     gives_something = bool(outputs(part)) or returns(part) or not part.statements
-    return gives_something and not changes_input and not shares and set(_inputs(part)) <= bound
+    return gives_something and not changes_input and not shares and set(inputs(part)) <= bound
 
 
 def _locals(function: Function) -> set[str]:
     return {*variables.parameters(function.node), *variables.stored(function.node), *function.code.co_freevars}
 
 
-def _inputs(part: Part) -> list[str]:
+def inputs(part: Part) -> list[str]:
     reads, assigned = variables.flow(part.statements) if part.statements else (variables.loaded(*part.nodes()), ())
     needed = [*reads, *(name for name in outputs(part) if name not in assigned)]
     return [name for name in dict.fromkeys(needed) if name in _locals(part.function)]
 
 
-def _lifted(part: Part) -> list[ast.Subscript]:
+def lookups(part: Part) -> list[ast.Subscript]:
     """Such as `self.paths[index]`. The caller looks these up, or the key would cover the whole list."""
     found: list[ast.Subscript] = []
     own = variables.stored(*part.nodes())
     for statement in part.nodes():
         for node in variables.unconditional(statement):
             if isinstance(node, ast.Subscript) and not any(node in ast.walk(outer) for outer in found):
-                is_lookup = not any(isinstance(each, ast.Call) for each in ast.walk(node))
+                calls = (each for each in ast.walk(node) if isinstance(each, ast.Call))
+                is_lookup = all(ast.unparse(call.func) in ("len", "int", "str", "min", "max") for call in calls)
                 found += [node] * (is_lookup and not own & set(variables.loaded(node)))
         if any(isinstance(node, (ast.Return, ast.Raise)) for node in ast.walk(statement)):
             break
@@ -121,7 +122,7 @@ def extract(part: Part, module: str, marked: Iterable[ast.expr] = ()) -> Extract
         taken.add(name)
         return name
 
-    lifted, given = _lifted(part), dict[str, str]()
+    lifted, given = lookups(part), dict[str, str]()
     inner: list[TextEdit] = []
     for node in lifted:
         plural = re.fullmatch(r"([a-z_]{3,})s", last_name(node.value) or "")
@@ -130,7 +131,7 @@ def extract(part: Part, module: str, marked: Iterable[ast.expr] = ()) -> Extract
         inner.append((*source.span(node), name))
     looked_up = {each for node in lifted for each in ast.walk(node)}
     names = [each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name) and each not in looked_up]
-    for name in _inputs(part):
+    for name in inputs(part):
         if any(each.id == name for each in names):
             given[name] = name
     for path in marked:

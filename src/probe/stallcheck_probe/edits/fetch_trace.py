@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import collections
 import contextlib
+import linecache
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -44,6 +46,8 @@ class Function:
     lines: dict[int, Line] = field(default_factory=lambda: collections.defaultdict(Line))
     calls: int = 0
     is_in_collate: bool = False
+    #: The words on the user's lines that led to it.
+    called_with: set[str] = field(default_factory=set)
     returned_bytes: int = 0
     #: Its globals, and its variables at the end of its last call.
     names: dict[str, Any] = field(default_factory=dict)
@@ -143,6 +147,10 @@ class FetchTrace:
 
     def _follow(self, function: Function, frame: FrameType) -> Any:
         function.calls, function.is_in_collate = function.calls + 1, self._is_collating
+        for caller in frames.outwards(frame.f_back) if function.calls == 1 else ():
+            if self.functions.get(caller.f_code):
+                line = linecache.getline(caller.f_code.co_filename, caller.f_lineno)
+                function.called_with.update(re.findall(r"\w+", line))
         visits: collections.Counter[int] = collections.Counter()
         given, entered = {id(each) for each in frame.f_locals.values()}, perf_counter()
         number, state, files = 0, self.random_state(), self._files

@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import guard
 from ..state import watch
+from ..state.graph import Graph
 from . import fetch_trace, sources, supplying, variables
 from .edit import Edit, Saving
 from .fetch_trace import FetchTrace, Function
@@ -19,14 +20,20 @@ from .fetch_trace import FetchTrace, Function
 # Of a batch's time.
 _WORTHWHILE = 0.15
 _CHANGING = re.compile(r"add|append|clear|extend|insert|load|pop|remove|resize|set|train|update")
-_DEFINITION = [
-    "@functools.lru_cache(maxsize=16)",
-    "def {name}(function, *arguments):",
-    '{step}"""For a call whose result stays the same throughout the training."""',
-    "{step}return function(*arguments)",
-    "",
-    "",
-]
+_SCOPES = (ast.FunctionDef, ast.ClassDef)
+_DEFINITION = """\
+{results} = {{}}
+
+
+def {name}(function, *arguments):
+    \"""For a call whose result stays the same throughout the training.\"""
+    key = function, *map(id, arguments)
+    if key not in {results}:
+        {results}[key] = function(*arguments), arguments
+    return {results}[key][0]
+
+
+"""
 
 
 def edits(loader: Any) -> Iterator[Edit]:
@@ -37,9 +44,12 @@ def edits(loader: Any) -> Iterator[Edit]:
             share = _share_saved(trace, function, call) if trace and supplying.is_of_project(source) else 0.0
             if share > _WORTHWHILE:
                 name, step = source.unused_name("computed_once"), source.indentation_step()
-                lines = [line.format(name=name, step=step) for line in _DEFINITION]
+                lines = (
+                    _DEFINITION.format(name=name, results=source.unused_name("computed"))
+                    .replace("    ", step)
+                    .splitlines()
+                )
                 made = [source.replace(call, f"{name}({', '.join(map(source.text_of, [call.func, *call.args]))})")]
-                made += [] if "functools" in function.names else source.add_import("import functools")
                 made += source.insert_before(source.outermost(call), lines)
                 yield Edit("source", replacements=made, saving=Saving(share, function.place(call)))
                 return
@@ -52,14 +62,17 @@ def _share_saved(trace: FetchTrace, function: Function, call: ast.Call) -> float
     called, *given = (sources.look_up(part, names) for part in parts)
     seconds = sum(line.seconds for line in function.lines_of(call))
     is_lasting = not call.keywords and not passing & set(variables.loaded(call))
+    is_lasting &= all(sources.look_up(part, names) is value for part, value in zip(call.args, given))
     if not is_lasting or any(each is None for each in (called, *given)):
         return 0.0
-    if for_a_batch(seconds) < _WORTHWHILE * trace.batch_seconds or _may_change(parts):
+    if for_a_batch(seconds) < _WORTHWHILE * trace.batch_seconds or _may_change(
+        parts, Graph(called=called, given=given)
+    ):
         return 0.0
     files: list[str] = []
     on_read, guard.on_read = guard.on_read, files.append
     with contextlib.suppress(Exception), trace.seeded(0):  # The call is the user's.
-        hash((called, *given))
+        hash(called)
         before, began = (trace.random_state(), watch.graph_of(trace.loader).fingerprints()), perf_counter()
         first, second = called(*given), called(*given)
         seconds = min(seconds, (perf_counter() - began) / 2 * function.calls)
@@ -71,15 +84,21 @@ def _share_saved(trace: FetchTrace, function: Function, call: ast.Call) -> float
     return 0.0
 
 
-def _may_change(parts: list[ast.expr]) -> bool:
-    """Whether a loop or a callback of the user's changes something of the same name, as by adding tokens."""
-    names = {sources.last_name(node) for part in parts for node in ast.walk(part)} - {"self", None}
+def _may_change(parts: list[ast.expr], reached: Graph) -> bool:
+    """Whether a loop or a callback of the user's changes anything by a name that the call reads."""
+    reached.names |= {"__len__"}
+    reached.follow_methods()
+    names = {*map(sources.last_name, variables.walk(*parts)), *reached.names} - {"self", None}
     for source in sources.own():
-        for node in (node for node in source.nodes if isinstance(node, (ast.Attribute, ast.Subscript))):
-            changes = not isinstance(node.ctx, ast.Load) or _CHANGING.match(getattr(node, "attr", ""))
-            if changes and sources.last_name(node.value) in names:
-                around = list(source.outwards(node))
-                is_setting_up = all(getattr(each, "name", "main") in ("main", "__init__") for each in around[:-1])
-                if not is_setting_up or any(isinstance(each, (ast.For, ast.While)) for each in around):
-                    return True
+        for node in source.nodes:
+            changed: set[str | None] = set(node.names) if isinstance(node, ast.Global) else set()
+            if isinstance(node, (ast.Name, ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
+                is_local = isinstance(node, ast.Name) and isinstance(source.outermost(node), _SCOPES)
+                changed = set() if is_local else set(map(sources.last_name, (node, getattr(node, "value", None))))
+            elif isinstance(node, ast.Attribute) and _CHANGING.match(node.attr):
+                changed = {sources.last_name(node.value)}
+            around = list(source.outwards(node)) if changed & names else []
+            functions = (each.name for each in around if isinstance(each, ast.FunctionDef))
+            if set(functions) - {"main", "__init__"} or any(isinstance(each, (ast.For, ast.While)) for each in around):
+                return True
     return False

@@ -29,24 +29,34 @@ def edits(making: object, workers: int) -> Iterator[Edit]:
     if not isinstance(making, functools.partial) or not code:
         return
     stack = call_path.inwards(sys._getframe())
-    is_generator = bool(code.co_flags & frames.GENERATOR_FLAG)
-    draws, is_on_gpu = examine(making, stack)
-    if is_generator:
-        yield from () if draws or is_on_gpu else _in_background(code)
+    if code.co_flags & frames.GENERATOR_FLAG:
+        yield from () if any(examine(making, stack)) else _in_background(code)
         return
     source = sources.of(stack[-1].f_code.co_filename)
     calls = source.calls_at(stack[-1].f_lineno) if source and supplying.is_of_project(source) else []
     call = next((each for each in calls if last_name(each.func) == code.co_name), None)
+    if not source or not call:
+        return
+    loop, names = next(source.outwards(source.statement_of(call))), {**stack[-1].f_globals, **stack[-1].f_locals}
+    items = [sources.look_up(node, names) for node in ast.walk(getattr(loop, "iter", ast.Pass()))]
+    draws, is_on_gpu = examine(making, stack, [each for each in items if callable(each)])
+    if any(hasattr(type(each), "__next__") for each in items):
+        raise Declined("the loop takes from an iterator, which would lose what was taken ahead if the loop is left")
+    if draws and any("seed" in (last_name(node) or "") for node in ast.walk(loop)):
+        raise Declined("the loop sets a seed for each batch, which a worker would miss")
     can_start = sys.platform == "linux" or not hazards.of_starting_afresh(making.func)
     # Threads would share the random numbers in no fixed order.
     for option in [""] * (can_start and not is_on_gpu) + [", in_threads=True"] * (not draws):
-        if source and call and (made := _ahead(source, call, f"workers={workers}{option}")):
+        if made := _ahead(source, call, f"workers={workers}{option}"):
             yield Edit("source", replacements=made, moved_function=frames.place_of(code))
 
 
-def examine(making: functools.partial[Any], stack: list[types.FrameType]) -> tuple[bool, bool]:
-    """Whether a batch draws random numbers, and whether it lies on a GPU. It declines what workers would break."""
-    loader = types.SimpleNamespace(dataset=making, collate_fn=None)
+def examine(making: functools.partial[Any], stack: list[types.FrameType], also: object = None) -> tuple[bool, bool]:
+    """Whether a batch draws random numbers, and whether it lies on a GPU. It declines what workers would break.
+
+    `also` is whatever else is to run ahead of the loop.
+    """
+    loader = types.SimpleNamespace(dataset=making, collate_fn=also)
     stream = iter(making()) if making.func.__code__.co_flags & frames.GENERATOR_FLAG else None
     if stream:
         next(stream)
@@ -74,40 +84,42 @@ def _ahead(source: Source, call: ast.Call, options: str) -> list[Replacement]:
     loop = next(source.outwards(statement))
     if not isinstance(loop, ast.For) or statement not in loop.body or call not in variables.unconditional(statement):
         return []
+    if isinstance(loop.iter, ast.Tuple):  # It may have no brackets.
+        return []
     needed, copied = set(variables.loaded(call)), list[ast.stmt]()
     for earlier in reversed(loop.body[: loop.body.index(statement)]):
         if isinstance(earlier, ast.Assign) and needed & variables.stored(earlier):
             needed = (needed - variables.stored(earlier)) | set(variables.loaded(earlier))
             copied.insert(0, earlier)
-    others = [each for each in loop.body if each not in copied]
-    own = variables.stored(*copied)
-    changed = variables.stored(*loop.body) | variables.changed_in_place(*others)
-    passed = [*copied, *call.args, *call.keywords]
-    inner = (node for each in passed for node in ast.walk(each) if isinstance(node, ast.Call))
+    changed = variables.stored(*loop.body) | variables.changed_in_place(*loop.body)
+    acting = (node.value for node in variables.walk(*loop.body) if isinstance(node, ast.Expr))
+    shuffles = [each for each in acting if isinstance(each, ast.Call) and "shuffle" in (last_name(each.func) or "")]
+    inner = (node for node in variables.walk(*copied, *call.args, *call.keywords) if isinstance(node, ast.Call))
     is_pure = all(_PURE.fullmatch(last_name(node.func) or "") for node in inner)
-    is_fixed = not changed & (needed | set(variables.loaded(loop.iter))) - {"self"}
-    indentation, step = source.indentation(loop), source.indentation_step()
-    if (
-        indentation is None
-        or not is_pure
-        or not is_fixed
-        or own & (variables.stored(*others) | variables.changed_in_place(*others))
-    ):
+    is_moving = (changed - {"self"}) & needed or {*changed, *variables.loaded(*shuffles)} & _taken_from(loop)
+    if source.indentation(loop) is None or not is_pure or is_moving:
         return []
-    supplied = supplying.beside(source, "prefetch")
-    calls, loaded = source.unused_name("calls"), source.unused_name("loaded")
-    target = source.text_of(loop.target)
-    target = f"({target})" if isinstance(loop.target, ast.Tuple) and not target.endswith(")") else target
+    supplied, step = supplying.beside(source, "prefetch"), source.indentation_step()
+    foresee, loaded, item = map(source.unused_name, ("foresee", "loaded", "item"))
+    target = parameter = source.text_of(loop.target)
+    body = list(map(source.text_of, copied))
+    if not isinstance(loop.target, ast.Name):
+        body, parameter, target = [f"{target} = {item}", *body], item, ast.unparse(loop.target)
     arguments = ", ".join(map(source.text_of, [call.func, *call.args, *call.keywords]))
-    body = [*map(source.text_of, copied), f"yield {target}, {supplied.name}.Call({arguments})"]
-    lines = ["", f"def {calls}():", f"{step}for {target} in {source.text_of(loop.iter)}:"]
+    body.append(f"return {supplied.name}.call({arguments})")
     return [
-        *source.insert_before(loop, [*lines, *(2 * step + line for line in body), ""]),
+        *source.insert_before(loop, ["", f"def {foresee}({parameter}):", *(step + line for line in body), ""]),
         source.replace(loop.target, f"{target}, {loaded}"),
-        source.replace(loop.iter, f"{supplied.name}.ahead({calls}(), {options})"),
-        source.replace(call, f"{loaded}()"),
+        source.replace(loop.iter, f"{supplied.name}.ahead({source.text_of(loop.iter)}, {foresee}, {options})"),
+        source.replace(call, f"{loaded}({arguments})"),
         *supplied.replacements,
     ]
+
+
+def _taken_from(loop: ast.For) -> set[str]:
+    """The names whose later changes the loop's items would show. A range is fixed at its start."""
+    is_range = isinstance(loop.iter, ast.Call) and last_name(loop.iter.func) in ("range", "trange")
+    return set() if is_range else set(variables.loaded(loop.iter)) - {"self"}
 
 
 def _in_background(code: types.CodeType) -> Iterator[Edit]:

@@ -149,11 +149,11 @@ class Source:
         """Nothing where the name is there already."""
         return [] if "torch" in namespace else self.add_import("import torch")
 
-    def add_import(self, line: str) -> list[Replacement]:
+    def add_import(self, *lines: str) -> list[Replacement]:
         """After the imports at the top."""
         body = self.tree.body[bool(ast.get_docstring(self.tree)) :]
         imports = list(itertools.takewhile(lambda each: isinstance(each, (ast.Import, ast.ImportFrom)), body))
-        return self.insert_after(imports[-1], [line]) if imports else self.insert_before(body[0], [line])
+        return self.insert_after(imports[-1], [*lines]) if imports else self.insert_before(body[0], [*lines])
 
 
 @functools.cache

@@ -38,18 +38,20 @@ def beside(source: Source, name: str) -> Supplied:
             break
         name += "_"
     new = [] if is_there else [Replacement(file, 0, 0, tuple(content))]
-    return Supplied(name, file, [*source.add_import(_import_line(source, namespace, name)), *new])
+    return Supplied(name, file, [*source.add_import(*_import_lines(source, namespace, name)), *new])
 
 
 def _names_of(node: ast.AST) -> list[object]:
     return [getattr(node, field, None) for field in ("id", "arg", "name", "asname")]
 
 
-def _import_line(source: Source, namespace: dict[str, Any], name: str) -> str:
-    """It works wherever the module's own imports do."""
-    if any(isinstance(node, ast.ImportFrom) and node.level for node in source.nodes):
-        return f"from . import {name}"
-    return f"from {package} import {name}" if (package := namespace.get("__package__")) else f"import {name}"
+def _import_lines(source: Source, namespace: dict[str, Any], name: str) -> list[str]:
+    if not namespace.get("__package__"):
+        return [f"import {name}"]
+    if "__main__" not in source.text:
+        return [f"from . import {name}"]
+    step = source.indentation_step()
+    return ["try:", f"{step}from . import {name}", "except ImportError:  # Run as a script.", f"{step}import {name}"]
 
 
 def is_of_project(source: Source) -> bool:

@@ -54,7 +54,7 @@ class Graph:
         while self._pending and len(self.values) < _MAX_VALUES:
             self._visit(*self._pending.popleft())
             if not self._pending:
-                self._follow_methods()
+                self.follow_methods()
 
     def generators(self) -> list[Value]:
         found = (each for each in self.values.values() if generators.kind_of(each.value))
@@ -109,7 +109,7 @@ class Graph:
         self.classes.update(dict.fromkeys(own))
         return bool(own)
 
-    def _follow_methods(self) -> None:
+    def follow_methods(self) -> None:
         """And the attributes of classes and modules that the functions so far name."""
         known = -1
         while known != len(self.functions):

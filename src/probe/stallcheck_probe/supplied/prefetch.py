@@ -1,13 +1,14 @@
 """Makes a loop's batches ahead of time. `stallcheck fix` added this file, and it needs only the standard library.
 
-Batches come in their order, and an error is raised where its batch is asked for. In processes, each call has random
-numbers of its own. They follow from the script's seeds, whichever worker makes the call.
+Batches come in their order, and an error is raised where its batch is asked for. A call whose arguments are not those
+that were foreseen is made on the spot. In processes, each call has random numbers of its own. They follow from the
+script's seeds, whichever worker makes the call.
 """
 
 from __future__ import annotations
 
 import collections
-import concurrent.futures
+import contextlib
 import functools
 import hashlib
 import itertools
@@ -18,52 +19,59 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any, Callable
 
 _calls_made = itertools.count()
 _END = object()
 
 
-class Call:
-    """A call that is yet to be made."""
-
-    def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-        self.make = functools.partial(function, *args, **kwargs)
-
-
-def ahead(calls: Iterable[tuple[Any, Call]], workers: int, in_threads: bool = False) -> Iterator[tuple[Any, Any]]:
-    """For each item and its call, yields the item and a function that waits for the call's result."""
+def ahead(items: Iterable[Any], foresee: Callable[[Any], Any], workers: int, in_threads: bool = False) -> Iterator[Any]:
+    """`foresee` gives the call that the loop will make for an item. Yields each item with a function that makes it."""
     # Elsewhere a fork is unsafe or missing, and each worker imports the script anew.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    pool: concurrent.futures.Executor = (
-        concurrent.futures.ThreadPoolExecutor(workers)
-        if in_threads
-        else concurrent.futures.ProcessPoolExecutor(workers, context, _start_worker)
-    )
-    pending: collections.deque[tuple[Any, Any]] = collections.deque()
-    calls, seeds = iter(calls), _digest_of_generators()
+    pool = ThreadPoolExecutor(workers) if in_threads else ProcessPoolExecutor(workers, context, _start_worker)
+    pending: collections.deque[tuple[Any, _Loaded]] = collections.deque()
+    items, digests = iter(items), _digest_of_generators()
     try:
         while True:
             try:
-                item, call = next(calls)
-                # Pickled at once, since the loop may go on to change the arguments.
-                job = call.make if in_threads else functools.partial(_seeded, _next_seed(seeds), pickle.dumps(call))
+                item = next(items)
             except Exception as end:
                 while pending:
                     yield from _hand_over(*pending.popleft())
                 if isinstance(end, StopIteration):
                     return
                 raise
-            pending.append((item, pool.submit(job)))
+            pending.append((item, loaded := _Loaded()))
+            with contextlib.suppress(Exception):  # The loop may skip this item, or else it meets the error itself.
+                loaded.call = pickle.dumps(foresee(item))
+                loaded.future = pool.submit(_make, loaded.call, None if in_threads else _next_seeds(digests))
             if len(pending) > 2 * workers:
                 yield from _hand_over(*pending.popleft())
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _hand_over(item: Any, future: concurrent.futures.Future[Any]) -> Iterator[tuple[Any, Any]]:
-    yield item, future.result
-    future.cancel()  # A loop that resumes may skip thousands.
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    return function, args, kwargs
+
+
+class _Loaded:
+    call = b""
+    future: Future[Any] | None = None
+
+    def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        is_foreseen = False
+        with contextlib.suppress(Exception):
+            is_foreseen = pickle.dumps(call(function, *args, **kwargs)) == self.call
+        return self.future.result() if self.future and is_foreseen else function(*args, **kwargs)
+
+
+def _hand_over(item: Any, loaded: _Loaded) -> Iterator[tuple[Any, _Loaded]]:
+    yield item, loaded
+    if loaded.future:
+        loaded.future.cancel()  # A loop that resumes may skip thousands.
 
 
 def in_background(generator: Callable[..., Iterator[Any]]) -> Callable[..., Iterator[Any]]:
@@ -73,7 +81,7 @@ def in_background(generator: Callable[..., Iterator[Any]]) -> Callable[..., Iter
     def batches(*args: Any, **kwargs: Any) -> Iterator[Any]:
         made = generator(*args, **kwargs)
         batch = next(made, _END)  # A shuffle at its start draws what it would have.
-        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        with ThreadPoolExecutor(1) as pool:
             while batch is not _END:
                 following = pool.submit(next, made, _END)
                 yield batch
@@ -90,13 +98,19 @@ def _digest_of_generators() -> bytes:
     return b"".join(hashlib.sha256(pickle.dumps(state)).digest() for state in states)
 
 
-def _next_seed(digests: bytes) -> list[int]:
+def _next_seeds(digests: bytes) -> list[int]:
     number = b"%d" % next(_calls_made)
     return [int(hashlib.sha256(digests[at : at + 32] + number).hexdigest(), 16) for at in (0, 32, 64)]
 
 
-def _seeded(seeds: list[int], pickled: bytes) -> Any:
-    call = pickle.loads(pickled)
+def _make(pickled: bytes, seeds: list[int] | None) -> Any:
+    function, args, kwargs = pickle.loads(pickled)
+    if seeds:
+        _seed(seeds)
+    return function(*args, **kwargs)
+
+
+def _seed(seeds: list[int]) -> None:
     if python := sys.modules.get("random"):
         python.seed(seeds[0])
     if numpy := sys.modules.get("numpy.random"):
@@ -106,7 +120,6 @@ def _seeded(seeds: list[int], pickled: bytes) -> Any:
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
         torch.default_generator.manual_seed(seeds[2] % 2**63)
-    return call.make()
 
 
 def _start_worker() -> None:

@@ -1,9 +1,9 @@
 """Keeps a function's results on disk. `stallcheck fix` added this file, and it needs only the standard library.
 
 A result is used again only if the function's code, the values that it reads and the files that it read are unchanged.
-One in a hundred is computed again and compared. A call that draws random numbers, writes a file, uses the network or
-changes its inputs is not stored. The folder may be deleted at any time. SAMPLE_CACHE_IN names another
-folder to keep it in.
+One in a hundred is computed again and compared. A call that draws random numbers, writes a file, uses the network,
+catches an error or changes its inputs is not stored. The folder may be deleted at any time. SAMPLE_CACHE_IN names
+another folder to keep it in.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ import threading
 import time
 import types
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Callable
 
 FOLDER = os.path.abspath(os.path.join(os.environ.get("SAMPLE_CACHE_IN") or os.path.dirname(__file__), ".sample_cache"))
@@ -36,25 +36,32 @@ READ_RATE = 1e9
 
 _PLAIN = (type(None), bool, int, float, complex, bytes, type(...))
 _RANDOM = ("random", "numpy.random", "torch.random", "secrets")
-_UNREPEATABLE = ("import", "socket.", "sqlite3.", "os.remove", "os.rename", "os.mkdir", "os.putenv", "shutil.")
+_UNREPEATABLE = (
+    *("import", "socket.", "sqlite3.", "subprocess.", "shutil."),
+    *("os.system", "os.remove", "os.rename", "os.mkdir", "os.putenv"),
+)
 _running = threading.local()
 
 
 def cached(function: Callable[..., Any]) -> Callable[..., Any]:
-    hits, is_on = 0, True
+    hits, losses, is_on = 0, 0, True
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        nonlocal hits, is_on
-        is_nested = getattr(_running, "files", None) is not None
+        nonlocal hits, losses, is_on
+        is_nested, began = getattr(_running, "files", None) is not None, time.perf_counter()
         inputs = _Digest.of_call(function, args, kwargs) if is_on and not is_nested else None
         if inputs is None:
             return function(*args, **kwargs)
-        name = inputs.hexdigest()
+        name, key_seconds = inputs.hexdigest(), time.perf_counter() - began
         entry = f"{FOLDER}/{name[:2]}/{name[2:]}"
         stored = _read(entry)
         if not stored:
-            return _compute_and_store(function, args, kwargs, inputs, entry)
+            result, seconds = _compute_and_store(function, args, kwargs, inputs, entry)
+            # With other data, the key may cover a list that takes longer to hash than the work takes.
+            losses = losses + 1 if key_seconds > max(seconds, 1e-3) else 0
+            is_on = losses < 20
+            return result
         hits += 1
         if hits % CHECK_EVERY != 1:
             return stored[0]
@@ -111,15 +118,18 @@ def _read(entry: str) -> tuple[Any] | None:
     return None
 
 
-def _compute_and_store(function: Any, args: Any, kwargs: Any, inputs: _Digest, entry: str) -> Any:
+def _compute_and_store(function: Any, args: Any, kwargs: Any, inputs: _Digest, entry: str) -> tuple[Any, float]:
     _watch_files()
-    draws, began = random_state(), time.perf_counter()
+    draws, tracer = random_state(), sys.gettrace()
     files = {(text, False): _stamp(text, False) for text in inputs.texts if os.path.splitext(text)[1] or "/" in text}
-    files.update({(text, False): _stamp(text, False) for text in inputs.texts if os.path.isfile(text)})
-    _running.files, _running.is_repeatable = files, True
+    _running.files, _running.is_repeatable = files, tracer is None  # A debugger keeps its trace.
+    _note_files(inputs.texts)
+    began = time.perf_counter()
+    sys.settrace(tracer or _on_call)
     try:
         result = function(*args, **kwargs)
     finally:
+        sys.settrace(tracer)
         _running.files = None
     seconds, after = time.perf_counter() - began, _Digest.of_call(function, args, kwargs)
     # A file that has just been written could change again within the same tick of its clock.
@@ -132,7 +142,30 @@ def _compute_and_store(function: Any, args: Any, kwargs: Any, inputs: _Digest, e
             _Pickler(content, 5).dump(result)
             if content.tell() < 1e5 + READ_RATE * seconds:
                 _write(entry, content.getbuffer())
-    return result
+    return result, seconds
+
+
+def _note_files(values: Iterable[object]) -> None:
+    for value in values:
+        if isinstance(value, (str, os.PathLike)) and os.path.isfile(value):
+            source(value)
+
+
+def _on_call(frame: types.FrameType, *_: object) -> Any:
+    """Follows your functions, and what they call, for paths that may go to native code and for errors."""
+    is_yours = not _is_of_library(frame.f_code.co_filename)
+    if not is_yours and (not frame.f_back or _is_of_library(frame.f_back.f_code.co_filename)):
+        return None
+
+    def on_event(frame: types.FrameType, event: str, value: Any) -> Any:
+        # The result may be a stand-in for a file that could not be read this once.
+        if event == "exception" and is_yours and value[0] is not StopIteration:
+            _running.is_repeatable = False
+        _note_files([value, *frame.f_locals.values()] if is_yours else [value])
+        return on_event
+
+    frame.f_trace_lines = False
+    return on_event(frame, "call", None)
 
 
 def _write(entry: str, content: memoryview) -> None:
@@ -176,6 +209,8 @@ def _watch_files() -> None:
             files.setdefault(path, _stamp(*path))
             if event == "open" and (given[2] & (os.O_WRONLY | os.O_RDWR) or path[0].startswith("/dev/urandom")):
                 _running.is_repeatable = False
+        elif event == "subprocess.Popen" and isinstance(given[1], list) and "-c" not in given[1]:
+            _note_files(given[1])
         elif event.startswith(_UNREPEATABLE):
             _running.is_repeatable = False
 
@@ -249,7 +284,9 @@ class _Digest:
 
     def _add_object(self, value: Any) -> None:
         kind = type(value)
-        if kind is types.ModuleType or (kind is Steps and not value.steps):
+        # A memoised function reads its files only for its first caller.
+        is_memoised = hasattr(kind, "cache_info") and not _is_library(value)
+        if kind is types.ModuleType or is_memoised or (kind is Steps and not value.steps):
             raise TypeError
         if kind is types.FunctionType:
             self._add_function(value, {})
@@ -301,10 +338,14 @@ class _Digest:
 def _is_library(value: Any) -> bool:
     module = value if isinstance(value, types.ModuleType) else sys.modules.get(value.__module__)
     file = getattr(getattr(value, "__code__", None), "co_filename", None) or getattr(module, "__file__", None)
-    if not file:
-        return getattr(module, "__name__", "") != "__main__"
+    return _is_of_library(file) if file else getattr(module, "__name__", "") != "__main__"
+
+
+@functools.cache
+def _is_of_library(file: str) -> bool:
     # While stallcheck measures the script, its wrappers stand for a library's functions.
-    return "-packages" in file or "stallcheck_probe" in file or file.startswith((os.path.dirname(os.__file__), "<froz"))
+    is_standard = file.startswith((os.path.dirname(os.__file__), "<frozen"))
+    return is_standard or "-packages" in file or "stallcheck_probe" in file or file == __file__
 
 
 @functools.lru_cache(maxsize=4096)
