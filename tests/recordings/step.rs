@@ -137,6 +137,16 @@ fn slow_module_on_a_gpu_but_not_for_a_kernel_from_outside_pytorch() {
 }
 
 #[test]
+fn slow_module_spares_a_module_that_has_operators_beside_a_kernel_from_outside_pytorch() {
+    let with = |recording: &mut Recording, in_operators: f64| {
+        dissected(recording, vec![Module { kernels: 3.0, ..module("Scan", 0.7) }], "bfloat16", 0.2);
+        let operators = recording.ranks[0].profile.operators.as_mut().unwrap();
+        (operators.in_operators, operators.device_busy) = (in_operators * STEP, Some(0.95 * STEP));
+    };
+    separates("slow_module", [0.95, 0.25], on(HEALTHY, with));
+}
+
+#[test]
 fn padding_waste_with_the_fix_that_fits() {
     let padded = |recording: &mut Recording, (share, longest)| {
         recording.ranks[0].facts.loader.padding = Some(Padding { share, width: 512.0, longest });

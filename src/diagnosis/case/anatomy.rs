@@ -20,6 +20,8 @@ pub struct Anatomy {
     pub in_operators: Option<f64>,
     pub in_counted: Option<f64>,
     pub device_idle: Option<f64>,
+    /// Of the device, in kernels that no operator of PyTorch's launched.
+    pub in_other_kernels: f64,
     pub flops: Option<f64>,
     /// With its precision.
     pub peak: Option<(f64, String)>,
@@ -72,6 +74,9 @@ pub fn of(evidence: &Evidence) -> Option<Anatomy> {
             .or(by_nvml)
             .filter(|_| evidence.facts.model.is_on_cuda())
             .map(|busy| 1.0 - busy),
+        in_other_kernels: operators
+            .and_then(|found| share(found.device_busy? - found.in_operators))
+            .map_or(0.0, |share| step * share.max(0.0)),
         flops: arithmetic.map(|found| found.flops),
         peak: arithmetic.filter(is_credible).and_then(|found| found.peak.zip(found.precision.clone())),
         syncs: profile.syncs.clone(),

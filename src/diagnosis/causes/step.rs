@@ -128,9 +128,10 @@ fn slow_module(case: &Case) -> Option<Cause> {
         let rows = || anatomy.modules.iter().filter(is_looped).chain([module]);
         let sum = |field: fn(&Module) -> f64| rows().map(field).sum::<f64>();
         // Device time with no operator behind it is that of a kernel from outside PyTorch, whose arithmetic is unknown.
+        // Nothing says which module launched it, so a module that has operators too gets the benefit of the doubt.
         let busy = match is_on_gpu && sum(|row| row.kernels) == 0.0 {
             true => sum(|row| row.cpu),
-            false => sum(|row| (row.forward + row.backward - row.asleep).max(0.0)),
+            false => sum(|row| (row.forward + row.backward - row.asleep).max(0.0)) - anatomy.in_other_kernels,
         };
         let explained = anatomy.stretch * (sum(|row| row.flops) / peak + module.bytes / bandwidth);
         (busy, explained, sum(|row| row.operations) / module.calls.max(1.0))
