@@ -20,6 +20,8 @@ pub const LIBRARY_VARIABLE: &str = "STALLCHECK_NVML";
 /// Enough to span NVML's shortest averaging window twice.
 const LOOKS_BEFORE_RUN: u32 = 3;
 const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(170);
+/// NVML's longest averaging window, and a load that is too high to be a desktop's.
+const LINGERING: (Duration, f64) = (Duration::from_secs(1), 0.1);
 
 #[derive(Default)]
 pub struct Gpus {
@@ -75,6 +77,10 @@ impl Gpus {
 
     /// Notes how busy each GPU is before the workload starts.
     pub fn look_before_run(&mut self) {
+        // The last launch of `fix` or `verify` still shows just after it was killed, and would pass for another job.
+        if self.read().iter().any(|gpu| gpu.utilization >= Some(LINGERING.1)) {
+            std::thread::sleep(LINGERING.0);
+        }
         let mut looks = vec![self.read()];
         // A job that is starved of data uses its GPU only in bursts.
         let in_use = self.described.iter().any(|gpu| gpu.processes_before != Some(0));
@@ -128,30 +134,25 @@ impl Gpus {
 
     pub fn read(&mut self) -> Vec<GpuReading> {
         let Some(nvml) = &self.nvml else { return self.followed.iter().map(Card::read).collect() };
-        let mut gaps = Gaps(&mut self.gaps);
+        let gaps = &mut self.gaps;
         let read_one = |gpu: &Gpu| {
-            let device = gaps.known("GPU readings", nvml.device_by_index(gpu.index))?;
+            let device = known(gaps, "GPU readings", nvml.device_by_index(gpu.index))?;
             Some(GpuReading {
-                utilization: gaps
-                    .known("GPU utilisation", device.utilization_rates())
+                utilization: known(gaps, "GPU utilisation", device.utilization_rates())
                     .map(|r| f64::from(r.gpu) / 100.0),
-                memory_used_bytes: gaps.known("GPU memory", device.memory_info()).map(|memory| memory.used),
-                clock_mhz: gaps.known("GPU clock", device.clock_info(Clock::SM)),
-                power_watts: gaps.known("GPU power", device.power_usage()).map(watts),
-                temperature_celsius: gaps.known("GPU temperature", device.temperature(TemperatureSensor::Gpu)),
-                throttle: gaps.known("GPU throttling", device.current_throttle_reasons()).map(throttle),
+                memory_used_bytes: known(gaps, "GPU memory", device.memory_info()).map(|memory| memory.used),
+                clock_mhz: known(gaps, "GPU clock", device.clock_info(Clock::SM)),
+                power_watts: known(gaps, "GPU power", device.power_usage()).map(watts),
+                temperature_celsius: known(gaps, "GPU temperature", device.temperature(TemperatureSensor::Gpu)),
+                throttle: known(gaps, "GPU throttling", device.current_throttle_reasons()).map(throttle),
             })
         };
         self.described.iter().map(read_one).map(Option::unwrap_or_default).collect()
     }
 }
 
-struct Gaps<'a>(&'a mut BTreeMap<String, String>);
-
-impl Gaps<'_> {
-    fn known<T>(&mut self, what: &str, reading: Result<T, NvmlError>) -> Option<T> {
-        reading.map_err(|error| self.0.insert(what.into(), reason(&error))).ok()
-    }
+fn known<T>(gaps: &mut BTreeMap<String, String>, what: &str, reading: Result<T, NvmlError>) -> Option<T> {
+    reading.map_err(|error| gaps.insert(what.into(), reason(&error))).ok()
 }
 
 fn describe(index: u32, device: &Device) -> Gpu {
