@@ -88,6 +88,6 @@ PROJECTS = {
         "python {scripts}/geometric_graphs.py",
         r"^epoch \d",
         20,
-        {WORKERS: r"--workers \1", PERSISTENT: "--persistent", "ahead of training": "--precompute"},
+        {WORKERS: r"--workers \1", PERSISTENT: "--persistent", "precompute and store": "--precompute"},
     ),
 }

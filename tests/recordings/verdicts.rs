@@ -110,6 +110,17 @@ fn a_step_that_is_disturbed_meanwhile_hides_no_slow_disk_and_is_not_laid_to_a_li
 }
 
 #[test]
+fn the_summary_claims_no_wait_that_the_breakdown_lacks() {
+    let found = Pipeline { cpu: 0.01, ..DISK_BOUND }.with(|recording| {
+        in_stage(recording, Stage::FullStep, |window| {
+            window.times.wait *= 0.25;
+            window.usage.file_wait = Some(0.0);
+        });
+    });
+    assert!(found.verdict.summary.contains("only part of that is waiting"), "{}", found.verdict.summary);
+}
+
+#[test]
 fn a_loader_that_sleeps_is_not_a_slow_disk() {
     let verdict =
         DISK_BOUND.with(|r| in_stage(r, Stage::FullStep, |window| window.usage.file_wait = Some(0.0))).verdict;
@@ -146,6 +157,24 @@ fn a_soak_says_what_moved_and_the_verdict_follows_the_later_part() {
     assert_eq!((steady.verdict.bottleneck, steady.soak.unwrap().slowed_at), (Bottleneck::Compute, None));
     assert_eq!(ran_out.verdict.bottleneck, Bottleneck::DiskIo);
     assert!(ran_out.soak.unwrap().summary.contains("from 100 ms to 400 ms after 40.0 s, when the cache ran out"));
+}
+
+#[test]
+fn a_faster_gpu_is_not_oversold_where_it_hides_the_loading() {
+    let found = Pipeline { workers: 0, cpu: 0.04, ..HEALTHY }.with(|recording| {
+        for window in recording.ranks[0].windows.iter_mut().filter(|window| window.stage == Stage::FullStep) {
+            window.times.seconds -= window.times.wait;
+        }
+    });
+    let gain = found.what_would_help.iter().find(|row| row.id == "faster_gpu").unwrap().speedup;
+    // It is 1.4x if launching takes half of the CPU's time in the step, and 1.9x if it takes none.
+    assert!((1.35..1.5).contains(&gain), "{found:#?}");
+}
+
+#[test]
+fn one_very_slow_window_is_not_put_down_to_the_data() {
+    let found = HEALTHY.with(|recording| recording.ranks[0].windows[0].times.seconds *= 40.0);
+    assert!(!found.verdict.summary.contains("depend on the data"), "{found:#?}");
 }
 
 #[test]

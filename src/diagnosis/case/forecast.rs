@@ -63,6 +63,8 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn fitted(evidence: &Evidence, parts: &Parts, ruling: Ruling) -> Pipeline {
         let (loading, full) = (&evidence.loading, &evidence.full);
+        // Loading that a busy GPU hides is left out of the step, so a faster step is predicted to hide less in proportion.
+        // That errs low. The truth depends on the CPU's time for launching kernels, which waits for the GPU conceal.
         let step = if ruling.is_data_side() { evidence.free_step() - full.epoch_end } else { full.step };
         let step_cpu = match &evidence.cached {
             None if evidence.is_sampled() => full.per_batch(|usage| usage.cpu).map(|cpu| (cpu - loading.cpu).max(0.0)),

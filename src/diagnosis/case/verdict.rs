@@ -112,7 +112,8 @@ fn by_subtraction(evidence: &Evidence) -> Judgement {
     } else if stalls && reshapes {
         let waiting = Estimate { mean: (waiting / full.mean).min(stall.mean), margin: bounded.margin };
         (Ruling::NewShapes, waiting, false)
-    } else if stalls {
+    } else if stalls && full.relative_margin() < Some(1.0) {
+        // With a wider margin the ratio's own means nothing, and the gap may be one slow window.
         (Ruling::Unsure(Doubt::Unexplained), stall, true)
     } else if below
         || borderline

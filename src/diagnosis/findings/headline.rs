@@ -36,6 +36,8 @@ pub enum Summary {
     WaitsForData {
         on_gpu: bool,
     },
+    /// The full step is slower than the cached one, by far more than it waits.
+    SlowerWithData,
     LoaderTakesCores,
     LoaderHoldsLock,
     /// The loader is in time, and the loop's own work on each batch is the limit.
@@ -125,6 +127,7 @@ fn limited_by(case: &Case, causes: &[Cause]) -> Option<Resource> {
 fn summary(case: &Case, causes: &[Cause], limited_by: Option<Resource>) -> Summary {
     let evidence = &case.evidence;
     let (on_gpu, waiting) = (evidence.facts.model.is_on_gpu(), evidence.full.wait + evidence.full.restart);
+    let gap = case.judgement.stall.map_or(0.0, |stall| stall.mean * evidence.full.total.mean);
     match case.ruling() {
         Ruling::Storage => Summary::WaitsForStorage { on_gpu, remote: evidence.is_remote() },
         Ruling::DataLoading if evidence.slowed_by_loader() > waiting => match evidence.loads_in_threads() {
@@ -134,17 +137,18 @@ fn summary(case: &Case, causes: &[Cause], limited_by: Option<Resource>) -> Summa
         Ruling::Compute if causes.first().is_some_and(|cause| cause.id() == CauseId::LoadingInStep) => {
             Summary::PreparesInStep
         }
+        Ruling::DataLoading if waiting < gap / 3.0 => Summary::SlowerWithData,
         Ruling::DataLoading => Summary::WaitsForData { on_gpu },
         Ruling::Compute | Ruling::NewShapes => Summary::Step(match limited_by {
             Some(Resource::Gpu) => StepLimit::Gpu,
             Some(Resource::Network) => StepLimit::LinkBetweenRanks,
             Some(Resource::Memory) => StepLimit::GpuMemory,
             Some(_) if on_gpu || case.parts.outside_model() >= 2.0 * HOST_OVERHEAD => StepLimit::Host,
-            Some(_) => StepLimit::ModelOnCpu {
+            None if !evidence.facts.model.is_on_cpu() => StepLimit::Unknown,
+            _ => StepLimit::ModelOnCpu {
                 machine_has_gpu: !evidence.recording.machine.gpus.is_empty()
                     || evidence.facts.software.other_gpu.is_some(),
             },
-            None => StepLimit::Unknown,
         }),
         Ruling::Unsure(doubt) => Summary::Unsure(doubt),
     }

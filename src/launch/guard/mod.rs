@@ -77,7 +77,7 @@ impl Guard {
     /// The line that a run starts with.
     pub fn summary(&self) -> String {
         let mut line = String::from(match self.locked {
-            true => "Write guard: Python's writes go to a scratch folder, and the kernel's lock refuses all others",
+            true => "Write guard: Python's writes go to a scratch folder, and the kernel blocks all other writes",
             false => {
                 "Write guard: Python's writes go to a scratch folder, and since there is no kernel lock here, unknown \
                  programs and native libraries stop the run"

@@ -100,6 +100,9 @@ fn summary(headline: &Headline) -> String {
         Summary::WaitsForStorage { on_gpu, remote: true } => waits(on_gpu, "remote storage"),
         Summary::WaitsForStorage { on_gpu, remote: false } => waits(on_gpu, "the disk"),
         Summary::WaitsForData { on_gpu } => waits(on_gpu, "data"),
+        Summary::SlowerWithData => {
+            format!("Data loading costs {share} of each step, and only part of that is waiting.")
+        }
         Summary::LoaderTakesCores => {
             format!("The loader takes CPU cores from the model, costing {share} of each step.")
         }
@@ -138,7 +141,7 @@ fn unsure(doubt: Doubt, stall: Estimate) -> String {
             percent((stall.mean + margin).min(1.0))
         ),
         Doubt::Unexplained => format!(
-            "A cached batch is {} faster, but not because of the loader. Step time may depend on the data: profile the model.",
+            "A cached batch takes {} less time, but not because of the loader. Step time may depend on the data: profile the model.",
             percent(stall.mean)
         ),
         Doubt::Conflict => {
@@ -213,7 +216,9 @@ impl Wording<'_> {
             }
             Ground::WaitForBatch(seconds) => format!("The loop waits {} for each batch.", duration(seconds)),
             Ground::MakingBatch { wall, cpu, storage, run_queue } => {
-                let queued = if_some(run_queue, |seconds| format!(", {} waiting for a core", duration(seconds)));
+                // The wait for a core is read over a slightly longer span than the fetch.
+                let queued = run_queue.map(|seconds| seconds.min(wall - cpu - storage));
+                let queued = if_some(queued, |seconds| format!(", {} waiting for a core", duration(seconds)));
                 let [wall, cpu, storage] = [wall, cpu, storage].map(duration);
                 format!("Loading a batch takes {wall}: {cpu} on the CPU, {storage} waiting for storage{queued}.")
             }

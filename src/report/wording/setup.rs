@@ -38,7 +38,16 @@ pub fn facts(report: &Report) -> Vec<(String, String)> {
         ("Memory", format!("{memory}, {free} free for caching")),
         ("System", machine.os.clone()),
         ("Software", joined(versions)),
-        ("Model", joined([model.name.clone(), devices, model.precision.clone(), compiled, ranks])),
+        (
+            "Model",
+            joined([
+                model.name.clone(),
+                devices,
+                model.precision.as_ref().map(|name| name.replace("mixed", "mixed precision")),
+                compiled,
+                ranks,
+            ]),
+        ),
         ("Loader", loader(&report.run.facts.loader, report.run.engine)),
         ("Data", data(report)),
     ];
@@ -95,7 +104,7 @@ fn data(report: &Report) -> String {
         Some(data.root.clone()),
         Some(format!("about {} in {} file{plural}", bytes(data.bytes as f64), count(data.files))),
         data.images.as_ref().map(|images| format!("typically {}x{}", images.width, images.height)),
-        data.mount.as_ref().map(|mount| format!("{} ({})", mount.label(), mount.file_system)),
+        data.mount.as_ref().map(|mount| format!("{} ({})", mount.kind.label(), mount.file_system)),
     ])
 }
 
