@@ -8,6 +8,7 @@ pub mod fix;
 pub mod fixes;
 pub mod images;
 pub mod launch;
+mod locks;
 pub mod protocol;
 pub mod recording;
 pub mod report;

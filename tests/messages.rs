@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use heck::ToUpperCamelCase;
+use schemars::schema_for;
 use serde_json::{Value, json};
-use stallcheck::protocol::schema::{Message, parse, referred};
+use stallcheck::protocol::strict::parse;
 use stallcheck::protocol::{Event, Order};
 use stallcheck::recording::facts::Facts;
 
@@ -89,7 +90,7 @@ impl Stub {
 
     /// The type of a function that takes an event's name, and its fields as keywords.
     fn sender(&mut self, name: &str, returns: &str) {
-        let (root, mut text) = (Event::schema(), format!("class {name}(Protocol):\n"));
+        let (root, mut text) = (&schema_for!(Event).to_value(), format!("class {name}(Protocol):\n"));
         for variant in root["oneOf"].as_array().unwrap() {
             let event = variant_name(variant);
             let fields = self.class(root, &format!("{}Event", event.to_upper_camel_case()), variant, Some("event"));
@@ -113,7 +114,7 @@ fn join(parts: impl Iterator<Item = String>, separator: &str) -> String {
 #[test]
 fn the_probes_types_are_those_of_the_protocol() {
     let mut stub = Stub::default();
-    stub.define(Order::schema(), "Order", Order::schema());
+    stub.define(&schema_for!(Order).to_value(), "Order", &schema_for!(Order).to_value());
     stub.sender("Send", "None");
     stub.sender("Ask", "Order");
     let text = format!("{HEADER}\n{}", join(stub.0.into_values(), "\n"));
@@ -123,6 +124,11 @@ fn the_probes_types_are_those_of_the_protocol() {
     }
     let saved = std::fs::read_to_string(&path).unwrap().replace("\r\n", "\n");
     assert!(saved == text, "{} is stale: run `UPDATE_MESSAGES=1 cargo test --test messages`", path.display());
+}
+
+/// The definition in `root` that `schema` refers to.
+fn referred<'a>(root: &'a Value, schema: &Value) -> Option<&'a Value> {
+    root.pointer(schema.get("$ref")?.as_str()?.strip_prefix('#')?)
 }
 
 #[test]
@@ -150,7 +156,7 @@ fn maps_free_values_and_fields_that_are_never_saved_are_accepted() {
     let change = json!({"change": {"id": "any", "value": {"any": [{"key": 1}]}}, "edits": []});
     for message in [
         json!({"event": "found_edits", "changes": [change], "checksums": {"train.py": 1}, "configs": []}),
-        json!({"event": "profile", "spans": [{"lane": "", "name": "", "start": 0.0, "seconds": 0.0}]}),
+        json!({"event": "spans", "spans": [{"lane": "", "name": "", "start": 0.0, "seconds": 0.0}]}),
         json!({"event": "profile", "step_parts": [["forward", 1.0]], "inspection": null}),
         json!({"event": "ready", "facts": Facts::default(), "first_batch_seconds": 0.0}),
     ] {

@@ -40,6 +40,8 @@ class Ask(Protocol):
     @overload
     def __call__(self, event: Literal["profile"], /, **fields: Unpack[ProfileEvent]) -> Order: ...
     @overload
+    def __call__(self, event: Literal["spans"], /, **fields: Unpack[SpansEvent]) -> Order: ...
+    @overload
     def __call__(self, event: Literal["skipped_image"], /, **fields: Unpack[SkippedImageEvent]) -> Order: ...
     @overload
     def __call__(self, event: Literal["guard"], /, **fields: Unpack[GuardEvent]) -> Order: ...
@@ -434,7 +436,6 @@ class Profile(TypedDict):
     operators: NotRequired[Operators | None]
     sampler_stacks: NotRequired[list[Stack]]
     sampler_start_stacks: NotRequired[list[Stack]]
-    spans: NotRequired[list[Span]]
     step_parts: NotRequired[list[tuple[str, float]]]
     step_stacks: NotRequired[list[Stack]]
     syncs: NotRequired[list[Sync]]
@@ -528,6 +529,8 @@ class Send(Protocol):
     @overload
     def __call__(self, event: Literal["profile"], /, **fields: Unpack[ProfileEvent]) -> None: ...
     @overload
+    def __call__(self, event: Literal["spans"], /, **fields: Unpack[SpansEvent]) -> None: ...
+    @overload
     def __call__(self, event: Literal["skipped_image"], /, **fields: Unpack[SkippedImageEvent]) -> None: ...
     @overload
     def __call__(self, event: Literal["guard"], /, **fields: Unpack[GuardEvent]) -> None: ...
@@ -593,6 +596,9 @@ class Span(TypedDict):
     name: str
     seconds: float
     start: float
+
+class SpansEvent(TypedDict):
+    spans: list[Span]
 
 class Stack(TypedDict):
     before_model: NotRequired[bool]

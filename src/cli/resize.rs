@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
@@ -11,6 +11,7 @@ use clap::{Args, value_parser};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Exit, output};
+use crate::locks::lock;
 use crate::resize::{self, Doubts, Event, FileResult, Options};
 use crate::supervisor::progress::Progress;
 use crate::units::{bytes, count, counted, duration};
@@ -39,9 +40,9 @@ pub fn run(arguments: Resize, interrupted: &AtomicBool) -> Result<Exit> {
     let (source, destination) = (expand_home(source), expand_home(destination));
     let options = Options { source, destination, short_side, allows_unscaled: allow_unscaled };
     let (began, display) = (Instant::now(), Mutex::new(Display::new()?));
-    let tell = |event: Event| display.lock().unwrap_or_else(PoisonError::into_inner).take(event);
+    let tell = |event: Event| lock(&display).take(event);
     let outcome = resize::run(&options, &tell, interrupted);
-    let display = display.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let display = lock(&display);
     display.bar.finish_and_clear();
     let doubts = outcome?;
     if interrupted.load(Ordering::Relaxed) {

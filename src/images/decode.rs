@@ -145,7 +145,8 @@ pub fn recognise(start: &[u8]) -> Result<(ImageFormat, &'static str)> {
     })
 }
 
-fn check_size(width: u32, height: u32) -> Result<()> {
+/// Refuses a size that a damaged header claims, before memory is taken for it.
+pub fn check_size(width: u32, height: u32) -> Result<()> {
     let pixels = u64::from(width) * u64::from(height);
     ensure!(pixels > 0, "the image has no pixels");
     ensure!(pixels <= MAX_PIXELS, "{width}x{height} is over the limit of {} million pixels", MAX_PIXELS / 1_000_000);

@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::io::{IsTerminal, Read, Write};
 use std::num::NonZeroU16;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
+
+use crate::locks::lock;
 
 const KEPT_BYTES: usize = 32 << 10;
 const LINES_SHOWN: usize = 20;
@@ -31,7 +33,7 @@ impl Tail {
                 if show {
                     let _ = std::io::stderr().write_all(&buffer[..length]);
                 }
-                let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut kept = lock(&kept);
                 kept.extend(&buffer[..length]);
                 let excess = kept.len().saturating_sub(KEPT_BYTES);
                 kept.drain(..excess);
@@ -50,7 +52,7 @@ impl Tail {
 
     /// The last lines as a terminal would show them, so a progress bar is in its last state.
     pub fn lines(&self) -> Vec<String> {
-        let bytes: Vec<u8> = self.bytes.lock().unwrap_or_else(PoisonError::into_inner).iter().copied().collect();
+        let bytes: Vec<u8> = lock(&self.bytes).iter().copied().collect();
         let mut terminal = vt100::Parser::new(ROWS, COLUMNS, 0);
         terminal.process(String::from_utf8_lossy(&bytes).replace('\n', "\r\n").as_bytes());
         let screen = terminal.screen().contents();

@@ -9,8 +9,7 @@ use interprocess::local_socket::{GenericFilePath, Listener, ListenerOptions, Str
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Event;
-use super::schema::{self, Message};
+use super::{Event, strict};
 
 /// The environment variable that gives a workload the address.
 pub const ADDRESS_VARIABLE: &str = "STALLCHECK_CHANNEL";
@@ -69,8 +68,8 @@ pub struct Receiver(BufReader<SharedStream>);
 
 impl Receiver {
     /// The next message, or `None` once the other end has gone.
-    pub fn receive<T: Message>(&mut self) -> io::Result<Option<T>> {
-        let message = read_message(&mut self.0)?.map(schema::parse);
+    pub fn receive<T: Serialize + DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        let message = read_message(&mut self.0)?.map(strict::parse);
         message.transpose().map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
     }
 }

@@ -8,7 +8,7 @@
 //! `UPDATE_MESSAGES=1 cargo test --test messages`.
 
 pub mod channel;
-pub mod schema;
+pub mod strict;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,7 @@ use crate::recording::change::{Change, Toggle};
 use crate::recording::edits::FoundEdits;
 use crate::recording::facts::{Facts, Place, SkippedImage};
 use crate::recording::periodic::Gap;
+use crate::recording::step::Span;
 use crate::recording::timing::{LoaderWork, Profile, Stage, Times};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -73,6 +74,10 @@ pub enum Event {
     },
     Work(LoaderWork),
     Profile(Box<Profile>),
+    /// For `--trace`.
+    Spans {
+        spans: Vec<Span>,
+    },
     SkippedImage(SkippedImage),
     /// What the write guard did about a path.
     Guard {

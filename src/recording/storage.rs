@@ -12,17 +12,6 @@ pub struct Mount {
     pub device: Option<String>,
 }
 
-impl Mount {
-    /// Whether reads wait on something that no local disk counter sees.
-    pub fn is_remote(&self) -> bool {
-        self.kind.is_remote()
-    }
-
-    pub fn label(&self) -> &'static str {
-        self.kind.label()
-    }
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StorageKind {

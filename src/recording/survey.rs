@@ -158,7 +158,7 @@ impl Survey {
     }
 
     pub fn is_remote(&self) -> bool {
-        self.storage.mount.as_ref().is_some_and(Mount::is_remote)
+        self.storage.mount.as_ref().is_some_and(|mount| mount.kind.is_remote())
     }
 }
 

@@ -145,7 +145,7 @@ pub struct Profile {
     pub operators: Option<Operators>,
     pub syncs: Vec<Sync>,
     /// For `--trace`, and too many to save.
-    #[serde(skip_serializing)]
+    #[serde(skip)]
     pub spans: Vec<Span>,
 }
 

@@ -68,7 +68,7 @@ pub struct Hints {
 }
 
 impl Hints {
-    fn is_named_as_mask(self) -> bool {
+    pub fn is_named_as_mask(self) -> bool {
         matches!(self.named, Some(Named::Mask | Named::Depth))
     }
 }

@@ -7,7 +7,7 @@ use fast_image_resize::images::{Image, ImageRef};
 use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
 
 use super::masks::{self, Content, Hints};
-use crate::images::decode::MAX_PIXELS;
+use crate::images::decode::check_size;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Goal {
@@ -33,12 +33,8 @@ pub fn nearest_place(at: usize, old: u32, new: u32) -> usize {
 }
 
 impl Size {
-    /// Refuses a size that a damaged header claims, before memory is taken for it.
     pub fn checked(width: u32, height: u32) -> Result<Size> {
-        let pixels = u64::from(width) * u64::from(height);
-        ensure!(pixels > 0, "it has no pixels");
-        ensure!(pixels <= MAX_PIXELS, "{width}x{height} is over {} million pixels", MAX_PIXELS / 1_000_000);
-        Ok(Size { width, height })
+        check_size(width, height).map(|()| Size { width, height })
     }
 
     pub fn turned(self) -> Size {

@@ -11,8 +11,8 @@ use anyhow::{Result, anyhow, bail};
 use walkdir::WalkDir;
 
 use super::labels::Labels;
-use super::threads::locked;
 use super::{Job, destination, formats, header_size};
+use crate::locks::lock;
 
 /// What a file system or a file manager puts into a folder unasked.
 const LITTER: [&str; 4] = ["lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"];
@@ -89,13 +89,13 @@ fn compare_image(job: &Job, name: &Path, found: &Mutex<Found>) -> Result<()> {
     let is_copied = have_same_bytes(&original, &path).unwrap_or(false);
     let copy = if is_copied { Vec::new() } else { fs::read(&path).unwrap_or_default() };
     if job.journal.has(name, &original, &copy) {
-        locked(found).holds_resized = true;
+        lock(found).holds_resized = true;
         return Ok(());
     }
     let sizes = header_size(&original).zip(header_size(&path));
     match job.shrink(name)? {
-        Ok(Some(resized)) if resized.smaller == copy => locked(found).holds_resized = true,
-        Ok(Some(_)) if is_copied => locked(found).full_size.push(name.to_owned()),
+        Ok(Some(resized)) if resized.smaller == copy => lock(found).holds_resized = true,
+        Ok(Some(_)) if is_copied => lock(found).full_size.push(name.to_owned()),
         _ if is_copied => {}
         _ => match sizes {
             Some((old, new)) if old != new && new.short_side() != job.short_side && !is_older(&path, &original) => {
@@ -112,7 +112,7 @@ fn compare_other(job: &Job, name: &Path, found: &Mutex<Found>) {
     let is_copied = have_same_bytes(&original, &path).unwrap_or(false);
     match job.labels(name) {
         Labels::Scaled(scaled) if fs::read(&path).is_ok_and(|copy| copy == scaled) => {}
-        Labels::Scaled(_) if is_copied => drop(locked(found).stale.insert(name.to_owned())),
+        Labels::Scaled(_) if is_copied => drop(lock(found).stale.insert(name.to_owned())),
         _ if is_copied => {}
         // The user was told to scale it.
         Labels::MayNotFit(_) if !is_older(&path, &original) && !is_empty(&path) => {}
@@ -121,7 +121,7 @@ fn compare_other(job: &Job, name: &Path, found: &Mutex<Found>) {
 }
 
 fn note_difference(job: &Job, name: &Path, found: &Mutex<Found>) {
-    let (path, mut found) = (job.destination.path(name), locked(found));
+    let (path, mut found) = (job.destination.path(name), lock(found));
     // A power cut can leave a file empty.
     if is_empty(&path) || is_older(&path, &job.source.path(name)) {
         found.stale.insert(name.to_owned());

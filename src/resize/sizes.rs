@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use super::masks;
 use super::raster::Size;
+use crate::locks::lock;
 
 pub fn digest(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -108,19 +109,15 @@ impl Sizes {
     }
 
     pub fn keep(&self, path: &Path, size: Size) {
-        self.kept().insert((Subject::of(path), size));
+        lock(&self.kept).insert((Subject::of(path), size));
     }
 
     pub fn is_kept(&self, path: &Path, size: Size) -> bool {
-        self.kept().contains(&(Subject::of(path), size))
+        lock(&self.kept).contains(&(Subject::of(path), size))
     }
 
     pub fn keeps_any(&self) -> bool {
-        !self.kept().is_empty()
-    }
-
-    fn kept(&self) -> MutexGuard<'_, HashSet<(Subject, Size)>> {
-        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+        !lock(&self.kept).is_empty()
     }
 }
 

@@ -15,9 +15,10 @@ use super::masks::Named;
 use super::raster::Size;
 use super::sizes::{Sizes, Subject};
 use super::source::{Entry, Source};
-use super::threads::{Threads, locked};
+use super::threads::Threads;
 use super::{formats, header_size};
 use crate::images::decode::{self, Decoder};
+use crate::locks::lock;
 
 /// Bounds on the images that are compared for being one scene at two scales.
 const SUBJECTS_COMPARED: usize = 24;
@@ -64,11 +65,11 @@ pub fn take(source: &Source, short_side: u32, threads: &Threads) -> Result<Surve
     let survey = Mutex::new(Survey { files: 0, sizes: Sizes::new(short_side), doubts: Doubts::default() });
     threads.work_through(source.walk(), |entry| {
         let entry = entry?;
-        locked(&survey).files += u64::from(!matches!(entry, Entry::Folder(_)));
+        lock(&survey).files += u64::from(!matches!(entry, Entry::Folder(_)));
         if let Entry::File(name) = entry
             && let Some(size) = header_size(&source.path(&name))
         {
-            locked(&survey).sizes.add(&name, size);
+            lock(&survey).sizes.add(&name, size);
         }
         Ok(())
     })?;
@@ -83,17 +84,17 @@ pub fn take(source: &Source, short_side: u32, threads: &Threads) -> Result<Surve
         if !formats::is_image(&name) {
             // One that cannot be read is reported when its turn comes.
             if let (false, Ok(Labels::MayNotFit(reason))) = (is_in_tools_folder(&name), labels::judge(&path, &sizes)) {
-                locked(&doubts).add(path, reason);
+                lock(&doubts).add(path, reason);
             }
         } else if Named::of(&source.real.join(&name)) == Some(Named::PerPixel)
             && is_large_and_lossless(&path, short_side)
         {
-            locked(&doubts)
+            lock(&doubts)
                 .add(path, "is named as disparity, flow, density or the like, whose values depend on its size".into());
         } else if COORDINATES_IN_NAME.is_match(&name.file_stem().unwrap_or_default().to_string_lossy()) {
-            locked(&doubts).add(path, "seems to have pixel coordinates in its name".into());
+            lock(&doubts).add(path, "seems to have pixel coordinates in its name".into());
         } else if of_subject.len() > 1 && of_subject.iter().any(|(size, _)| size.short_side() > short_side) {
-            let mut versions = locked(&versions);
+            let mut versions = lock(&versions);
             let names = versions.entry(Subject::of(&name)).or_default();
             names.insert(name);
             if names.len() > VERSIONS_COMPARED {

@@ -2,14 +2,12 @@
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::thread;
 
 use anyhow::Result;
 
-pub fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::locks::lock;
 
 pub struct Threads<'a> {
     pub interrupted: &'a AtomicBool,
@@ -27,7 +25,7 @@ impl Threads<'_> {
         work: impl Fn(T) -> Result<()> + Sync,
     ) -> Result<()> {
         let (items, failure) = (Mutex::new(items), OnceLock::new());
-        let next = || locked(&items).next();
+        let next = || lock(&items).next();
         thread::scope(|scope| {
             for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
                 scope.spawn(|| {

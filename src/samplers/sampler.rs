@@ -1,11 +1,12 @@
 //! The thread that samples in the background, and the handle through which the supervisor reads it.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use super::gpu::Gpus;
 use super::{Backend, Limits, Seen, Sighting, Targets};
+use crate::locks::lock;
 use crate::recording::facts::OtherGpu;
 use crate::recording::machine::Machine;
 use crate::recording::usage::{Moment, Usage};
@@ -52,17 +53,13 @@ impl Sampler {
         Sampler(state)
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The running totals now. Subtract two with [`Usage::since`].
     pub fn totals(&self) -> Usage {
-        self.state().totals()
+        lock(&self.0).totals()
     }
 
     pub fn retarget(&self, change: impl FnOnce(&mut Targets)) {
-        let mut state = self.state();
+        let mut state = lock(&self.0);
         let before = state.targets.subject();
         change(&mut state.targets);
         if state.targets.subject() != before
@@ -73,26 +70,26 @@ impl Sampler {
     }
 
     pub fn follow_gpu(&self, kind: OtherGpu, name: &str) {
-        self.state().gpus.follow(kind, name);
+        lock(&self.0).gpus.follow(kind, name);
     }
 
     pub fn note(&self, sighting: Sighting) {
-        self.state().note(sighting);
+        lock(&self.0).note(sighting);
     }
 
     pub fn sightings(&self) -> Vec<Sighting> {
-        let mut state = self.state();
+        let mut state = lock(&self.0);
         state.collect_sightings();
         state.sightings.iter().cloned().collect()
     }
 
     pub fn timeline(&self) -> Vec<Moment> {
-        self.state().timeline.clone()
+        lock(&self.0).timeline.clone()
     }
 
     /// Adds what can only be known while the workload runs.
     pub fn update(&self, machine: &mut Machine) {
-        let mut state = self.state();
+        let mut state = lock(&self.0);
         machine.affinity_cores = state.backend.affinity_cores(&state.targets).or(machine.affinity_cores);
         state.limits.apply_to(machine);
         state.gpus.count_processes();
@@ -105,7 +102,7 @@ impl Sampler {
 fn sample_until_dropped(shared: &Weak<Mutex<State>>) {
     let mut last = Instant::now();
     while let Some(state) = shared.upgrade() {
-        let mut locked = state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut locked = lock(&state);
         let elapsed = std::mem::replace(&mut last, Instant::now()).elapsed();
         locked.backend.glance(elapsed.as_secs_f64());
         if locked.began.elapsed().as_secs_f64() >= locked.last_totals.at + locked.moment_every {

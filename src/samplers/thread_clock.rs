@@ -1,11 +1,14 @@
 //! Where the calling thread's time goes: on a core, waiting for one, or blocked.
 
+use std::fs::File;
+use std::io::{Read, Seek};
 use std::marker::PhantomData;
 use std::time::Instant;
 
 /// The clocks of the thread that made it.
 pub struct ThreadClock {
-    run_queue: run_queue::Counter,
+    /// Only Linux has it. Kept open, because it is read several times for every image.
+    schedstat: Option<File>,
     stays_on_its_thread: PhantomData<*const ()>,
 }
 
@@ -27,20 +30,26 @@ pub struct Span {
 
 impl ThreadClock {
     pub fn for_this_thread() -> Self {
-        Self { run_queue: run_queue::Counter::open(), stays_on_its_thread: PhantomData }
+        Self { schedstat: File::open("/proc/thread-self/schedstat").ok(), stays_on_its_thread: PhantomData }
     }
 
     pub fn read(&self) -> ThreadTimes {
         // Losing the core between two clocks would look like being blocked, so read until they agree.
-        let mut before = self.run_queue.nanoseconds();
+        let mut before = self.nanoseconds_queued();
         loop {
             let (cpu, at) = (cpu_seconds(), Instant::now());
-            let after = self.run_queue.nanoseconds();
+            let after = self.nanoseconds_queued();
             if after == before {
                 return ThreadTimes { at, cpu, run_queue: after.map(|nanoseconds| nanoseconds as f64 * 1e-9) };
             }
             before = after;
         }
+    }
+
+    fn nanoseconds_queued(&self) -> Option<u64> {
+        let (mut file, mut line) = (self.schedstat.as_ref()?, [0; 80]);
+        let length = file.rewind().and_then(|()| file.read(&mut line)).ok()?;
+        str::from_utf8(&line[..length]).ok()?.split(' ').nth(1)?.parse().ok()
     }
 }
 
@@ -79,40 +88,4 @@ pub fn cpu_seconds() -> f64 {
     unsafe { GetThreadTimes(GetCurrentThread(), &mut created, &mut exited, &mut kernel, &mut user) };
     let ticks = |time: FILETIME| (u64::from(time.dwHighDateTime) << 32) | u64::from(time.dwLowDateTime);
     (ticks(kernel) + ticks(user)) as f64 * 1e-7
-}
-
-#[cfg(target_os = "linux")]
-mod run_queue {
-    use std::fs::File;
-    use std::os::unix::fs::FileExt;
-
-    /// Kept open, because it is read several times for every image.
-    pub struct Counter(Option<File>);
-
-    impl Counter {
-        pub fn open() -> Self {
-            Self(File::open("/proc/thread-self/schedstat").ok())
-        }
-
-        pub fn nanoseconds(&self) -> Option<u64> {
-            let mut line = [0; 80];
-            let length = self.0.as_ref()?.read_at(&mut line, 0).ok()?;
-            str::from_utf8(&line[..length]).ok()?.split(' ').nth(1)?.parse().ok()
-        }
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod run_queue {
-    pub struct Counter;
-
-    impl Counter {
-        pub fn open() -> Self {
-            Self
-        }
-
-        pub fn nanoseconds(&self) -> Option<u64> {
-            None
-        }
-    }
 }

@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 use std::io::{IsTerminal, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::locks::lock;
 
 /// In a log, the same stage gets a new line no more often than this.
 const REPEAT_EVERY: Duration = Duration::from_secs(10);
@@ -48,7 +50,7 @@ impl Progress {
         if let Some(bar) = &self.bar {
             return bar.set_message(line);
         }
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.last);
         if last.0 != stage || last.1.elapsed() > REPEAT_EVERY {
             *last = (stage.to_owned(), Instant::now());
             self.say(&line);
@@ -64,7 +66,7 @@ impl Progress {
 
     /// For what holds for every launch.
     pub fn say_once(&self, line: &str) {
-        if self.said.lock().unwrap_or_else(PoisonError::into_inner).insert(line.into()) {
+        if lock(&self.said).insert(line.into()) {
             self.say(line);
         }
     }
@@ -73,7 +75,7 @@ impl Progress {
         let line: String = line.chars().filter(|letter| !letter.is_control()).collect();
         match &self.bar {
             Some(bar) => bar.println(line),
-            None => drop(writeln!(self.log.lock().unwrap_or_else(PoisonError::into_inner), "{line}")),
+            None => drop(writeln!(lock(&self.log), "{line}")),
         }
     }
 }

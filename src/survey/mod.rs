@@ -27,7 +27,6 @@ use plan::Plan;
 use crate::recording::survey::*;
 use crate::samplers::{limits, mount, page_cache};
 
-pub const DEFAULT_BUDGET: Duration = Duration::from_secs(30);
 /// The budget is spent in slots. At the default one is 1.5 s, long against the 0.1 s bursts that rate limits allow.
 const SLOTS: u32 = 20;
 /// A listing that takes longer is cut short, to leave time for reading.

@@ -309,7 +309,7 @@ impl<'a> Evidence<'a> {
 
     pub fn is_remote(&self) -> bool {
         let mount = self.recording.data.as_ref().and_then(|data| data.mount.as_ref());
-        self.loading.uses_network || mount.is_some_and(|mount| mount.is_remote())
+        self.loading.uses_network || mount.is_some_and(|mount| mount.kind.is_remote())
     }
 
     pub fn is_swapping(&self) -> bool {

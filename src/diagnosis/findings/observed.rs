@@ -37,7 +37,8 @@ pub fn diagnose(recording: &Recording) -> Diagnosis {
     let sole = in_use.first().copied().filter(|load| in_use.len() == 1 && load.gpu.processes_during <= Some(1));
     let load = stages::load(&spans, &recording.machine, sole);
     let (cores, blocked) = (load.cpu_cores.unwrap_or(0.0), rate(|usage| usage.file_wait).unwrap_or(0.0));
-    let remote = recording.data.as_ref().and_then(|data| data.mount.as_ref()).is_some_and(|mount| mount.is_remote());
+    let remote =
+        recording.data.as_ref().and_then(|data| data.mount.as_ref()).is_some_and(|mount| mount.kind.is_remote());
     let gpu_works = in_use.iter().any(|load| load.utilization() >= Some(GPU_STARVED));
     let observation = if spans.iter().map(|span| span.seconds).sum::<f64>() < WATCHED_SECONDS {
         Observation::TooBrief

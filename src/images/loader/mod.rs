@@ -7,12 +7,13 @@ mod epochs;
 mod queue;
 mod worker;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
 
 use super::folder::ImageFolder;
+use crate::locks::lock;
 use crate::recording::facts::SkippedImage;
 use crate::recording::timing::LoaderWork;
 use epochs::Epochs;
@@ -138,9 +139,4 @@ impl<B: Send + 'static> Drop for Loader<B> {
     fn drop(&mut self) {
         self.stop();
     }
-}
-
-/// A panic elsewhere is already on its way to the consumer, and must not cause a second one.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

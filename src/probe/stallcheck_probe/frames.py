@@ -66,13 +66,13 @@ def at(file: str, line: int, function: str = "") -> messages.Place:
 
 
 def place(frame: FrameType) -> messages.Place:
-    return {"file": frame.f_code.co_filename, "line": frame.f_lineno or 0, "function": function_name(frame)}
+    return at(frame.f_code.co_filename, frame.f_lineno or 0, function_name(frame))
 
 
 def place_of(code: CodeType) -> messages.Place:
     """Where a function is defined."""
     name = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
-    return {"file": code.co_filename, "line": code.co_firstlineno, "function": name}
+    return at(code.co_filename, code.co_firstlineno, name)
 
 
 def outwards(frame: FrameType | None) -> list[FrameType]:

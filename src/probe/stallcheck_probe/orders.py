@@ -109,7 +109,7 @@ class Orders:
         facts["model"]["has_no_modules"] = self._search.model_has_no_modules
         return facts
 
-    # Each call that lets go of Python's lock would give a loading thread 5 ms of work that no window counts.
+    # Each call that lets go of the GIL would give a loading thread 5 ms of work that no window counts.
     @quick_turns.meanwhile()
     def _report(self, window: Window, epoch: Epoch, ended: float) -> messages.Order:
         if isinstance(epoch.source, InlineSource):

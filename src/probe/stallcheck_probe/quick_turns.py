@@ -1,4 +1,4 @@
-"""Has Python pass its lock between threads within 0.1 ms, where by default a busy thread keeps it for 5."""
+"""Has Python pass the GIL between threads within 0.1 ms, where by default a busy thread keeps it for 5."""
 
 from __future__ import annotations
 

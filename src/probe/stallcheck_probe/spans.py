@@ -36,4 +36,4 @@ def note_fetch(seconds: float, worker: int | None) -> None:
     if worker is None and process.spans is not None:
         process.spans.append(span("loader", "fetch", time.time() - seconds, seconds))
     elif worker is not None and process.wants_trace and link.flag_is_set(FLAG):
-        link.send("profile", spans=[span(f"worker {worker}", "make a batch", time.time() - seconds, seconds)])
+        link.send("spans", spans=[span(f"worker {worker}", "make a batch", time.time() - seconds, seconds)])

@@ -23,7 +23,10 @@ pub fn facts(survey: &Survey) -> Vec<(String, String)> {
         ("Inside", survey.containers.as_ref().and_then(|containers| containers.contents.as_ref()).map(contents)),
         ("Images", survey.images.as_ref().map(resolutions)),
         ("Decoding", survey.images.as_ref().and_then(decoding)),
-        ("Storage", mount.map(|mount| format!("{} ({}) at {}", mount.label(), mount.file_system, mount.mount_point))),
+        (
+            "Storage",
+            mount.map(|mount| format!("{} ({}) at {}", mount.kind.label(), mount.file_system, mount.mount_point)),
+        ),
         ("Memory", usable.into_iter().chain(cached).reduce(|usable, cached| format!("{usable}, {cached}"))),
     ];
     rows.into_iter().filter_map(|(label, value)| Some((label.into(), value?))).collect()

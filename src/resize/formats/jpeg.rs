@@ -1,10 +1,10 @@
 //! JPEG: grey, colour or CMYK.
 
 use anyhow::{Result, ensure};
-use libjpeg_turbo_rs::{Decoder, Encoder, ScalingFactor, Subsampling};
+use libjpeg_turbo_rs::{Decoder, Encoder, Image, ScalingFactor, Subsampling};
 use png::ColorType;
 
-use crate::resize::masks::{self, Named};
+use crate::resize::masks;
 use crate::resize::raster::{Goal, Raster, Sample, Size};
 
 /// Above Pillow's 75, since the model sees these pixels nearly one to one.
@@ -21,16 +21,11 @@ pub fn shrink(bytes: &[u8], goal: Goal) -> Result<Option<Vec<u8>>> {
     let leaves_enough = |divisor: &u32| wanted.is_none() || stored.short_side() / divisor >= goal.short_side;
     let divisor = [8, 4, 2].into_iter().find(leaves_enough).unwrap_or(1);
     decoder.set_scale(ScalingFactor::try_new(1, divisor)?);
-    let image = decoder.decode_image()?;
+    let mut image = decoder.decode_image()?;
     let Some(size) = wanted else { return Ok(None) };
 
-    let draft = Raster {
-        size: Size { width: image.width.try_into()?, height: image.height.try_into()? },
-        channels: image.pixel_format.bytes_per_pixel(),
-        sample: Sample::Level(8),
-        pixels: image.data,
-    };
-    let may_be_mask = goal.hints.has_partner || matches!(goal.hints.named, Some(Named::Mask | Named::Depth));
+    let draft = take_pixels(&mut image)?;
+    let may_be_mask = goal.hints.has_partner || goal.hints.is_named_as_mask();
     if may_be_mask && draft.channels != 4 && masks::is_compressed_mask(&draft, goal.hints) {
         return shrink_mask(bytes, size).map(Some);
     }
@@ -57,13 +52,8 @@ pub fn shrink(bytes: &[u8], goal: Goal) -> Result<Option<Vec<u8>>> {
 
 /// As a PNG, since a second compression would add values to it. Loaders go by a file's content, and not by its name.
 fn shrink_mask(bytes: &[u8], size: Size) -> Result<Vec<u8>> {
-    let image = Decoder::new(bytes)?.decode_image()?;
-    let large = Raster {
-        size: Size { width: image.width.try_into()?, height: image.height.try_into()? },
-        channels: image.pixel_format.bytes_per_pixel(),
-        sample: Sample::Level(8),
-        pixels: image.data,
-    };
+    let mut image = Decoder::new(bytes)?.decode_image()?;
+    let large = take_pixels(&mut image)?;
     let (mut info, mut file) = (png::Info::with_size(size.width, size.height), Vec::new());
     info.color_type = if large.channels == 1 { ColorType::Grayscale } else { ColorType::Rgb };
     info.exif_metadata = image.exif_data.map(Into::into);
@@ -71,4 +61,10 @@ fn shrink_mask(bytes: &[u8], size: Size) -> Result<Vec<u8>> {
     writer.write_image_data(&large.nearest(size).pixels)?;
     writer.finish()?;
     Ok(file)
+}
+
+fn take_pixels(image: &mut Image) -> Result<Raster> {
+    let size = Size { width: image.width.try_into()?, height: image.height.try_into()? };
+    let channels = image.pixel_format.bytes_per_pixel();
+    Ok(Raster { size, channels, sample: Sample::Level(8), pixels: std::mem::take(&mut image.data) })
 }

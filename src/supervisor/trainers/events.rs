@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Member, Trainers};
 use crate::protocol::{Event, Fault};
 use crate::recording::timing::LoaderWork;
+use crate::recording::timing::Profile;
 use crate::supervisor::stop::Stop;
 use crate::supervisor::workload::Mail;
 
@@ -52,6 +53,7 @@ impl Trainers<'_> {
             Event::Workers { pids } => self.add_workers(pid, &pids),
             Event::Work(work) => self.add_work(pid, &work),
             Event::Profile(profile) => self.collector.add_profile(pid, *profile),
+            Event::Spans { spans } => self.collector.add_profile(pid, Profile { spans, ..Profile::default() }),
             Event::SkippedImage(image) => self.collector.add_skipped(image),
             Event::Guard { action, path } => self.collector.add_guarded(action, path),
             Event::Candidates { candidates, at } => {

@@ -8,6 +8,7 @@ import os
 import sys
 from typing import Any, Callable
 
+from ..hooks import Undo
 from ..loaders.source import Epoch, Source
 from ..loaders.torch_source import TorchEpoch, TorchSource
 from ..state import graph
@@ -22,7 +23,7 @@ def _loader(source: Source) -> Any:
     return source.loader
 
 
-def _set(source: Source, **values: object) -> Callable[[], None]:
+def _set(source: Source, **values: object) -> Undo:
     """Past `DataLoader.__setattr__`, which refuses some of them. Returns what sets them back."""
     before = {name: getattr(_loader(source), name) for name in values}
     vars(_loader(source)).update(values)
@@ -30,11 +31,11 @@ def _set(source: Source, **values: object) -> Callable[[], None]:
     return lambda: vars(_loader(source)).update(before)
 
 
-def setter(name: str) -> Callable[[Source, Any], Callable[[], None]]:
+def setter(name: str) -> Callable[[Source, Any], Undo]:
     return lambda source, value: _set(source, **{name: value})
 
 
-def set_workers(source: Source, workers: int) -> Callable[[], None]:
+def set_workers(source: Source, workers: int) -> Undo:
     loader = _loader(source)
     if not workers and loader.worker_init_fn is not None:
         raise RuntimeError("with no workers, the script's worker_init_fn would never run")
@@ -77,7 +78,7 @@ def restart(epoch: Epoch, iterator: Any, on_trial: bool) -> None:
         iterator._worker_pids_set = False
 
 
-def limit_waiting(source: Source) -> Callable[[], None]:
+def limit_waiting(source: Source) -> Undo:
     loader = _loader(source)
     timeout = loader.timeout or _TRIAL_TIMEOUT + 10 * source.first_batch_seconds
     return _set(source, timeout=timeout if loader.num_workers else 0)

@@ -30,7 +30,7 @@ class SafetyNet:
         self._torch, self._ring, self._give_up = sys.modules["torch"], ring, give_up
         self._depth = 0
 
-    def spread(self) -> Callable[[], None]:
+    def spread(self) -> hooks.Undo:
         undo = contextlib.ExitStack()
         undo.callback(step_settings.around_roots(self._forward))
         undo.enter_context(hooks.around(self._torch.autograd, "backward", self._backward))

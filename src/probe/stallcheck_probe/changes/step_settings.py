@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from typing import Any, Callable
+from typing import Any
 
 from .. import batches, hooks, pytorch
 from ..hooks import Around, Undo
@@ -21,7 +21,7 @@ def _torch() -> Any:
     return sys.modules["torch"]
 
 
-def call_of(module: pytorch.Module) -> Callable[..., Any]:
+def call_of(module: pytorch.Module) -> Around:
     call: Around = (getattr(module, _SLOT) or module._call_impl) if hasattr(module, _SLOT) else module.forward
     return call
 
@@ -29,7 +29,7 @@ def call_of(module: pytorch.Module) -> Callable[..., Any]:
 def around_roots(wrapper: Around) -> Undo:
     """Each call of the model goes to `wrapper(module, call, arguments, keywords)`."""
 
-    def wrapped(module: pytorch.Module, call: Around) -> Callable[..., Any]:
+    def wrapped(module: pytorch.Module, call: Around) -> Around:
         return lambda *arguments, **keywords: wrapper(module, call, arguments, keywords)
 
     with contextlib.ExitStack() as undo:

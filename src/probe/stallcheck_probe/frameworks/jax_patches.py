@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any
 
 from .. import messages
 from ..hooks import Around
@@ -18,7 +18,7 @@ def install(jax: ModuleType) -> None:
         setattr(jax, name, _watching(getattr(jax, name), kind))
 
 
-def _watching(transform: Around, kind: type[Watched]) -> Callable[..., Any]:
+def _watching(transform: Around, kind: type[Watched]) -> Around:
     @functools.wraps(transform)
     def watching(*arguments: object, **keywords: object) -> Any:
         if not arguments and "fun" not in keywords:  # As a decorator with options.

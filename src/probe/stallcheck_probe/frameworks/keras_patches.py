@@ -75,7 +75,6 @@ def _source_for(adapter: object, data: object, backend: str) -> KerasSource | No
 
 
 def _watch_steps(model_kind: object, backend: str) -> None:
-
     def make_train_function(real_make: Around, self: Any, *arguments: object, **keywords: object) -> Any:
         earlier = self.train_function
         made = real_make(self, *arguments, **keywords)

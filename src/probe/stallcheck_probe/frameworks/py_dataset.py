@@ -84,7 +84,6 @@ def _start_method() -> str:
 
 
 def install(module: ModuleType) -> None:
-
     def get_index(real_get_index: Around, uid: int, index: int) -> Any:
         dataset, source = module._SHARED_SEQUENCES[uid], _sources.get(uid)
         if source and not source.in_processes:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from types import ModuleType
 from typing import Any
 
 from ..hooks import Around
@@ -12,15 +11,15 @@ from ..imports import after_import
 from . import changes, native_code, overlay, policy
 from .opening import is_path, note_read
 from .state import state
-from .wrapping import Call, wrap
+from .wrapping import Call, wrap, wrap_on_import
 
 
 def install() -> None:
     after_import("sqlite3", _patch_sqlite)
-    after_import("lmdb", _patch_lmdb)
+    wrap_on_import("lmdb", "open Environment", _open_lmdb)
     # Behind shelve.
-    after_import("dbm.gnu", lambda gnu: wrap(gnu, "open", _open_dbm))
-    after_import("dbm.ndbm", lambda ndbm: wrap(ndbm, "open", _open_dbm))
+    wrap_on_import("dbm.gnu", "open", _open_dbm)
+    wrap_on_import("dbm.ndbm", "open", _open_dbm)
 
 
 def _open_dbm(original: Around, path: Any, flag: str = "r", *mode: int) -> Any:
@@ -97,11 +96,6 @@ def _connect(original: Around, /, *args: object, **kwargs: object) -> Any:
         location = changes.divert(entry, keep_content=True)
     uri = f"file:{quote(os.fsencode(location.replace(os.sep, '/')), safe='/:')}?{'&'.join(options)}"
     return call.set(0, "database", uri).set(7, "uri", True).run()
-
-
-def _patch_lmdb(lmdb: ModuleType) -> None:
-    wrap(lmdb, "open", _open_lmdb)
-    wrap(lmdb, "Environment", _open_lmdb)
 
 
 def _open_lmdb(original: Around, /, *args: object, **kwargs: object) -> Any:

@@ -9,11 +9,10 @@ import sys
 from typing import Any, Callable
 
 from ..hooks import Around
-from ..imports import after_import
 from . import changes, native_code, overlay, policy, real, services
 from .opening import is_path, note_read
 from .state import state
-from .wrapping import Call, wrap
+from .wrapping import Call, wrap, wrap_on_import
 
 _WEIGHT_KEYS = ("state_dict", "param_groups", ".weight", ".bias", "/kernel")
 # Bounds on the search for weights: a preprocessed data set may hold millions of items.
@@ -224,7 +223,7 @@ def _guarded_file_system(original: type) -> type:
     return guarded
 
 
-def _each(names: str, around: Around, prefix: str = "") -> dict[str, Around]:
+def _each(names: str, around: Around, prefix: str) -> dict[str, Around]:
     return {prefix + name: around for name in names.split()}
 
 
@@ -233,8 +232,8 @@ _WRAPPERS: dict[str, dict[str, Around]] = {
     "av": {"open": _opens(0, "file")},
     "ctypes": {"CDLL.__init__": _reads(1, "name")},
     "cv2": {
-        **_each("imwrite imwritemulti VideoWriter", _writes(0, "filename")),
-        **_each("imread imreadmulti VideoCapture", _reads(0, "filename")),
+        "imwrite imwritemulti VideoWriter": _writes(0, "filename"),
+        "imread imreadmulti VideoCapture": _reads(0, "filename"),
         "FileStorage": _opens_storage,
     },
     "faiss": {"write_index": _writes(1, "fname"), "read_index": _reads(0, "fname")},
@@ -249,7 +248,7 @@ _WRAPPERS: dict[str, dict[str, Around]] = {
         "PartitionBy.__init__": _writes(1, "base_path", is_folder=True),
     },
     "pyarrow": {
-        **_each("OSFile memory_map", _opens(0, "path")),
+        "OSFile memory_map": _opens(0, "path"),
         "create_memory_map": _writes(0, "path"),
         "input_stream": _reads(0, "source"),
         "output_stream": _writes(0, "source"),
@@ -257,26 +256,26 @@ _WRAPPERS: dict[str, dict[str, Around]] = {
     "pyarrow.csv": {
         "write_csv": _writes(1, "output_file"),
         "CSVWriter": _writes(0, "sink"),
-        **_each("read_csv open_csv", _reads(0, "input_file")),
+        "read_csv open_csv": _reads(0, "input_file"),
     },
     "pyarrow.dataset": {
         "write_dataset": _writes(1, "base_dir", is_folder=True),
         "dataset": _reads(0, "source", _readable_data_set),
     },
-    "pyarrow.feather": {"write_feather": _writes(1, "dest"), **_each("read_feather read_table", _reads(0, "source"))},
+    "pyarrow.feather": {"write_feather": _writes(1, "dest"), "read_feather read_table": _reads(0, "source")},
     "pyarrow.fs": {
         "LocalFileSystem": lambda original, *args, **kwargs: _guarded_file_system(original)(*args, **kwargs),
         # Behind every reader of Parquet and ORC.
         "_resolve_filesystem_and_path": _reads(0, "path", _readable_data_set),
     },
     "pyarrow.ipc": {
-        **_each("RecordBatchFileWriter.__init__ RecordBatchStreamWriter.__init__", _writes(1, "sink")),
-        **_each("RecordBatchFileReader.__init__ RecordBatchStreamReader.__init__", _reads(1, "source")),
+        "RecordBatchFileWriter.__init__ RecordBatchStreamWriter.__init__": _writes(1, "sink"),
+        "RecordBatchFileReader.__init__ RecordBatchStreamReader.__init__": _reads(1, "source"),
     },
-    "pyarrow.json": _each("read_json open_json", _reads(0, "input_file")),
+    "pyarrow.json": {"read_json open_json": _reads(0, "input_file")},
     "pyarrow.orc": {"ORCWriter.__init__": _writes(1, "where"), "ORCFile.__init__": _reads(1, "source")},
     "pyarrow.parquet": {
-        **_each("ParquetWriter.__init__ write_metadata", _writes(1, "where")),
+        "ParquetWriter.__init__ write_metadata": _writes(1, "where"),
         "write_to_dataset": _writes(1, "root_path", is_folder=True),
     },
     # The modules for each framework take these from the package.
@@ -295,14 +294,14 @@ _WRAPPERS: dict[str, dict[str, Around]] = {
         "models.Model.save": _writes(1, "folder", is_folder=True),
     },
     "torch": {
-        **_each("save serialization.save", _saves("f", "obj")),
+        "save serialization.save": _saves("f", "obj"),
         "jit.save": _writes(1, "f", policy.WEIGHTS),
         "jit.load": _reads(0, "f"),
         **_each("save _save_for_mobile", _writes(1, "filename", policy.WEIGHTS), "_C.ScriptModule."),
         "_C.ScriptFunction.save": _writes(1, "filename", policy.WEIGHTS),
         "optim.Optimizer.__init__": _builds_optimizer,
         # Behind torch.load(mmap=True).
-        **_each("from_file UntypedStorage.from_file", _maps_storage),
+        "from_file UntypedStorage.from_file": _maps_storage,
         "autograd.profiler.profile.export_chrome_trace": _writes(1, "path"),
     },
     "torch.distributed.rendezvous": {"FileStore": _writes(0, "file_name", policy.TEXT)},
@@ -316,11 +315,6 @@ _WRAPPERS: dict[str, dict[str, Around]] = {
 
 
 def install() -> None:
-    for module in _WRAPPERS:
-        after_import(module, functools.partial(_patch, _WRAPPERS[module]))
-
-
-def _patch(wrappers: dict[str, Around], module: object) -> None:
-    for dotted, around in wrappers.items():
-        *owners, name = dotted.split(".")
-        wrap(functools.reduce(lambda owner, inner: getattr(owner, inner, None), owners, module), name, around)
+    for module, wrappers in _WRAPPERS.items():
+        for names, around in wrappers.items():
+            wrap_on_import(module, names, around)

@@ -12,10 +12,9 @@ import re
 from typing import Any
 
 from ..hooks import Around
-from ..imports import after_import
 from . import overlay, real
 from .state import state
-from .wrapping import Call, calling_module, wrap
+from .wrapping import Call, calling_module, wrap, wrap_on_import
 
 #: Packages whose native writers the guard diverts.
 _DIVERTED = """
@@ -52,8 +51,8 @@ _MOST_BYTES = 32 << 20
 def install() -> None:
     if not state.locked:
         wrap(_imp, "create_dynamic", _load_extension)
-        after_import("ctypes", lambda ctypes: wrap(ctypes.CDLL, "__init__", _load_library))
-        after_import("cffi.api", lambda api: wrap(api.FFI, "dlopen", _load_library))
+        wrap_on_import("ctypes", "CDLL.__init__", _load_library)
+        wrap_on_import("cffi.api", "FFI.dlopen", _load_library)
 
 
 def _plain(name: str) -> str:

@@ -130,7 +130,7 @@ def _replace_command(call: Call, command_line: Any) -> None:
             call.set(1, "args", [words[0], *guarded[1:]] if program else guarded)
 
 
-def _vet_arguments(position: int) -> Callable[..., Any]:
+def _vet_arguments(position: int) -> Around:
     def start(original: Around, /, *args: Any, **kwargs: object) -> Any:
         _command_line(os.getcwd()).vet([os.fsdecode(word) for word in (args[position - 1], *args[position][1:])])
         return original(*args, **kwargs)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import re
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..hooks import Around
 from ..imports import after_import
 from . import hosts
 from .state import state
-from .wrapping import Call, wrap
+from .wrapping import Call, wrap, wrap_on_import
 
 _SQL_TEXT = r"""(?s)--[^\n]*|/\*.*?\*/|'(?:[^']|'')*'|"[^"]*"|`[^`]*`"""
 _SQL_QUERIES = ("select", "with", "explain", "values", "table", "declare")
@@ -65,11 +65,11 @@ def install() -> None:
     after_import("psycopg2", _patch_psycopg2)
     after_import("psycopg", _patch_psycopg)
     after_import("pymysql.cursors", lambda cursors: _guard_cursor(cursors.Cursor, "mysql"))
-    after_import("pymysql.connections", lambda module: wrap(module.Connection, "query", _query_mysql))
+    wrap_on_import("pymysql.connections", "Connection.query", _query_mysql)
     after_import("redis.client", _patch_redis)
     after_import("pymongo", _patch_pymongo)
     for module, names in _UNREADABLE.items():
-        after_import(module, functools.partial(_patch_unreadable, names))
+        wrap_on_import(module, names, functools.partial(_connect_unreadably, module))
 
 
 def sql_change(statement: str) -> str | None:
@@ -98,7 +98,7 @@ def _guard_cursor(cursor_type: type, scheme: str, is_async: bool = False) -> Non
     async def later(cursor: object) -> Any:
         return cursor
 
-    def execute(name: str) -> Callable[..., Any]:
+    def execute(name: str) -> Around:
         def around(original: Around, cursor: Any, /, *args: Any, **kwargs: Any) -> Any:
             statement = _text(args[0] if args else next(iter(kwargs.values()), ""), cursor.connection)
             change = {"callproc": "CALL", "copy_from": "COPY"}.get(name) or sql_change(statement)
@@ -211,7 +211,7 @@ def _patch_pymongo(pymongo: ModuleType) -> None:
 
     for owner, names in _MONGO_WRITES.items():
         for name in names.split():
-            wrap(functools.reduce(getattr, owner.split("."), pymongo), name, write)
+            wrap(pymongo, f"{owner}.{name}", write)
 
 
 def _mongo_operation(head: bytes) -> int:
@@ -231,16 +231,10 @@ def mongo_change(head: bytes) -> str | None:
     return None if is_read else f"MongoDB's {command}"
 
 
-def _patch_unreadable(names: str, module: Any) -> None:
-    def connect(original: Around, /, *args: Any, **kwargs: Any) -> Any:
-        given = " ".join(value for value in (*args, *map(str, kwargs.values())) if isinstance(value, str))
-        named = re.search(r"(?i)(?:@|\bserver=(?:tcp:)?|\bhost=|^(?=[\w.-]+:\d+))([\w.-]+)", given)
-        host = kwargs.get("host") or kwargs.get("server") or (named[1] if named else "")
-        if not (hosts.is_allowed(host) if host else state.allowed_hosts):
-            what = f"It connects through {module.__name__.split('.')[0]}, whose changes cannot be held back."
-            hosts.stop(what, host or "HOST")
-        return original(*args, **kwargs)
-
-    for dotted in names.split():
-        *owners, name = dotted.split(".")
-        wrap(functools.reduce(getattr, owners, module), name, connect)
+def _connect_unreadably(module: str, original: Around, /, *args: Any, **kwargs: Any) -> Any:
+    given = " ".join(value for value in (*args, *map(str, kwargs.values())) if isinstance(value, str))
+    named = re.search(r"(?i)(?:@|\bserver=(?:tcp:)?|\bhost=|^(?=[\w.-]+:\d+))([\w.-]+)", given)
+    host = kwargs.get("host") or kwargs.get("server") or (named[1] if named else "")
+    if not (hosts.is_allowed(host) if host else state.allowed_hosts):
+        hosts.stop(f"It connects through {module.split('.')[0]}, whose changes cannot be held back.", host or "HOST")
+    return original(*args, **kwargs)

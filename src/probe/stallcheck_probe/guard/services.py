@@ -11,7 +11,7 @@ from ..hooks import Around
 from ..imports import after_import
 from . import web
 from .state import state
-from .wrapping import Call, wrap
+from .wrapping import Call, wrap, wrap_on_import
 
 # By verb, so that methods added in later versions are covered.
 _CHANGING = (
@@ -51,11 +51,11 @@ _pretended_repos: set[str] = set()
 def install() -> None:
     # Its downloader writes natively, which fails wherever the script asks for a folder of its own.
     os.environ["HF_HUB_DISABLE_XET"] = "1"
-    after_import("botocore.client", lambda client: wrap(client.BaseClient, "_make_api_call", _call_s3))
-    after_import("aiobotocore.client", lambda client: wrap(client.AioBaseClient, "_make_api_call", _call_s3_async))
-    after_import("fsspec.spec", lambda spec: wrap(spec._Cached, "__call__", _make_file_system))
+    wrap_on_import("botocore.client", "BaseClient._make_api_call", _call_s3)
+    wrap_on_import("aiobotocore.client", "AioBaseClient._make_api_call", _call_s3_async)
+    wrap_on_import("fsspec.spec", "_Cached.__call__", _make_file_system)
     after_import("huggingface_hub.hf_api", _patch_api)
-    after_import("huggingface_hub.repocard", lambda cards: wrap(cards, "hf_hub_download", _download_card))
+    wrap_on_import("huggingface_hub.repocard", "hf_hub_download", _download_card)
 
 
 def hold_back(url: str) -> str:
@@ -127,7 +127,7 @@ def _make_file_system(original: Around, /, *args: object, **kwargs: object) -> A
     def report(path: object) -> None:
         state.report("upload_suppressed", system.unstrip_protocol(path) if isinstance(path, str) else protocols[0])
 
-    def change(name: str) -> tuple[Callable[..., None], Callable[..., Any]]:
+    def change(name: str) -> tuple[Callable[..., None], Around]:
         target = 1 if name.startswith(("put", "c", "mv")) and name != "chmod" else 0
 
         def pretend(*args: object, **kwargs: object) -> None:
@@ -164,7 +164,7 @@ def _patch_api(module: Any) -> None:
         module.sync_bucket = module.api.sync_bucket
 
 
-def _suppressor(module: Any, name: str) -> Callable[..., Any]:
+def _suppressor(module: Any, name: str) -> Around:
     def suppress(original: Around, api: Any, /, *args: object, **kwargs: Any) -> Any:
         named = (kwargs.get(key) for key in ("repo_id", "bucket_id", "from_id"))
         repo = next((value for value in (*named, *args) if isinstance(value, str)), name)

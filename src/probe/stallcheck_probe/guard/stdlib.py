@@ -12,7 +12,6 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 from types import SimpleNamespace
 from typing import Any, Callable
 
-from .. import pytorch
 from ..hooks import Around
 from . import changes, early_imports, listing, opening, overlay, policy, real
 from .state import state
@@ -44,7 +43,7 @@ _METADATA_CHANGES = {
 
 
 def install() -> None:
-    replacements: dict[str, Callable[..., Any]] = {
+    replacements: dict[str, Around] = {
         "open": opening.open_fd,
         "listdir": listing.listdir,
         "scandir": listing.scandir,
@@ -99,10 +98,10 @@ def _patch_importer(importer: Any) -> None:
         is_merged = S_ISDIR(found.st_mode) and state.table[state.slot(f"/{found.st_ino}")]
         return (is_merged and overlay.find(path).mirror_status) or found
 
-    def read(original: Callable[..., bytes], loader: pytorch.DataLoader, path: str) -> bytes:
+    def read(original: Callable[..., bytes], loader: object, path: str) -> bytes:
         return original(loader, overlay.find(path).location if overlay.may_differ(path) else path)
 
-    def load_library(original: Around, loader: pytorch.DataLoader, spec: Any) -> Any:
+    def load_library(original: Around, loader: object, spec: Any) -> Any:
         if overlay.may_differ(spec.origin):
             spec.origin = overlay.find(spec.origin).location
         return original(loader, spec)
@@ -141,7 +140,7 @@ def _avoid_windows_shortcuts() -> None:
     vars(__import__("_winapi")).pop("CopyFile2", None)
 
 
-def _query(original: Around, follows: bool) -> Callable[..., Any]:
+def _query(original: Around, follows: bool) -> Around:
     may_differ = overlay.may_differ
 
     def query(path: Any, *args: object, **kwargs: Any) -> Any:
@@ -157,7 +156,7 @@ def _query(original: Around, follows: bool) -> Callable[..., Any]:
     return query
 
 
-def _metadata_change(original: Around, follows: bool) -> Callable[..., Any]:
+def _metadata_change(original: Around, follows: bool) -> Around:
     def change(path: Any, *args: object, **kwargs: Any) -> None:
         if not isinstance(path, int):
             entry = changes.find_for_writing(path, kwargs.get("follow_symlinks", follows), kwargs.pop("dir_fd", None))

@@ -11,7 +11,7 @@ from ..hooks import Around
 from ..imports import after_import
 from . import real
 from .state import state
-from .wrapping import Call, wrap
+from .wrapping import Call, wrap, wrap_on_import
 
 # The limit on macOS; Linux allows four more.
 _MAX_SOCKET_PATH = 103
@@ -19,9 +19,9 @@ _MAX_SOCKET_PATH = 103
 
 def install() -> None:
     after_import("tempfile", _patch_tempfile)
-    after_import("multiprocessing.connection", lambda module: wrap(module, "arbitrary_address", _socket_address))
+    wrap_on_import("multiprocessing.connection", "arbitrary_address", _socket_address)
     after_import("_posixshmem", _patch_shared_memory)
-    after_import("multiprocessing.resource_tracker", lambda tracker: wrap(tracker, "register", _note_semaphore))
+    wrap_on_import("multiprocessing.resource_tracker", "register", _note_semaphore)
 
 
 def _journal_entry(name: str) -> str:

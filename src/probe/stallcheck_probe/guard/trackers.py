@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any
 
 from ..hooks import Around
 from ..imports import after_import
 from . import real
 from .state import state
-from .wrapping import Call, wrap
+from .wrapping import Call, wrap, wrap_on_import
 
 _SETTINGS = {
     "WANDB_MODE": "offline",
@@ -38,8 +38,9 @@ def install() -> None:
     _set_environment()
     after_import("wandb", _patch_wandb)
     after_import("mlflow.tracking._tracking_service.utils", _patch_mlflow)
-    after_import("comet_ml", _patch_comet)
-    after_import("neptune", _patch_neptune)
+    wrap_on_import("comet_ml", "start", _forcing(online=False))
+    wrap_on_import("comet_ml", "Experiment.__init__ ExistingExperiment.__init__", _forcing(disabled=True))
+    wrap_on_import("neptune", "Run.__init__", _forcing(mode="offline"))
 
 
 def _folder() -> str:
@@ -57,7 +58,7 @@ def _set_environment() -> None:
     os.environ.update(dict.fromkeys(_FOLDER_VARIABLES, _folder()), MLFLOW_TRACKING_URI=_mlflow_uri())
 
 
-def _forcing(**forced: object) -> Callable[..., Any]:
+def _forcing(**forced: object) -> Around:
     """Arguments, and variables that the script sets, would win over the environment at launch."""
 
     def start(original: Around, /, *args: object, **kwargs: object) -> Any:
@@ -84,15 +85,3 @@ def _patch_mlflow(utils: ModuleType) -> None:
     wrap(utils, "_resolve_tracking_uri", _mlflow_uri)
     os.environ.pop("MLFLOW_RUN_ID", None)
     os.environ.pop("MLFLOW_EXPERIMENT_ID", None)
-
-
-def _patch_comet(comet: ModuleType) -> None:
-    wrap(comet, "start", _forcing(online=False))
-    for name in ("Experiment", "ExistingExperiment"):
-        if hasattr(comet, name):
-            wrap(getattr(comet, name), "__init__", _forcing(disabled=True))
-
-
-def _patch_neptune(neptune: ModuleType) -> None:
-    if hasattr(neptune, "Run"):
-        wrap(neptune.Run, "__init__", _forcing(mode="offline"))

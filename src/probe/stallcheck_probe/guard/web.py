@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 from contextvars import ContextVar
 from types import ModuleType
@@ -11,7 +10,7 @@ from typing import Any, Callable
 from ..hooks import Around
 from ..imports import after_import
 from . import hosts
-from .wrapping import wrap
+from .wrapping import wrap, wrap_on_import
 
 READING_METHODS = ("GET", "HEAD", "OPTIONS", "CONNECT", "PROPFIND")
 # Requests that only ask, although they have a body: for a token, for the Hub's files, and to search an index.
@@ -29,9 +28,9 @@ def install() -> None:
     after_import("http.client", _patch_http_client)
     after_import("httpx", _patch_httpx)
     after_import("httpx2", _patch_httpx)
-    after_import("aiohttp", _patch_aiohttp)
-    after_import("json.decoder", lambda decoder: wrap(decoder.JSONDecodeError, "__init__", _fail_to_parse))
-    after_import("simplejson.errors", lambda errors: wrap(errors.JSONDecodeError, "__init__", _fail_to_parse))
+    wrap_on_import("aiohttp", "ClientSession._request", _request_by_aiohttp)
+    wrap_on_import("json.decoder", "JSONDecodeError.__init__", _fail_to_parse)
+    wrap_on_import("simplejson.errors", "JSONDecodeError.__init__", _fail_to_parse)
 
 
 def may_change(method: str, path: str) -> bool:
@@ -155,12 +154,6 @@ class _AiohttpAnswer:
     wait_for_close = __aexit__
 
 
-def _patch_aiohttp(aiohttp: ModuleType) -> None:
-    original = aiohttp.ClientSession._request
-
-    @functools.wraps(original)
-    async def request(session: Any, method: str, url: Any, **kwargs: object) -> Any:
-        answer = _pretended_answer(method, str(session._build_url(url)))
-        return _AiohttpAnswer(answer) if answer else await original(session, method, url, **kwargs)
-
-    aiohttp.ClientSession._request = request
+async def _request_by_aiohttp(original: Around, session: Any, method: str, url: Any, **kwargs: object) -> Any:
+    answer = _pretended_answer(method, str(session._build_url(url)))
+    return _AiohttpAnswer(answer) if answer else await original(session, method, url, **kwargs)

@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import hooks
 from ..hooks import Around
+from ..imports import after_import
 
 
 class Builtin(functools.partial):  # type: ignore[type-arg]
@@ -22,13 +23,20 @@ class Builtin(functools.partial):  # type: ignore[type-arg]
         return self.__name__
 
 
-def wrap(owner: object, name: str, around: Around) -> None:
-    """Send calls of `owner.name` to `around(original, ...)`, if this version of the library has that name."""
+def wrap(owner: object, dotted: str, around: Around) -> None:
+    """Send calls of `owner.dotted` to `around(original, ...)`, if this version of the library has that name."""
+    *inner, name = dotted.split(".")
+    owner = functools.reduce(lambda outer, part: getattr(outer, part, None), inner, owner)
     original = getattr(owner, name, None)
     if isinstance(original, type):
         setattr(owner, name, _stand_in(original, around))
     else:
         hooks.around(owner, name, around)
+
+
+def wrap_on_import(module: str, names: str, around: Around) -> None:
+    """The same for each of these names, once the script has imported their module."""
+    after_import(module, lambda found: [wrap(found, name, around) for name in names.split()])
 
 
 def _stand_in(original: type, around: Around) -> type:

@@ -81,7 +81,7 @@ class QueueSource(Source):
 
     def queue_depth(self) -> int:
         # Each producer holds one more while it waits for room. Processes cannot be counted.
-        held = self.feed.threads() or self.feed.size
+        held = self.feed.threads or self.feed.size
         return self.feed.size + held + (self.upstream.queue_depth() if self.upstream else 0)
 
     def nominal_length(self) -> int | None:
@@ -89,16 +89,13 @@ class QueueSource(Source):
 
     def facts(self) -> messages.LoaderFacts:
         own = self.upstream.facts() if self.upstream else super().facts()
-        return {**own, "tunable": False, "queue": {"threads": self.feed.threads()}}
+        return {**own, "tunable": False, "queue": {"threads": self.feed.threads}}
 
     def report_work(self) -> list[messages.Stack]:
         return self.feed.report()
 
     def profile(self, wanted: bool) -> None:
-        if wanted:
-            self.feed.profiling = True
-        else:
-            self.feed.stop_profiling()
+        self.feed.profile(wanted)
 
 
 class _Taking(_Call):
@@ -169,7 +166,7 @@ class LoaderHook:
         self._sources: dict[int, Source] = {}
         self._calls: dict[Source, _Call] = {}
 
-    def wrap(self, function: Around) -> Callable[..., Any]:
+    def wrap(self, function: Around) -> Around:
         code = getattr(function, "__code__", None)
         is_generator = bool(code and code.co_flags & frames.GENERATOR_FLAG)
         self._streams = is_generator or getattr(function, "__name__", "") == "__iter__"

@@ -73,14 +73,12 @@ class Feed:
         self.size = size
         self.current: Callable[[], Any] = lambda: None
         self._patience: float | None = None
-        self.profiling = False
+        self._profiling = False
         self._producers: weakref.WeakKeyDictionary[threading.Thread, _Producer] = weakref.WeakKeyDictionary()
         self._sampler: Sampler | None = None
         self._made: list[tuple[float, float]] = []
-        self._most_threads = 0
-
-    def threads(self) -> int:
-        return self._most_threads
+        #: The most that have filled it at one time.
+        self.threads = 0
 
     @contextlib.contextmanager
     def waiting_at_most(self, seconds: float) -> Iterator[None]:
@@ -92,7 +90,7 @@ class Feed:
         finally:
             self._patience = None
 
-    def install(self, is_fetching: Callable[[], bool], hook: Callable[..., Callable[..., Any]] | None) -> None:
+    def install(self, is_fetching: Callable[[], bool], hook: Callable[..., Around] | None) -> None:
         """`hook` wraps `get`, where the loop calls that itself."""
         kinds: list[Any] = [queue.Queue, getattr(sys.modules.get("multiprocessing.queues"), "Queue", None)]
         for kind in filter(None, kinds):
@@ -101,7 +99,7 @@ class Feed:
         hooks.around(queue.Queue, "put", self._timed_put)
         process.meter.counts_all_reads = True
 
-    def _watched_get(self, real_get: Around, is_fetching: Callable[[], bool]) -> Callable[..., Any]:
+    def _watched_get(self, real_get: Around, is_fetching: Callable[[], bool]) -> Around:
         @functools.wraps(real_get)
         def get(taken_from: object, block: bool = True, timeout: float | None = None) -> Any:
             if not is_fetching():
@@ -122,7 +120,7 @@ class Feed:
             return
         producer = self._producers.setdefault(threading.current_thread(), _Producer())
         producer.arrive()
-        if self.profiling and not self._sampler:
+        if self._profiling and not self._sampler:
             self._sampler = producer.sampler = Sampler(_SAMPLE_EVERY)
         try:
             real_put(filled, *arguments, **keywords)
@@ -138,13 +136,13 @@ class Feed:
         The training thread calls it, since a producer that wrote to the supervisor would wait for the next order.
         """
         made, self._made = self._made, []
-        self._most_threads = max(self._most_threads, sum(thread.is_alive() for thread in list(self._producers)))
+        self.threads = max(self.threads, sum(thread.is_alive() for thread in list(self._producers)))
         if made:
             process.meter.add(len(made), seconds=sum(each[0] for each in made), cpu=sum(each[1] for each in made))
         return self._sampler.take() if self._sampler else []
 
-    def stop_profiling(self) -> None:
-        self.profiling = False
-        if self._sampler:
+    def profile(self, wanted: bool) -> None:
+        self._profiling = wanted
+        if self._sampler and not wanted:
             self._sampler.stop()
             self._sampler = None

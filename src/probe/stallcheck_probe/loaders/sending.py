@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from typing import Any, Callable
+from typing import Any
 
 from ..hooks import Around
 
@@ -16,7 +16,7 @@ def watch() -> None:
     """In a worker. The queue's feeder pickles each batch, and a second thread hands over each tensor's descriptor."""
     fetching = threading.get_ident()
 
-    def marking(real: Around) -> Callable[..., Any]:
+    def marking(real: Around) -> Around:
         def marked(*arguments: object, **keywords: object) -> Any:
             try:
                 return real(*arguments, **keywords)

@@ -23,6 +23,8 @@ from .torch_source import TorchEpoch, TorchSource
 _made_at: dict[object, TorchSource] = {}
 # By the same key: the calls that led there, where a package makes the loader.
 _package_calls: dict[object, list[package_settings.Call]] = {}
+# What is known about each loader, by its id. Kept outside it, since scripts copy and pickle loaders.
+_notes: dict[int, tuple[messages.Place | None, object, TorchSource | None]] = {}
 
 
 def install(torch: ModuleType, conduct: bool) -> None:
@@ -116,7 +118,7 @@ def _watch_loaders(dataloader: ModuleType) -> None:
         if origin not in _package_calls:
             _package_calls[origin] = package_settings.package_calls(frames.outwards(hooks.caller()))
         earlier = _made_at.get(origin)
-        _notes.remember(self, frames.own_caller(), origin, earlier if earlier and earlier.fetches else None)
+        _remember(self, frames.own_caller(), origin, earlier if earlier and earlier.fetches else None)
 
     def init(real_init: Around, self: Any, loader: pytorch.DataLoader, *arguments: object, **keywords: object) -> None:
         if ours():
@@ -161,31 +163,19 @@ def _watch_loaders(dataloader: ModuleType) -> None:
     hooks.around(many, "_shutdown_workers", shut_down)
 
 
-class _Notes:
-    """What is known about each loader. Kept outside it, since scripts copy and pickle loaders."""
-
-    def __init__(self) -> None:
-        self.by_id: dict[int, tuple[messages.Place | None, object, TorchSource | None]] = {}
-
-    def remember(
-        self, loader: pytorch.DataLoader, place: messages.Place | None, origin: object, source: TorchSource | None
-    ) -> None:
-        self.by_id.pop(id(loader), None)
-        self.by_id[id(loader)] = (place, origin, source)
-        if len(self.by_id) > 32:
-            idle = (key for key, note in self.by_id.items() if not process.conductor.selection.includes(note[2]))
-            del self.by_id[next(idle)]
-
-
-_notes = _Notes()
+def _remember(loader: object, place: messages.Place | None, origin: object, source: TorchSource | None) -> None:
+    _notes.pop(id(loader), None)
+    _notes[id(loader)] = (place, origin, source)
+    if len(_notes) > 32:
+        del _notes[next(key for key, note in _notes.items() if not process.conductor.selection.includes(note[2]))]
 
 
 def _source_of(loader: pytorch.DataLoader) -> TorchSource:
-    place, origin, source = _notes.by_id.get(id(loader), (None, None, None))
+    place, origin, source = _notes.get(id(loader), (None, None, None))
     if source is None:
         source = TorchSource(loader, place or frames.own_caller())
         source.package_calls = _package_calls.get(origin, [])
-        _notes.remember(loader, place, origin, source)
+        _remember(loader, place, origin, source)
         if origin:
             _made_at[origin] = source
     source.loaders_made += source.loader is not loader

@@ -49,7 +49,6 @@ _FRAMEWORKS = {"transformers": _of_transformers, "lightning": _of_lightning, "py
 
 def scheduled_work(before: Counters, after: Counters, steps: int, now: int) -> list[messages.ScheduledWork]:
     """For each counter that has risen in these steps."""
-    """For each counter that has risen in these steps."""
     found: list[messages.ScheduledWork] = []
     for key, (counter, period) in after.items():
         rise = counter - before.get(key, (counter, 0))[0]

@@ -97,7 +97,6 @@ class Search:
                 self._hook(self._found, is_fetching)
 
     def _hook(self, found: finding.Found, is_fetching: Callable[[], bool]) -> None:
-
         feed = None if found.queue_size is None else queues.Feed(found.queue_size)
         if self.named and not feed:
             return

@@ -31,7 +31,6 @@ class Window:
         self.samples = None if samples is None or self.samples is None else self.samples + samples
 
     def times(self, ended: float) -> messages.Times:
-
         seconds = max(ended - self.began - self.excluded, self.wait)
         return {
             # With no update in it, the window has only its fetches to go by.

@@ -19,7 +19,7 @@ from typing import Any, Callable, cast
 
 from .. import batches, core_wait, frames, hooks, messages, origins, pytorch
 from ..hooks import Around
-from . import devices
+from . import devices, training
 
 _MAX_ROWS = 40
 _TOTALS = ("calls", "forward", "backward", "asleep", "cpu", "flops", "operations", "kernels", "bytes")
@@ -61,9 +61,9 @@ class ModuleClock:
         with contextlib.ExitStack() as undo:
             undo.enter_context(module.register_module_forward_pre_hook(self._enter))
             undo.enter_context(module.register_module_forward_hook(self._leave, always_call=True))
-            undo.enter_context(optim.register_optimizer_step_pre_hook(self._enter_optimizer))
+            undo.enter_context(training.before_updates(self._enter_optimizer))
             # Ahead of the probe's own hook, in which a loop with no loader takes its next order.
-            handle = undo.enter_context(optim.register_optimizer_step_post_hook(lambda *_: self._pop()))
+            handle = undo.enter_context(training.after_updates(lambda *_: self._pop()))
             optim._global_optimizer_post_hooks.move_to_end(handle.id, last=False)
             undo.enter_context(hooks.around(self._torch.autograd, "backward", self._backward))
             if timed and self._gpu is None:

@@ -29,7 +29,7 @@ def trace(steps: int) -> Task:
         found = spans.end()
     found += _of_operators(profiler.function_events, marked_at) if profiler else []
     for start in range(0, len(found), _IN_A_MESSAGE):
-        link.send("profile", spans=found[start : start + _IN_A_MESSAGE])
+        link.send("spans", spans=found[start : start + _IN_A_MESSAGE])
     return None
 
 
