@@ -104,20 +104,9 @@ fn a_step_that_is_disturbed_meanwhile_hides_no_slow_disk_and_is_not_laid_to_a_li
         disturb_the_step(recording);
         in_stage(recording, Stage::FullStep, |window| window.usage.file_wait = Some(0.0));
     });
-    assert!(asleep.verdict.summary.starts_with("The GPU waits for data"), "{}", asleep.verdict.summary);
+    assert!(asleep.verdict.summary.ends_with("only part of that is waiting."), "{}", asleep.verdict.summary);
     let share = |name| asleep.breakdown.full_step.iter().find(|part| part.name == name).unwrap().share;
     assert!(share("unexplained") > 5.0 * share("slowed by the loader"));
-}
-
-#[test]
-fn the_summary_claims_no_wait_that_the_breakdown_lacks() {
-    let found = Pipeline { cpu: 0.01, ..DISK_BOUND }.with(|recording| {
-        in_stage(recording, Stage::FullStep, |window| {
-            window.times.wait *= 0.25;
-            window.usage.file_wait = Some(0.0);
-        });
-    });
-    assert!(found.verdict.summary.contains("only part of that is waiting"), "{}", found.verdict.summary);
 }
 
 #[test]

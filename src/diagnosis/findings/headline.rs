@@ -36,7 +36,7 @@ pub enum Summary {
     WaitsForData {
         on_gpu: bool,
     },
-    /// The full step is slower than the cached one, by far more than it waits.
+    /// The full step is slower than the cached one, by over twice as much as it waits.
     SlowerWithData,
     LoaderTakesCores,
     LoaderHoldsLock,
@@ -137,7 +137,7 @@ fn summary(case: &Case, causes: &[Cause], limited_by: Option<Resource>) -> Summa
         Ruling::Compute if causes.first().is_some_and(|cause| cause.id() == CauseId::LoadingInStep) => {
             Summary::PreparesInStep
         }
-        Ruling::DataLoading if waiting < gap / 3.0 => Summary::SlowerWithData,
+        Ruling::DataLoading if waiting < gap / 2.0 => Summary::SlowerWithData,
         Ruling::DataLoading => Summary::WaitsForData { on_gpu },
         Ruling::Compute | Ruling::NewShapes => Summary::Step(match limited_by {
             Some(Resource::Gpu) => StepLimit::Gpu,

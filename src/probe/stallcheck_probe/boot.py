@@ -48,7 +48,7 @@ def _install() -> None:
     begin_process()
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=begin_process)
-        os.register_at_fork(after_in_child=garbage.reset_counts)
+    garbage.install()
     work.install()
     if options["revisits"]:
         imports.after_import("torch", torch_patches.revisit_first_batch)

@@ -36,7 +36,12 @@ def wrap(owner: object, dotted: str, around: Around) -> None:
 
 def wrap_on_import(module: str, names: str, around: Around) -> None:
     """The same for each of these names, once the script has imported their module."""
-    after_import(module, lambda found: [wrap(found, name, around) for name in names.split()])
+
+    def patch(found: object) -> None:
+        for name in names.split():
+            wrap(found, name, around)
+
+    after_import(module, patch)
 
 
 def _stand_in(original: type, around: Around) -> type:
