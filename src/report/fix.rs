@@ -94,7 +94,10 @@ impl Fix {
             blocks.extend([Block::Paragraph(sentence), Block::Verbatim(shell.line(environment, command))]);
         }
         blocks.extend(self.offers.iter().cloned().map(Block::Paragraph));
-        let left = self.dropped.iter().filter(|dropped| self.is_left(dropped)).map(|each| each.summary.clone());
+        let mut left: Vec<_> = self.dropped.iter().filter(|dropped| self.is_left(dropped)).collect();
+        // Two edits that make one change can be dropped in the same words.
+        left.dedup();
+        let left = left.into_iter().map(|each| each.summary.clone());
         let remaining =
             self.remaining.iter().filter(|_| !self.changes.is_empty()).map(|cause| gains::cause(cause, None));
         blocks.extend(section("Left for you", [Block::Listed(left.chain(remaining).collect())]));
