@@ -1,4 +1,6 @@
 //! Decodes image files, recognised by their content, to 8-bit RGB.
+//!
+//! zune-jpeg decodes whole images in about a fifth less time than the libjpeg-turbo-rs that `resize` needs.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Read, Seek};
