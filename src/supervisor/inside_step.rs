@@ -65,7 +65,10 @@ fn trace(session: &mut Session, job: &Job) -> Result<(), Stop> {
     let block = Block::of(Stage::FullStep, Role::LeadIn, 0.0);
     session.lead_in(&block, false)?;
     let steps = (seconds / step).clamp(fewest, most);
-    within(session, "trace", reading + 2.0 * steps * step, Order::Trace { steps: steps as u64 })
+    within(session, "trace", reading + 2.0 * steps * step, Order::Trace { steps: steps as u64 }).inspect_err(|stop| {
+        // The report will not say it, since the verdict stands.
+        stop.ending("the trace", Vec::new()).message.iter().for_each(|why| session.progress.say(why));
+    })
 }
 
 fn within(session: &mut Session, label: &str, seconds: f64, order: Order) -> Result<(), Stop> {
