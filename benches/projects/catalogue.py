@@ -96,7 +96,7 @@ PROJECTS = {
         "python {scripts}/geometric_graphs.py",
         r"^epoch \d",
         20,
-        {WORKERS: r"--workers \1", PERSISTENT: "--persistent", "ahead of training": "--precompute"},
+        {WORKERS: r"--workers \1", PERSISTENT: "--persistent", "precompute and store": "--precompute"},
         by_hand=("--precompute", None),
     ),
 }

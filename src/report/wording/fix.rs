@@ -106,7 +106,7 @@ impl Wording<'_> {
             Why::Unreadable(cause) => format!("it was faster in a trial, but {}", self.quote(cause)),
             Why::Declined(cause) => format!("it was not tried, since {}", self.quote(cause)),
             Why::Ignored => "the script ran as before".into(),
-            Why::Failed(error) => format!("the script failed: {}", self.quote(error)),
+            Why::Failed(error) => format!("the launch failed: {}", self.quote(error)),
             Why::AltersTraining(difference) => format!("it changes the results. {}", self.difference(difference).summary),
             Why::Unchecked(doubt) => format!("its results could not be checked. {}", self.doubt(doubt)),
             Why::LowersPrecision => "it also lowers the precision".into(),

@@ -51,6 +51,14 @@ class PyDatasetSource(KerasSource):
     def queue_depth(self) -> int:
         return int(self._dataset.max_queue_size) + 1 if self._pool else super().queue_depth()
 
+    def fetch(self, iterator: Any) -> Any:
+        pool = self._pool
+        is_done = pool and pool.run_thread and not pool.run_thread.is_alive()
+        # Once it has been run out, Keras would wait for ever for the batches that it still counts on.
+        if is_done and pool.future_queue.empty() and pool.ready_queue.empty():
+            raise StopIteration
+        return next(iterator)
+
     def run_out(self) -> None:
         """Or Keras would wait for the batches in its queue, and serve them for free in the next epoch."""
         pool = self._pool
@@ -84,7 +92,6 @@ def _start_method() -> str:
 
 
 def install(module: ModuleType) -> None:
-
     def get_index(real_get_index: Around, uid: int, index: int) -> Any:
         dataset, source = module._SHARED_SEQUENCES[uid], _sources.get(uid)
         if source and not source.in_processes:
