@@ -174,6 +174,7 @@ class Edit(TypedDict):
     config_key: NotRequired[ConfigKey | None]
     copy: NotRequired[Copy | None]
     cures: list[str]
+    extraction: NotRequired[list[Replacement]]
     kind: EditKind
     moved_function: NotRequired[Place | None]
     replacements: list[Replacement]

@@ -1,14 +1,15 @@
 //! The changes that take work out of the loop's way and leave the samples as they are: caches, and prefetching.
 
-use super::{Search, Why};
+use super::{Files, Miss, Search, Why, version};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::thresholds::{AS_GOOD, MEMORY_SHARE};
 use crate::edit::choices::Choices;
 use crate::fixes::Trial;
-use crate::recording::change::Effect;
+use crate::recording::change::{Change, Effect};
 use crate::recording::edits::Edit;
 use crate::supervisor::job::{Goal, Searched};
+use crate::verify::Judge;
 
 /// Bytes a second, from a cache that is too large to stay in memory. Any SSD does more, and a hard disk hardly less.
 const DISK_RATE: f64 = 200e6;
@@ -41,10 +42,9 @@ impl Search<'_> {
                 }
                 let revisits = self.searched.revisits || edit.cache.is_some();
                 let searched = Searched { loader_is_tuned: false, revisits, ..self.searched.clone() };
-                if let Some(function) = &edit.moved_function {
-                    self.judge.seed_calls_of(function);
-                }
-                match self.attempt(&[(change.clone(), edit.clone())], &files, Goal::Search(searched)) {
+                let edits = [(change.clone(), edit.clone())];
+                let prepared = self.seed_moved_calls(&change, &edit, &files);
+                match prepared.map_err(Miss::from).and_then(|()| self.attempt(&edits, &files, Goal::Search(searched))) {
                     Ok(passed) => {
                         self.searched.revisits = revisits;
                         self.result.lost.clear();
@@ -56,6 +56,18 @@ impl Search<'_> {
             }
         }
         false
+    }
+
+    /// Both versions need the function, so a new one is first checked alone, and then joins the original.
+    fn seed_moved_calls(&mut self, change: &Change, edit: &Edit, files: &Files) -> Result<(), Why> {
+        let only_extraction = Edit { replacements: edit.extraction.clone(), ..Edit::default() };
+        let plan = self.result.plan.with(&[(change.clone(), only_extraction)], files).ok_or(Why::Ignored)?;
+        if !edit.extraction.is_empty() && self.judge.original.files != version(&plan).files {
+            self.results(&plan)?;
+            self.judge = Judge::of(version(&plan));
+        }
+        edit.moved_function.iter().for_each(|function| self.judge.seed_calls_of(function));
+        Ok(())
     }
 }
 

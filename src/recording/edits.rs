@@ -55,6 +55,9 @@ pub struct Edit {
     pub copy: Option<Copy>,
     /// The function whose calls it moves into workers.
     pub moved_function: Option<Place>,
+    /// Where that function is new: the replacements that only introduce it.
+    #[serde(default)]
+    pub extraction: Vec<Replacement>,
 }
 
 /// As measured on a few samples.

@@ -184,6 +184,28 @@ CASES = {
         """,
         None,
     ),
+    "a generator that makes its batches itself": loop(
+        """
+        def each_batch(size):
+            order = sorted(PATHS)
+            for start in range(0, len(order), size):
+                values = [read([path]) for path in order[start : start + size]]
+                yield np.stack(values), start
+        batches = list(watched(each_batch)(2))
+        """,
+        "yield loaded(make_batch, order[start : start + size], start)",
+    ),
+    "a generator that carries a sum along": loop(
+        """
+        def each_batch(size):
+            total = 0
+            for start in range(0, 6, size):
+                total += start
+                yield read(PATHS[start : start + size]) + total
+        batches = list(watched(each_batch)(2))
+        """,
+        "@prefetch.in_background",
+    ),
     "a loop that calls its loader": loop(
         """
         read = watched(read)

@@ -75,8 +75,11 @@ fn nothing_gained_and_nothing_could_be_tried_are_different_sentences() {
 
 #[test]
 fn what_needs_a_flag_is_offered_in_one_line() {
-    let text =
-        text_of(FixResult { first: searched(), offers: vec![(Toggle::Tf32.into(), 1.62)], ..FixResult::default() });
+    let text = text_of(FixResult {
+        first: searched(),
+        offers: vec![stallcheck::fix::Offer { change: Toggle::Tf32.into(), speedup: 1.62, error: None }],
+        ..FixResult::default()
+    });
     assert!(
         text.contains("With --lower-precision, fix also tries torch.set_float32") && text.contains("1.6x"),
         "{text}"

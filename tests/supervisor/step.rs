@@ -49,7 +49,7 @@ fn winners_are_tried_together_and_lower_precision_stands_apart() {
 fn a_verdict_that_stays_open_neither_holds_fix_up_nor_stops_the_trials() {
     let script = Script { noise: 0.95, ..Script::new(cpu(0.17), cpu(0.03), 0) };
     let scene = Scene::of(with_modules(script, &[(FusedOptimizer, Some(0.2))]));
-    let goal = Goal::Search(stallcheck::supervisor::job::Searched { loader_is_tuned: true, tried: Vec::new() });
+    let goal = Goal::Search(stallcheck::supervisor::job::Searched { loader_is_tuned: true, ..Default::default() });
     let run = scene.play(&Job { goal, expected: vec![Workers(0).into()], ..job() }).expect("inconclusive");
     assert!(run.full_seconds() < scene.play(&job()).full_seconds() / 2.0);
     assert_eq!(row(&run, "trials", "fused_optimizer")["wins"], true);

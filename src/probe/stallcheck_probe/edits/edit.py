@@ -71,6 +71,8 @@ class Edit:
     copy: Copy | None = None
     #: The function whose calls it moves into workers.
     moved_function: messages.Place | None = None
+    #: Where that function is new: the replacements that only introduce it.
+    extraction: list[Replacement] = field(default_factory=list)
 
 
 _OPPOSITES = {"true": "false", "yes": "no", "on": "off", "1": "0", "y": "n"}

@@ -56,8 +56,7 @@ def outputs(part: Part) -> list[str]:
     source, function, last = part.function.source, part.function.node, part.nodes()[-1]
     loops = [each for each in source.outwards(last) if isinstance(each, (ast.For, ast.While))]
     loops = [loop for loop in loops if function in source.outwards(loop)]
-    later = (each for each in ast.walk(function) if isinstance(each, (ast.Name, ast.AugAssign)))
-    read = set(variables.loaded(*(each for each in later if source.span(each)[0] >= source.span(last)[1])))
+    read = _read_after(part.function, last)
     read.update(name for loop in loops for name in variables.flow(loop.body)[0])
     names = sorted((each for each in variables.walk(*part.statements) if isinstance(each, ast.Name)), key=source.span)
     assigned = (each.id for each in names if each.id in variables.stored(*part.statements))
@@ -73,7 +72,7 @@ def can_move(part: Part) -> bool:
         leaves = isinstance(node, (ast.Break, ast.Continue)) and source.span(loop) < source.span(nodes[0])
         if isinstance(node, _CANNOT_MOVE) or is_long_text or is_of_class or leaves:
             return False
-    first = source.statement_of(nodes[0])
+    first = nodes[0] if isinstance(nodes[0], ast.stmt) else source.statement_of(nodes[0])
     if source.indentation(first) is None or source.text_of(first).startswith("elif"):
         return False
     if returns(part) and (part.split or not (nodes[-1] is function.body[-1] or isinstance(nodes[-1], ast.Return))):
@@ -111,32 +110,63 @@ def lookups(part: Part) -> list[ast.Subscript]:
     return found
 
 
+def _new_name(function: Function, name: str, also_taken: Iterable[str]) -> str:
+    taken = {*_locals(function), *variables.loaded(function.node), *also_taken}
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _parameters(part: Part) -> tuple[dict[str, str], list[TextEdit]]:
+    """For each argument that the new function is given, its name there. With the edits that put those names in."""
+    source, lifted, given, edits = part.function.source, lookups(part), dict[str, str](), []
+    for node in lifted:
+        plural = re.fullmatch(r"([a-z_]{3,})s", last_name(node.value) or "")
+        name = plural[1] if plural else "item"
+        name = f"some_{last_name(node.value) or 'items'}" if isinstance(node.slice, ast.Slice) else name
+        name = given.setdefault(source.text_of(node), _new_name(part.function, name, given.values()))
+        edits.append((*source.span(node), name))
+    looked_up = set(variables.walk(*lifted))
+    names = {each.id for each in variables.walk(*part.nodes()) if isinstance(each, ast.Name) and each not in looked_up}
+    return {**given, **{name: name for name in inputs(part) if name in names}}, edits
+
+
+def _body(part: Part, edits: list[TextEdit]) -> list[str]:
+    source, nodes = part.function.source, part.nodes()
+    start, end = source.span(nodes[0])[0], source.span(nodes[-1])[1]
+    text = applied(source.text[start:end], [(a - start, b - start, new) for a, b, new in edits if start <= a <= end])
+    return [line.removeprefix(source.indentation(source.statement_of(nodes[0])) or "") for line in text.splitlines()]
+
+
+def batch_function(function: Function, loop: ast.For, name: str) -> tuple[list[str], list[str]] | None:
+    """The body of a generator's loop, which ends in its `yield`, as a function's lines. With that one's arguments."""
+    *before, last = loop.body
+    if not (isinstance(last, ast.Expr) and isinstance(last.value, ast.Yield) and last.value.value):
+        return None
+    part = Part(function, [*before, ast.copy_location(ast.Return(last.value.value), last)])
+    leaves = any(isinstance(node, ast.Return) for node in variables.walk(*before))
+    outside = {*variables.loaded(*loop.orelse), *inputs(part)} | _read_after(function, loop)
+    if leaves or outside & variables.stored(*before) or not can_move(part):
+        return None
+    (given, edits), at = _parameters(part), function.source.span(last)[0]
+    body, step = _body(part, [*edits, (at, at + len("yield"), "return")]), function.source.indentation_step()
+    return [f"def {name}({', '.join(given.values())}):", *(step * bool(line) + line for line in body)], list(given)
+
+
+def _read_after(function: Function, last: ast.AST) -> set[str]:
+    later = (each for each in ast.walk(function.node) if isinstance(each, (ast.Name, ast.AugAssign)))
+    end = function.source.span(last)[1]
+    return set(variables.loaded(*(each for each in later if function.source.span(each)[0] >= end)))
+
+
 def extract(part: Part, module: str, marked: Iterable[ast.expr] = ()) -> Extraction:
     """`module` is the name of `sample_cache`. `marked` are paths of files that Python does not open itself."""
     function, source, nodes = part.function, part.function.source, part.nodes()
-    taken = _locals(function) | set(variables.loaded(function.node))
-
-    def new_name(name: str) -> str:
-        while name in taken:
-            name += "_"
-        taken.add(name)
-        return name
-
-    lifted, given = lookups(part), dict[str, str]()
-    inner: list[TextEdit] = []
-    for node in lifted:
-        plural = re.fullmatch(r"([a-z_]{3,})s", last_name(node.value) or "")
-        name = given.get(source.text_of(node)) or new_name(plural[1] if plural else "item")
-        given[source.text_of(node)] = name
-        inner.append((*source.span(node), name))
-    looked_up = {each for node in lifted for each in ast.walk(node)}
-    names = [each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name) and each not in looked_up]
-    for name in inputs(part):
-        if any(each.id == name for each in names):
-            given[name] = name
+    (given, inner), lifted = _parameters(part), lookups(part)
+    looked_up, own = set(variables.walk(*lifted)), set(variables.walk(*nodes))
     for path in marked:
         start, end = source.span(path)
-        if path not in looked_up and not (source.text_of(path) in given and path in names):
+        if path not in looked_up and not (source.text_of(path) in given and path in own):
             inner += [(start, start, f"{module}.source("), (end, end, ")")]
     start, end = source.span(nodes[0])[0], source.span(nodes[-1])[1]
     outer = [edit for edit in inner if not start <= edit[0] <= end]
@@ -146,19 +176,19 @@ def extract(part: Part, module: str, marked: Iterable[ast.expr] = ()) -> Extract
     if is_whole and not (lifted or part.split or function.node.decorator_list or "self" in given):
         at, before = source.span(function.node)[0], source.indentation(function.node)
         return Extraction([], [(at, at, f"@{module}.cached\n{before}"), *inner])
-    text = applied(source.text[start:end], [(a - start, b - start, new) for a, b, new in inner if start <= a <= end])
-    body = [line.removeprefix(indentation) for line in text.splitlines()]
+    body = _body(part, inner)
     helper, results = source.unused_name("load_sample"), outputs(part)
     lead, returned = "", list(results)
     if part.split:
-        first_steps, other_steps, call = new_name("first_steps"), new_name("other_steps"), part.split.call
+        first_steps, other_steps = (_new_name(function, name, ()) for name in ("first_steps", "other_steps"))
+        call = part.split.call
         given[first_steps] = first_steps
         lead = f"{first_steps}, {other_steps} = {module}.split({source.text_of(call.func)}, {part.split.steps})"
         lead += f"\n{indentation}"
         outer.append((*source.span(call.func), other_steps))
         returned = [f"{first_steps}({name})" if name == last_name(call.args[0]) else name for name in results]
         if not part.statements:
-            body = f"return {first_steps}({text})".splitlines()
+            body = (f"return {first_steps}(" + "\n".join(body) + ")").splitlines()
     calling = f"{helper}({', '.join(given)})"
     if part.statements:
         outer.append((start, end, lead + (f"{', '.join(results)} = {calling}" if results else f"return {calling}")))

@@ -141,7 +141,8 @@ class FetchTrace:
             elif code.co_filename.endswith("folder.py"):
                 self.image_folder = owner
         if code not in self.functions:
-            self.functions[code] = _function_of(code) if frames.is_own_file(code.co_filename) else None
+            is_followed = frames.is_own_file(code.co_filename) and not code.co_flags & frames.GENERATOR_FLAG
+            self.functions[code] = function_of(code) if is_followed else None
         function = self.functions[code]
         return self._follow(function, frame) if function and perf_counter() < self._until else None
 
@@ -190,8 +191,8 @@ def first_line(node: ast.FunctionDef) -> int:
     return min([node.lineno, *(each.lineno for each in node.decorator_list)])
 
 
-def _function_of(code: CodeType) -> Function | None:
-    source = None if code.co_flags & frames.GENERATOR_FLAG else sources.of(code.co_filename)
+def function_of(code: CodeType) -> Function | None:
+    source = sources.of(code.co_filename)
     for node in source.nodes if source else ():
         if isinstance(node, ast.FunctionDef) and (node.name, first_line(node)) == (code.co_name, code.co_firstlineno):
             return Function(source, node, code) if source else None

@@ -15,8 +15,9 @@ from ..loaders import hazards
 from ..state import refetch, watch
 from ..step import call_path
 from ..supplied import sample_cache
-from . import sources, supplying, variables
+from . import fetch_trace, sources, supplying, variables
 from .edit import Declined, Edit, Replacement
+from .extraction import batch_function
 from .sources import Source, last_name
 
 # Calls that may be made twice, once for the worker and once in the loop.
@@ -30,7 +31,7 @@ def edits(making: object, workers: int) -> Iterator[Edit]:
         return
     stack = call_path.inwards(sys._getframe())
     if code.co_flags & frames.GENERATOR_FLAG:
-        yield from () if any(examine(making, stack)) else _in_background(code)
+        yield from _of_generator(making, stack, workers)
         return
     source = sources.of(stack[-1].f_code.co_filename)
     calls = source.calls_at(stack[-1].f_lineno) if source and supplying.is_of_project(source) else []
@@ -44,11 +45,42 @@ def edits(making: object, workers: int) -> Iterator[Edit]:
         raise Declined("the loop takes from an iterator, which would lose what was taken ahead if the loop is left")
     if draws and any("seed" in (last_name(node) or "") for node in ast.walk(loop)):
         raise Declined("the loop sets a seed for each batch, which a worker would miss")
+    for options in _options(making, workers, draws, is_on_gpu):
+        if made := _ahead(source, call, options):
+            yield Edit("source", replacements=made, moved_function=frames.place_of(code))
+
+
+def _options(making: functools.partial[Any], workers: int, draws: bool, is_on_gpu: bool) -> list[str]:
     can_start = sys.platform == "linux" or not hazards.of_starting_afresh(making.func)
     # Threads would share the random numbers in no fixed order.
-    for option in [""] * (can_start and not is_on_gpu) + [", in_threads=True"] * (not draws):
-        if made := _ahead(source, call, f"workers={workers}{option}"):
-            yield Edit("source", replacements=made, moved_function=frames.place_of(code))
+    ways = [""] * (can_start and not is_on_gpu) + [", in_threads=True"] * (not draws)
+    return [f"workers={workers}{way}" for way in ways]
+
+
+def _of_generator(making: functools.partial[Any], stack: list[types.FrameType], workers: int) -> Iterator[Edit]:
+    function = fetch_trace.function_of(making.func.__code__)
+    if not function or not supplying.is_of_project(function.source):
+        return
+    if any(hasattr(type(each), "__next__") for each in (*making.args, *making.keywords.values())):
+        raise Declined("it takes from an iterator, which would lose what was taken ahead if the loop is left")
+    draws, is_on_gpu = examine(making, stack)
+    in_background = [] if draws or is_on_gpu else list(_in_background(function))
+    yield from in_background if workers == 1 else ()
+    source, name = function.source, function.source.unused_name("make_batch")
+    loops = [node for node in ast.walk(function.node) if isinstance(node, ast.For) and _can_wrap(source, node)]
+    for loop, (lines, given) in ((loop, found) for loop in loops if (found := batch_function(function, loop, name))):
+        if not any(map(_RANDOM_NAME.search, given)):
+            calling, body = ", ".join(given), (source.span(loop.body[0])[0], source.span(loop.body[-1])[1])
+            defined = source.insert_before(source.outermost(loop), [*lines, "", ""])
+            for options in _options(making, workers, draws, is_on_gpu):
+                loaded, made = _wrapped(source, loop, [], f"{name}, {calling}", options)
+                yield Edit(
+                    "source",
+                    replacements=[*defined, *made, source.replacement(*body, f"yield {loaded}({name}, {calling})")],
+                    moved_function={**function.place(loop), "function": name},
+                    extraction=[*defined, source.replacement(*body, f"yield {name}({calling})")],
+                )
+    yield from in_background if workers > 1 else ()
 
 
 def examine(making: functools.partial[Any], stack: list[types.FrameType], also: object = None) -> tuple[bool, bool]:
@@ -84,8 +116,6 @@ def _ahead(source: Source, call: ast.Call, options: str) -> list[Replacement]:
     loop = next(source.outwards(statement))
     if not isinstance(loop, ast.For) or statement not in loop.body or call not in variables.unconditional(statement):
         return []
-    if isinstance(loop.iter, ast.Tuple):  # It may have no brackets.
-        return []
     needed, copied = set(variables.loaded(call)), list[ast.stmt]()
     for earlier in reversed(loop.body[: loop.body.index(statement)]):
         if isinstance(earlier, ast.Assign) and needed & variables.stored(earlier):
@@ -97,21 +127,33 @@ def _ahead(source: Source, call: ast.Call, options: str) -> list[Replacement]:
     inner = (node for node in variables.walk(*copied, *call.args, *call.keywords) if isinstance(node, ast.Call))
     is_pure = all(_PURE.fullmatch(last_name(node.func) or "") for node in inner)
     is_moving = (changed - {"self"}) & needed or {*changed, *variables.loaded(*shuffles)} & _taken_from(loop)
-    if source.indentation(loop) is None or not is_pure or is_moving:
+    if not _can_wrap(source, loop) or not is_pure or is_moving:
         return []
+    arguments = ", ".join(map(source.text_of, [call.func, *call.args, *call.keywords]))
+    loaded, made = _wrapped(source, loop, copied, arguments, options)
+    return [*made, source.replace(call, f"{loaded}({arguments})")]
+
+
+def _can_wrap(source: Source, loop: ast.For) -> bool:
+    """A tuple may have no brackets."""
+    return source.indentation(loop) is not None and not isinstance(loop.iter, ast.Tuple)
+
+
+def _wrapped(
+    source: Source, loop: ast.For, copied: list[ast.stmt], arguments: str, options: str
+) -> tuple[str, list[Replacement]]:
+    """Has the loop give a function with each item, and returns that one's name."""
     supplied, step = supplying.beside(source, "prefetch"), source.indentation_step()
     foresee, loaded, item = map(source.unused_name, ("foresee", "loaded", "item"))
     target = parameter = source.text_of(loop.target)
     body = list(map(source.text_of, copied))
     if not isinstance(loop.target, ast.Name):
         body, parameter, target = [f"{target} = {item}", *body], item, ast.unparse(loop.target)
-    arguments = ", ".join(map(source.text_of, [call.func, *call.args, *call.keywords]))
     body.append(f"return {supplied.name}.call({arguments})")
-    return [
+    return loaded, [
         *source.insert_before(loop, ["", f"def {foresee}({parameter}):", *(step + line for line in body), ""]),
         source.replace(loop.target, f"{target}, {loaded}"),
         source.replace(loop.iter, f"{supplied.name}.ahead({source.text_of(loop.iter)}, {foresee}, {options})"),
-        source.replace(call, f"{loaded}({arguments})"),
         *supplied.replacements,
     ]
 
@@ -122,13 +164,11 @@ def _taken_from(loop: ast.For) -> set[str]:
     return set() if is_range else set(variables.loaded(loop.iter)) - {"self"}
 
 
-def _in_background(code: types.CodeType) -> Iterator[Edit]:
-    source = sources.of(code.co_filename)
-    for node in source.nodes if source and supplying.is_of_project(source) else ():
-        if source and isinstance(node, ast.FunctionDef) and node.lineno == code.co_firstlineno:
-            # It would fill a buffer anew while the loop still reads it.
-            loops = [each for each in ast.walk(node) if isinstance(each, (ast.For, ast.While))]
-            if not any(variables.changed_in_place(loop) - variables.stored(loop) - {"time"} for loop in loops):
-                supplied, at = supplying.beside(source, "prefetch"), source.span(node)[0]
-                decorator = source.replacement(at, at, f"@{supplied.name}.in_background\n{source.indentation(node)}")
-                yield Edit("source", replacements=[decorator, *supplied.replacements])
+def _in_background(function: fetch_trace.Function) -> Iterator[Edit]:
+    source, node = function.source, function.node
+    # It would fill a buffer anew while the loop still reads it.
+    loops = [each for each in ast.walk(node) if isinstance(each, (ast.For, ast.While))]
+    if not any(variables.changed_in_place(loop) - variables.stored(loop) - {"time"} for loop in loops):
+        supplied, at = supplying.beside(source, "prefetch"), source.span(node)[0]
+        decorator = source.replacement(at, at, f"@{supplied.name}.in_background\n{source.indentation(node)}")
+        yield Edit("source", replacements=[decorator, *supplied.replacements])

@@ -81,6 +81,12 @@ def blocks_in(node: ast.AST) -> Iterator[list[ast.stmt]]:
 
 
 def bound_before(source: Source, function: ast.FunctionDef, statement: ast.stmt) -> frozenset[str]:
+    # The statement may be a stand-in, which is in no tree.
+    statement = next(
+        each
+        for each in ast.walk(function)
+        if isinstance(each, ast.stmt) and source.span(each) == source.span(statement)
+    )
     bound, around = frozenset(parameters(function)), [statement, *source.outwards(statement)]
     for block in blocks_in(function):
         for at, each in enumerate(block):
