@@ -1,5 +1,7 @@
 //! What `fix` says where fresh launches did not bear a trial out.
 
+use stallcheck::diagnosis::case::Case;
+use stallcheck::diagnosis::evidence::Evidence;
 use stallcheck::fix::{Dropped, FixResult, Why};
 use stallcheck::recording::change::Toggle;
 use stallcheck::recording::edits::{Edit, EditKind, FoundEdits};
@@ -96,4 +98,40 @@ fn a_secret_beside_the_edit_is_in_no_form_of_the_report_and_the_json_says_so() {
     assert!(!serde_json::to_string(&shown).unwrap().contains("tr0ub4dor"));
     let to_run = shown.fix.unwrap().to_run;
     assert!(to_run.patch_is_redacted && to_run.patch.unwrap().contains("+workers: 8"));
+}
+
+fn proposed(recording: &Recording) -> Vec<String> {
+    let case = Case::new(Evidence::of_job(recording).unwrap());
+    stallcheck::fixes::propose(&case, true).into_iter().map(|(change, _)| change.to_string()).collect()
+}
+
+#[test]
+fn a_cache_is_looked_for_only_where_the_loop_waits_and_its_batches_can_be_compared() {
+    let has_cache = |recording: &Recording| proposed(recording).contains(&"cache samples".into());
+    let mut recording = CPU_BOUND.record();
+    assert!(has_cache(&recording) && !has_cache(&HEALTHY.record()));
+    recording.ranks[0].facts.software.framework = Some("jax".into());
+    assert!(!has_cache(&recording));
+}
+
+#[test]
+fn a_model_on_the_cpu_leaves_the_workers_their_cores() {
+    let threads = |gpu| {
+        let mut recording = Pipeline { cpu: 0.7, workers: 8, gpu, ..HEALTHY }.record();
+        recording.ranks[0].facts.model.threads = Some(8);
+        proposed(&recording).into_iter().find(|change| change.starts_with("model threads"))
+    };
+    assert_eq!((threads(false), threads(true)), (Some("model threads 1".into()), None));
+}
+
+#[test]
+fn the_allocator_keeps_freed_memory_only_for_a_model_on_the_cpu_with_room_to_spare() {
+    let is_proposed = |gpu, memory| {
+        let mut recording = Pipeline { gpu, ..HEALTHY }.record();
+        recording.machine.usable_memory_bytes = memory;
+        recording.ranks[0].facts.model.step.has_modules = true;
+        recording.ranks[0].windows.iter_mut().for_each(|window| window.usage.cpu = Some(4.0 * window.usage.seconds));
+        proposed(&recording).contains(&"keep freed memory".into())
+    };
+    assert!(is_proposed(false, 24 << 30) && !is_proposed(false, 4 << 30) && !is_proposed(true, 24 << 30));
 }
