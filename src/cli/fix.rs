@@ -36,10 +36,10 @@ pub fn run(arguments: Fix, interrupted: &AtomicBool) -> Result<Exit> {
     let planned = outcome.copy.as_ref().filter(|_| apply && !interrupted.load(Ordering::Relaxed));
     let copied = planned.map(|copy| make_copy(copy, &outcome, &job, interrupted));
     let apply = apply && !matches!(copied, Some(Err(_)));
-    if interrupted.load(Ordering::Relaxed) {
+    if interrupted.load(Ordering::Relaxed) && copied.is_none() {
         let ending = &mut outcome.first.ending;
         ending.status = Status::Interrupted;
-        ending.message.get_or_insert("interrupted before a change was verified. Nothing was changed.".into());
+        ending.message.get_or_insert("interrupted before a gain was proved. Nothing was changed.".into());
     }
     if matches!(outcome.first.ending.status, Status::Interrupted | Status::BrokeOff) {
         return run::conclude(outcome.first, Additions::default(), &arguments, &gates);
@@ -67,6 +67,9 @@ pub fn run(arguments: Fix, interrupted: &AtomicBool) -> Result<Exit> {
     result.applied = matches!(applied, Some(Ok(())));
     result.copy.iter_mut().for_each(|copy| copy.made = matches!(copied, Some(Ok(()))));
     let exit = run::conclude(outcome.first, Additions { fix: Some(result), verify }, &arguments, &gates)?;
+    if matches!(copied, Some(Err(_))) && interrupted.load(Ordering::Relaxed) {
+        return Ok(Exit::Interrupted);
+    }
     copied.transpose().context("the copy is not fit to use, so nothing was applied")?;
     applied.transpose().context("the patch was not applied")?;
     saved.transpose().map(|_| exit)

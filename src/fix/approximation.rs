@@ -68,7 +68,7 @@ impl Search<'_> {
             Results::Differs(difference) => return Err(Why::AltersTraining(Box::new(difference))),
             Results::Unchecked(doubt) => return Err(Why::Unchecked(doubt.into())),
         };
-        let timing = self.time(&before, &after);
+        let timing = self.time(&before, &after, None);
         objection(&timing).map_or(Ok(()), Err)?;
         if !self.options.approximate {
             let speedup = timing.speedup().map_or(1.0, |speedup| speedup.mean);

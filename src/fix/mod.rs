@@ -31,6 +31,8 @@ use crate::verify::{Judge, Launcher, Version};
 
 /// Each looks at the script as the one before has left it.
 const MOST_ROUNDS: usize = 3;
+/// Of launches, for a change that no trial has screened.
+const PAIRS_FOR_A_GUESS: usize = 6;
 /// Of the training's time.
 const SLIGHT: f64 = 0.05;
 
@@ -315,7 +317,7 @@ impl Search<'_> {
             Err(why) if !matches!(why, Why::Unchecked(_)) => return Err((why, None)),
             results => results,
         };
-        let timing = self.time(&self.result.plan.clone(), &plan);
+        let timing = self.time(&self.result.plan.clone(), &plan, Some(PAIRS_FOR_A_GUESS));
         objection(&timing).map_or(Ok(()), |why| Err((why, None)))?;
         let results = results.map_err(|why| (why, timing.speedup().map(|speedup| speedup.mean)))?;
         self.searched.loader_is_tuned = true;
@@ -333,7 +335,7 @@ impl Search<'_> {
         }
         let plan = self.result.plan.clone();
         let launched = self.stand_in.as_ref().map_or(&plan, |stand_in| &stand_in.plan).clone();
-        let timing = self.time(original, &launched);
+        let timing = self.time(original, &launched, None);
         if let Some(why) = objection(&timing) {
             plan.made.into_iter().for_each(|(change, edit)| self.drop(&change, Some(edit), why.clone()));
             (self.result.plan, self.result.last, self.result.results) = (original.clone(), None, None);
@@ -342,7 +344,7 @@ impl Search<'_> {
         self.result.timing = Some(timing);
     }
 
-    fn time(&mut self, before: &Plan, after: &Plan) -> Timing {
+    fn time(&mut self, before: &Plan, after: &Plan, most_pairs: Option<usize>) -> Timing {
         let case = Evidence::of_job(&self.result.first).map(Case::new);
         // Work between epochs takes long to reach, so where it is slight, each launch is not asked to.
         let full = case.as_ref().map(|case| &case.evidence.full);
@@ -351,7 +353,7 @@ impl Search<'_> {
         let wait = case.and_then(|case| case.judgement.stall).and_then(|stall| Some(stall.mean + stall.margin?));
         let ceiling = wait.filter(|&share| only_feeds && share < 1.0).map(|share| 1.0 / (1.0 - share));
         let caches = if before.made.is_empty() { self.caches } else { (self.caches.1, self.caches.1) };
-        let terms = Terms { periodic, ceiling, caches, skips_first_epoch: self.searched.revisits };
+        let terms = Terms { periodic, ceiling, caches, skips_first_epoch: self.searched.revisits, most_pairs };
         let timing = Timing::measure(self.launcher, &version(before), &version(after), &terms);
         self.result.is_interrupted |= timing.failure == Some(Failure::Interrupted);
         timing

@@ -32,6 +32,10 @@ impl Field {
 
 /// By name, or by position where a tuple has become a dict. A field that only one side has is left out.
 pub fn paired<'a>(before: &'a [Field], after: &'a [Field]) -> Vec<(&'a Field, &'a Field)> {
+    // Two models may each have a buffer of the same name.
+    if before.iter().map(|field| &field.name).eq(after.iter().map(|field| &field.name)) {
+        return before.iter().zip(after).collect();
+    }
     let by_name = before.iter().filter_map(|one| Some((one, after.iter().find(|other| other.name == one.name)?)));
     let by_name = Vec::from_iter(by_name);
     let has_shifted = before.len() != after.len() && by_name.iter().any(|(one, other)| one.shape != other.shape);
@@ -115,4 +119,15 @@ pub fn shown(one: f64, other: f64) -> (String, String) {
         _ => format!("{:e}", rounded(value, digits)),
     };
     (show(one), show(other))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fields_of_the_same_name_are_paired_in_their_order() {
+        let fields = [8, 32].map(|size| Field { name: "bn.running_var".into(), shape: vec![size], ..Field::default() });
+        assert!(paired(&fields, &fields).iter().all(|(one, other)| one.shape == other.shape));
+    }
 }

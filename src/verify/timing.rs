@@ -19,6 +19,8 @@ pub struct Terms {
     pub caches: (bool, bool),
     /// Whether the cost of filling the cache is known already.
     pub skips_first_epoch: bool,
+    /// Fewer pairs than the rule allows, for a change that is only a guess.
+    pub most_pairs: Option<usize>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -63,7 +65,7 @@ impl Timing {
         terms: &Terms,
     ) -> Result<(), Failure> {
         let has_cache = (terms.caches.0 || terms.caches.1) && !terms.skips_first_epoch;
-        while !self.pairs.are_enough() {
+        while !self.pairs.are_enough() && terms.most_pairs != Some(self.pairs.0.len()) {
             let done = self.pairs.0.len();
             launcher.expect(2 * (PAIRS.0.saturating_sub(done).max(1) + usize::from(has_cache)));
             // Before and after, then after and before, so that a steady drift cancels.

@@ -202,7 +202,9 @@ pub fn about_copy(Copy { folder, bytes: size, made, .. }: &Copy) -> String {
     match made {
         true => format!("The copy is in {folder}, and takes about {size}. When your data changes, update it with:"),
         false => {
-            format!("The copy does not exist yet, and will take about {size}. Run again with --apply, or first run:")
+            format!(
+                "The copy is not complete yet, and will take about {size}. Run again with --apply, or first make it with:"
+            )
         }
     }
 }
