@@ -145,7 +145,7 @@ pub fn lead(fix: &Fix, verify: Option<&Verify>) -> Block {
                 "The run ended before a change could be tried. Give the script more steps, or raise --budget.".into()
             }
             _ if fix.dropped.iter().any(|dropped| dropped.results.is_some()) => {
-                "What was faster could not be shown to give the same results.".into()
+                "No change could be shown to give the same results.".into()
             }
             (_, true) => "The remaining fixes need edits by hand.".into(),
             _ if !fix.dropped.is_empty() => "The speed-up did not hold when the script was launched again.".into(),
@@ -220,6 +220,10 @@ pub fn about_patch(fix: &Fix, new_files: &[String]) -> String {
     };
     let sentence = match (fix.applied, patch_file) {
         (true, Some(file)) => format!("This patch has been applied. To undo it: {}", git(&["-R", file])),
+        (true, None) if !new_files.is_empty() => {
+            "This patch has been applied. To undo it, delete that file and the + lines, and put the - lines back."
+                .into()
+        }
         (true, None) => "This patch has been applied. To undo it, delete its + lines and put its - lines back.".into(),
         (false, _) if !outside_project.is_empty() => format!(
             "Your files are unchanged. {} lies outside this project, and others may use it, so --apply leaves this \
