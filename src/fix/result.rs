@@ -62,7 +62,16 @@ impl FixResult {
     pub fn remaining(&self) -> Diagnosis {
         let mut diagnosis = diagnose(self.last.as_ref().unwrap_or(&self.first));
         diagnosis.causes.retain(|cause| !self.disproves(cause));
+        diagnosis.causes.extend(self.hidden_waste(&diagnosis.causes));
         diagnosis
+    }
+
+    /// Workers only hide needless work, which still takes cores. It has no gain while they do.
+    fn hidden_waste(&self, remaining: &[Cause]) -> Vec<Cause> {
+        let only_hides = |(change, _): &(Change, Edit)| change.toggle().is_some();
+        let is_hidden = |cause: &Cause| cause.removes_work() && remaining.iter().all(|left| left.id() != cause.id());
+        let first = self.last.iter().filter(|_| self.plan.made.iter().all(only_hides)).map(|_| diagnose(&self.first));
+        first.flat_map(|first| first.causes).filter(is_hidden).map(|cause| Cause { gain: None, ..cause }).collect()
     }
 
     /// A later launch knows nothing of the earlier ones, and may predict a gain that they did not find.

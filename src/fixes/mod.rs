@@ -8,6 +8,8 @@ mod cudnn_benchmark;
 mod debug_off;
 mod freeze_untrained;
 mod fused_optimizer;
+mod housekeeping;
+mod merge_groups;
 mod persistent_workers;
 mod pin_memory;
 mod prefetch_factor;
@@ -20,7 +22,7 @@ use serde::de::DeserializeOwned;
 
 use crate::diagnosis::case::Case;
 use crate::diagnosis::case::verdict::{Bottleneck, Doubt, Ruling};
-use crate::diagnosis::causes::{self, CauseId, Remedy};
+use crate::diagnosis::causes::{self, Cause, CauseId, Remedy};
 use crate::diagnosis::thresholds::{AS_GOOD, MOSTLY, NEARLY_AS_GOOD};
 use crate::recording::change::{Change, Effect, Toggle};
 use crate::recording::facts::Facts;
@@ -36,6 +38,8 @@ const ALL: &[Entry] = &[
     entry::<prefetch_factor::PrefetchFactor>(),
     entry::<pin_memory::PinMemory>(),
     entry::<debug_off::DebugOff>(),
+    entry::<housekeeping::Housekeeping>(),
+    entry::<merge_groups::MergeGroups>(),
     entry::<freeze_untrained::FreezeUntrained>(),
     entry::<fused_optimizer::FusedOptimizer>(),
     entry::<trim_padding::TrimPadding>(),
@@ -98,6 +102,7 @@ struct Context<'a, 'b> {
     facts: &'a Facts,
     /// Whether to look for any gain, and not only against a fault that has been seen.
     tunes: bool,
+    found: Vec<CauseId>,
     /// By the causes that were found.
     advised: Vec<Toggle>,
 }
@@ -117,10 +122,12 @@ const fn entry<F: Fix>() -> Entry {
 }
 
 pub fn propose(case: &Case, tunes: bool) -> Vec<(Change, Candidate)> {
-    let remedies = causes::detect(case).into_iter().filter_map(|cause| cause.remedy);
+    let detected = causes::detect(case);
+    let found = detected.iter().map(Cause::id).collect();
+    let remedies = detected.into_iter().filter_map(|cause| cause.remedy);
     let advised =
         remedies.flat_map(|remedy| if let Remedy::Change { changes, .. } = remedy { changes } else { vec![] });
-    Context { case, facts: case.evidence.facts, tunes, advised: advised.collect() }.proposals(ALL)
+    Context { case, facts: case.evidence.facts, tunes, found, advised: advised.collect() }.proposals(ALL)
 }
 
 /// `facts` are of the script without the change.
@@ -168,7 +175,9 @@ impl Context<'_, '_> {
         let loader_gain = case.tuning.as_ref().and_then(|tuning| tuning.best.as_ref()).map(|best| best.speedup.mean);
         let is_fed_now = loader_gain.zip(case.max_speedup()).is_some_and(|(gain, most)| NEARLY_AS_GOOD * gain >= most);
         let is_close_call = self.tunes && case.ruling() == Ruling::Unsure(Doubt::Noisy);
+        // A trial would time the growth of a step that grows, and not the change.
         self.facts.model.step.has_modules
+            && case.evidence.growth.is_none()
             && (case.ruling().bottleneck() == Bottleneck::Compute || is_fed_now || is_close_call)
     }
 

@@ -19,6 +19,7 @@ use crate::recording::edits::FoundEdits;
 use crate::recording::facts::{Facts, Place, SkippedImage};
 use crate::recording::periodic::Gap;
 use crate::recording::timing::{LoaderWork, Profile, Stage, Times};
+use crate::recording::waste::Site;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -56,7 +57,7 @@ pub enum Event {
         #[serde(default)]
         is_unchecked: bool,
     },
-    /// The answer to `Dissect` and `Trace`, after their `Profile`s.
+    /// The answer to `Dissect`, `Trace` and `Compare`, after their `Profile`s.
     Profiled,
     /// The answer to `FindEdits`.
     FoundEdits(FoundEdits),
@@ -144,6 +145,7 @@ pub enum Order {
     Trace {
         steps: u64,
     },
+    Compare(Compare),
     /// Find the flags, variables and edits that would make these changes.
     FindEdits {
         changes: Vec<Change>,
@@ -164,6 +166,26 @@ pub enum Order {
     Collect {
         key: String,
     },
+}
+
+/// Compare the inputs and results of the costly calls with each other, and send the `Comparisons` in a `Profile`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Compare {
+    pub scope: Scope,
+    pub sites: Vec<Site>,
+    /// The most to spend, and the steps that fit into that.
+    pub seconds: f64,
+    pub steps: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Loader,
+    /// The loop, and its frozen modules.
+    Step,
+    /// Count what grows from step to step.
+    Piles,
 }
 
 /// One step with a change, held against the same step without it.

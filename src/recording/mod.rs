@@ -13,6 +13,7 @@ pub mod storage;
 pub mod survey;
 pub mod timing;
 pub mod usage;
+pub mod waste;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -20,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use change::Toggle;
 use edits::FoundEdits;
 use ending::{Ending, GuardLog};
-use facts::{Facts, Hazard, SkippedImage};
+use facts::{Facts, Hazard, Place, SkippedImage};
 use machine::{DataSet, Machine, Neighbour};
 use periodic::EarlyEnd;
 use step::StepTrial;
@@ -33,6 +34,10 @@ pub struct Recording {
     pub format_version: FormatVersion,
     pub engine: Engine,
     pub command: Vec<String>,
+    /// The end of a stallcheck command that starts this script: any `--loader`, `--` and the script's own command.
+    pub script_arguments: Vec<String>,
+    /// The text of the lines that the causes cite.
+    pub sources: Vec<(Place, String)>,
     pub machine: Machine,
     /// One for each rank, in order. Empty if no training loader showed up, and for `watch`.
     pub ranks: Vec<RankRecord>,
@@ -138,6 +143,8 @@ pub enum Role {
     /// Slowed by the profile of the step.
     Profiled,
     Soak,
+    /// Further steps, which show whether the step goes on growing.
+    Growth,
     /// With no exchange of gradients between ranks.
     Alone,
 }

@@ -48,3 +48,13 @@ pub struct Gap {
     pub finished: bool,
     pub stacks: Vec<Stack>,
 }
+
+/// A loader that the script goes through between its steps.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Evaluated {
+    pub name: String,
+    /// Where it was made.
+    pub place: Option<Place>,
+    pub is_training_set: bool,
+}

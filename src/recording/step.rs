@@ -54,6 +54,9 @@ pub struct Untrained {
 pub struct Optimizer {
     pub name: String,
     pub place: Option<Place>,
+    /// How many parameter groups it has, and how many different settings those have.
+    pub groups: Option<u64>,
+    pub distinct_groups: Option<u64>,
 }
 
 /// Of a batch of sequences, as a mean over the first few.

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::facts::Place;
 use super::inspection::Inspection;
-use super::periodic::Pause;
+use super::periodic::{Evaluated, Pause};
 use super::step::{Arithmetic, Modules, Operators, Span, Sync};
+use super::waste::Comparisons;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -56,6 +57,8 @@ pub struct Times {
     /// How many batches of its epoch the loop has had at the end.
     pub position: Option<u64>,
     pub dispatch: Dispatch,
+    /// What a fixed piece of Python took in the training thread at the end. It follows the machine's speed.
+    pub fixed_work: Option<f64>,
 }
 
 /// The training process's own part in a `DataLoader`, which no number of workers takes over.
@@ -144,6 +147,7 @@ pub struct Profile {
     pub arithmetic: Option<Arithmetic>,
     pub operators: Option<Operators>,
     pub syncs: Vec<Sync>,
+    pub comparisons: Option<Comparisons>,
     /// For `--trace`, and too many to save.
     #[serde(skip_serializing)]
     pub spans: Vec<Span>,
@@ -156,6 +160,7 @@ impl Profile {
         self.modules = other.modules.or(self.modules.take());
         self.arithmetic = other.arithmetic.or(self.arithmetic.take());
         self.operators = other.operators.or(self.operators.take());
+        self.comparisons = other.comparisons.or(self.comparisons.take());
         self.syncs.extend(other.syncs);
         self.spans.extend(other.spans);
         // A named function that wraps a `DataLoader` only waits for the workers.
@@ -200,6 +205,8 @@ pub struct Stack {
     pub in_package: Option<Place>,
     /// In periodic work: the setting of a package that has to be on for the outermost line to run.
     pub switch: Option<String>,
+    /// In periodic work: the loader that it last took a batch from.
+    pub reads: Option<Evaluated>,
     pub seconds: f64,
 }
 

@@ -68,7 +68,7 @@ fn trace(session: &mut Session, job: &Job) -> Result<(), Stop> {
     within(session, "trace", reading + 2.0 * steps * step, Order::Trace { steps: steps as u64 })
 }
 
-fn within(session: &mut Session, label: &str, seconds: f64, order: Order) -> Result<(), Stop> {
+pub fn within(session: &mut Session, label: &str, seconds: f64, order: Order) -> Result<(), Stop> {
     session.progress.show(label, "");
     let (began, left) = (session.trainers.now(), Duration::from_secs_f64(session.time_left()));
     session.trainers.deadline = began + Duration::from_secs_f64(seconds);

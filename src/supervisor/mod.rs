@@ -12,11 +12,13 @@ pub mod progress;
 mod real;
 mod schedule;
 mod session;
+mod sources;
 mod startup;
 mod stop;
 mod sweep;
 mod trainers;
 mod tuning;
+mod waste;
 pub mod watch;
 mod window_planner;
 pub mod workload;
@@ -116,6 +118,7 @@ pub fn supervise(host: &dyn Host, job: &Job, progress: &Progress) -> Result<Opti
         recording.data = describe_data(&*trainers.workload, &recording);
     }
     drop(session);
+    sources::note(job, &mut recording);
     if job.tunes() && recording.ending.status == Status::Complete {
         recording.sweep = sweep::run(host, job, &recording, progress);
     }

@@ -8,7 +8,7 @@ use super::inside_step;
 use super::job::{Goal, Job, Precision};
 use super::session::{Command, Session};
 use super::stop::Stop;
-use super::tuning;
+use super::{tuning, waste};
 use super::window_planner::Block;
 use crate::diagnosis::case::verdict::{Doubt, Judgement, Ruling, judge};
 use crate::diagnosis::estimate::ratio;
@@ -78,6 +78,7 @@ pub fn measure(session: &mut Session, job: &Job) -> Result<(), Stop> {
     if let Some(length) = job.soak {
         schedule.soak(length)?;
     }
+    waste::confirm_growth(schedule.session)?;
     let replays = schedule.session.can_replay();
     if replays {
         schedule.look_into_the_step()?;
@@ -85,11 +86,14 @@ pub fn measure(session: &mut Session, job: &Job) -> Result<(), Stop> {
     if job.tunes() {
         tuning::tune(schedule.session, job)?;
     }
+    if !waste::compare(schedule.session, false)? {
+        return Ok(());
+    }
     if replays {
         schedule.drain_the_loader()?;
     }
     schedule.cold.confirm(schedule.session)?;
-    if !inside_step::look(schedule.session, job)? {
+    if !(inside_step::look(schedule.session, job)? && waste::compare(schedule.session, true)?) {
         return Ok(());
     }
     // One look at it would be the least precise figure in a gate.

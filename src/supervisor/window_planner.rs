@@ -3,6 +3,7 @@
 use super::session::{Command, Session};
 use super::stop::Stop;
 use crate::diagnosis::estimate::{mean, ratio};
+use crate::diagnosis::evidence::periodic;
 use crate::diagnosis::thresholds::AS_GOOD;
 use crate::protocol::Run;
 use crate::recording::facts::LoaderKind;
@@ -145,7 +146,9 @@ impl Session<'_> {
             .iter()
             .filter(|window| window.stage == block.stage || block.stage == Stage::CachedBatch);
         let most = MAX_GROWTH * earlier.map(|window| window.times.batches).max().unwrap_or(1).max(1);
-        let wanted = (block.seconds / self.seconds_per_batch(block.stage, block.trial)).ceil() as u64;
+        // A window's own time leaves rollouts out, so one that is sized by the steps alone could last minutes.
+        let rollouts = periodic::rollout(self.record()).map_or(0.0, |chore| chore.per_step());
+        let wanted = (block.seconds / (self.seconds_per_batch(block.stage, block.trial) + rollouts)).ceil() as u64;
         wanted.clamp(1, most).next_multiple_of(self.burst(block.stage, block.trial))
     }
 

@@ -65,7 +65,11 @@ impl Ruling {
 }
 
 pub fn judge(evidence: &Evidence) -> Judgement {
-    let mut judgement = if evidence.is_sampled() { by_sampling(evidence) } else { by_subtraction(evidence) };
+    let mut judgement = match evidence.growth {
+        _ if evidence.is_sampled() => by_sampling(evidence),
+        Some(_) => while_growing(evidence),
+        None => by_subtraction(evidence),
+    };
     if judgement.ruling.bottleneck() == Bottleneck::Compute {
         if loader_conflicts(evidence) {
             judgement.ruling = Ruling::Unsure(Doubt::Conflict);
@@ -85,6 +89,14 @@ fn by_sampling(evidence: &Evidence) -> Judgement {
         Some(_) => Ruling::Compute,
     };
     Judgement { ruling, stall, open: matches!(ruling, Ruling::Unsure(_)) }
+}
+
+/// Two stages of a step that grows differ by when they ran, so only the wait tells what the data costs.
+fn while_growing(evidence: &Evidence) -> Judgement {
+    let waiting = evidence.full.wait + evidence.full.restart;
+    let stall = Estimate { mean: waiting / evidence.full.total.mean, margin: None };
+    let ruling = if stall.mean >= STALL { data_side(evidence, waiting) } else { Ruling::Compute };
+    Judgement { ruling, stall: Some(stall), open: false }
 }
 
 fn by_subtraction(evidence: &Evidence) -> Judgement {

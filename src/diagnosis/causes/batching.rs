@@ -10,7 +10,7 @@ use crate::diagnosis::estimate::ratio;
 use crate::diagnosis::evidence::stacks::{self, passes};
 use crate::diagnosis::thresholds::*;
 use crate::recording::facts::LoaderKind;
-use crate::recording::timing::Stack;
+use crate::recording::timing::{Frame, Stack};
 
 pub const RULES: &[Rule] = &[
     Rule::new(CauseId::SlowSampler, Side::Data, slow_sampler).ranked(Priority::Waste),
@@ -126,9 +126,23 @@ fn only_moves_data(stack: &Stack) -> bool {
     if !stack.frames.iter().any(|frame| frame.own_code) {
         // Such as a TensorDataset, and the default collate function.
         let mut in_libraries = stack.frames.iter().filter(|frame| !frame.place.file.starts_with('<'));
-        return in_libraries.all(|frame| stacks::is_in(frame, &ROW_LIBRARIES));
+        return in_libraries.all(|frame| stacks::is_in(frame, &ROW_LIBRARIES)) || is_indexing_helper(stack);
     }
-    let line = stack.own_source.split('#').next().unwrap_or_default();
+    moves_data(&stack.own_source) || is_indexing_helper(stack)
+}
+
+/// A framework's own `__getitem__` and its helpers, whose lines check types and then index.
+fn is_indexing_helper(stack: &Stack) -> bool {
+    let Some(innermost) = stack.frames.last().filter(|frame| !frame.own_code) else { return false };
+    let below_own = || stack.frames.iter().rev().take_while(|frame| !frame.own_code);
+    let indexes = |frame: &Frame| ["getitem", "index", "collate"].iter().any(|w| frame.place.function.contains(w));
+    let is_dispatch = |name: &str| MOVING_CALLS.contains(&name) || name.starts_with("is") || name.ends_with("attr");
+    let only_dispatches = indexes(innermost) || called_names(&stack.source).all(is_dispatch);
+    below_own().any(indexes) && only_dispatches && !stacks::transforms_or_decodes(stack)
+}
+
+fn moves_data(source: &str) -> bool {
+    let line = source.split('#').next().unwrap_or_default();
     let touches_data = line.contains(['[', '(']) || line.starts_with("return");
     let is_loop = line.starts_with("for ") || line.starts_with("while ");
     let is_moving = |name: &str| MOVING_CALLS.contains(&name) || name == "default_collate";

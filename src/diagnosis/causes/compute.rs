@@ -2,19 +2,22 @@
 
 use super::remedy::Retuning;
 use super::rule::{Rule, Side};
-use super::{Cause, CauseId, Figures, Remedy};
+use super::{Cause, CauseId, Figures, Remedy, bookkeeping, repeated};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::case::verdict::Ruling;
 use crate::diagnosis::estimate::ratio;
 use crate::diagnosis::evidence::parts::{Overhead, Part, StepPart};
 use crate::diagnosis::evidence::stacks;
 use crate::diagnosis::thresholds::{GPU_BUSY, HOST_OVERHEAD, SLOW_TRANSFER};
+use crate::recording::timing::Stack;
 
 pub const RULES: &[Rule] = &[
     Rule::new(CauseId::HostOverhead, Side::Compute, host_overhead),
     Rule::new(CauseId::VaryingShapes, Side::Compute, varying_shapes),
     Rule::new(CauseId::SlowTransfer, Side::Compute, slow_transfer),
 ];
+
+const METRIC_FILES: [&str; 2] = ["sklearn/metrics/", "scipy/stats/"];
 
 fn host_overhead(case: &Case) -> Option<Cause> {
     // Work outside the model that keeps the GPU busy is no overhead.
@@ -23,7 +26,16 @@ fn host_overhead(case: &Case) -> Option<Cause> {
     let largest = case.parts.overheads.first().filter(|part| part.share >= share / 3.0 && part.kind != Overhead::Rest);
     let saved = largest.map_or(share, |part| part.share + share * logging_beside(part, case));
     let gain = case.pipeline.speedup(|pipeline| pipeline.scale_step(1.0 - saved));
-    let cause = Cause::new(Figures::HostOverhead { share, largest: largest.cloned() }, Remedy::LogLessOften);
+    let is_in_largest = |stack: &&Stack| {
+        stacks::step_part(stack, false) == StepPart::Rest && largest.is_none_or(|part| Overhead::of(stack) == part.kind)
+    };
+    let samples = Vec::from_iter(stacks::of_step(&case.evidence.record.profile).filter(is_in_largest));
+    if stacks::mostly(&samples, bookkeeping::frees_memory) || repeated::explains(case, &samples) {
+        return None;
+    }
+    let scores = stacks::mostly(&samples, |stack| stacks::passes(stack, &METRIC_FILES));
+    let remedy = if scores { Remedy::ScoreLessOften } else { Remedy::LogLessOften };
+    let cause = Cause::new(Figures::HostOverhead { share, largest: largest.cloned() }, remedy);
     Some(cause.at(largest.and_then(|part| part.place.as_ref())).predicted(case, gain))
 }
 

@@ -2,11 +2,15 @@
 
 use strum::{EnumDiscriminants, EnumIter, IntoStaticStr};
 
+use super::bookkeeping::Cleanup;
+use super::discarded::Discard;
+use super::repeated::Repetition;
+use super::slowdown::Slowdown;
 use crate::diagnosis::case::ranks::Lag;
 use crate::diagnosis::case::verdict::Bottleneck;
 use crate::diagnosis::evidence::Process;
 use crate::diagnosis::evidence::parts::{LoaderPart, Overhead, Part};
-use crate::diagnosis::evidence::periodic::{Beat, Whereabouts};
+use crate::diagnosis::evidence::periodic::{Beat, Rollout, Whereabouts};
 use crate::diagnosis::evidence::reading::Format;
 use crate::recording::change::DebugMode;
 use crate::recording::step::{Padding, Untrained};
@@ -18,6 +22,8 @@ use crate::recording::storage::StorageKind;
 #[derive(Debug, Clone, PartialEq, EnumDiscriminants)]
 #[strum_discriminants(name(CauseId), derive(EnumIter, IntoStaticStr), strum(serialize_all = "snake_case"))]
 pub enum Figures {
+    StepSlowsDown(Slowdown),
+
     SlowStorage(Supply),
     RemoteStorage(Supply),
     CompetingIo {
@@ -64,6 +70,8 @@ pub enum Figures {
         excess: Excess,
         share: f64,
     },
+    DiscardedWork(Discard),
+    RepeatedWork(Repetition),
     TooFewWorkers {
         workers: u32,
         fetch: f64,
@@ -112,6 +120,17 @@ pub enum Figures {
     UnusedGradients {
         untrained: Untrained,
         trains: bool,
+    },
+    Housekeeping {
+        calls: Cleanup,
+        share: f64,
+    },
+    /// `settings` is how many different ones the groups have.
+    ManyOptimizerGroups {
+        name: String,
+        groups: u64,
+        settings: u64,
+        share: f64,
     },
     DoublePrecision,
     /// `explained` is by its arithmetic and its tensors' sizes. `operations` is for one call, where those are many.
@@ -210,6 +229,7 @@ pub enum Preparing {
     WithNoLoader,
     AfterFetch,
     Environment,
+    Rollout(Rollout),
 }
 
 /// What storage gives, beside what the step could take.

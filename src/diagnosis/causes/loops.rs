@@ -2,7 +2,7 @@
 
 use super::figures::Preparing;
 use super::rule::{Priority, Rule, Side};
-use super::{Cause, CauseId, Figures, Remedy};
+use super::{Cause, CauseId, Figures, Remedy, repeated};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::case::forecast::Pipeline;
 use crate::diagnosis::estimate::ratio;
@@ -43,7 +43,13 @@ fn loader_rebuilt(case: &Case) -> Option<Cause> {
 
 fn loading_in_step(case: &Case) -> Option<Cause> {
     let evidence = &case.evidence;
+    if let Some(cause) = rollout(case) {
+        return Some(cause);
+    }
     let (seconds, samples) = if evidence.is_sampled() { with_no_loader(case)? } else { beside_a_loader(case)? };
+    if repeated::explains(case, &samples) {
+        return None;
+    }
     let share = ratio(seconds, evidence.full.total.mean)?;
     let place = stacks::busiest_line(samples.iter().copied());
     let in_environment = stacks::seconds(samples.iter().copied().filter(|stack| stacks::steps_environment(stack)));
@@ -67,6 +73,17 @@ fn loading_in_step(case: &Case) -> Option<Cause> {
         false => (None, case.pipeline.speedup(|pipeline: &mut Pipeline| pipeline.step -= seconds.min(pipeline.step))),
     };
     Some(Cause::new(Figures::LoadingInStep { what, seconds, share }, remedy).at(place.as_ref()).predicted(case, gain))
+}
+
+/// How well environments run side by side was not measured, so it has no gain.
+fn rollout(case: &Case) -> Option<Cause> {
+    let (chore, split) = case.evidence.gathering.iter().find_map(|chore| Some((chore, chore.as_rollout()?)))?;
+    let share = ratio(chore.per_step(), case.evidence.full.total.mean).filter(|&share| share >= HOST_OVERHEAD)?;
+    let is_environment = split.environment >= split.policy;
+    let samples = chore.stacks.iter().copied().filter(|stack| stacks::steps_environment(stack) == is_environment);
+    let remedy = if is_environment { Remedy::ParallelEnvironments } else { Remedy::MoreEnvironments };
+    let figures = Figures::LoadingInStep { what: Preparing::Rollout(split), seconds: chore.per_step(), share };
+    Some(Cause::new(figures, remedy).at(stacks::busiest_line(samples).as_ref()))
 }
 
 fn with_no_loader<'a>(case: &Case<'a>) -> Option<(f64, Vec<&'a Stack>)> {
@@ -98,7 +115,7 @@ fn epoch_end_work(case: &Case) -> Option<Cause> {
     // Anything else, such as mining examples or loading a shard, may be needed just as often.
     let is_unknown = chore.stacks.is_empty() && chore.beat == Beat::Epoch;
     let remedy = (is_unknown || chore.share_of(stacks::evaluates_or_saves) >= MOSTLY).then_some(match chore.beat {
-        Beat::Epoch => Remedy::ValidateLessOften,
+        Beat::Epoch => Remedy::ValidateLessOften { saves: chore.share_of(stacks::saves) > 0.0 },
         _ => Remedy::DoLessOften,
     });
     let saved = chore.per_step() * if remedy.is_some() { 1.0 - 1.0 / RARER } else { 1.0 };

@@ -1,7 +1,10 @@
 //! One small rule for each cause. Each file lists its own in `RULES`, with their priority and what they supersede.
 
 mod batching;
+pub mod bookkeeping;
+pub mod citation;
 mod compute;
+pub mod discarded;
 pub mod figures;
 mod gpu;
 mod keras;
@@ -9,8 +12,10 @@ mod loops;
 mod machine;
 mod ranks;
 pub mod remedy;
+pub mod repeated;
 mod rule;
 mod samples;
+pub mod slowdown;
 mod step;
 mod storage;
 mod workers;
@@ -24,6 +29,7 @@ use crate::diagnosis::case::trials::Credit;
 use crate::diagnosis::case::{Case, settings};
 use crate::recording::change::{Effect, Toggle};
 use crate::recording::facts::Place;
+use citation::Citation;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Cause {
@@ -34,6 +40,7 @@ pub struct Cause {
     pub gain: Option<Gain>,
     /// Of its remedy on the results of training, where anything is known of that.
     pub effect: Option<Effect>,
+    pub citation: Citation,
 }
 
 /// For the whole training, from one remedy alone.
@@ -58,6 +65,22 @@ impl Cause {
         self.gain.map(|gain| gain.speedup)
     }
 
+    /// Whether it takes work away, where other remedies only get through the work sooner.
+    pub fn removes_work(&self) -> bool {
+        rule::is_waste(self.id()) && !matches!(self.remedy, Some(Remedy::Change { .. }))
+    }
+
+    /// Whether someone has to rewrite its line, in a way that `verify` can then check.
+    pub fn needs_edit(&self) -> bool {
+        let is_otherwise_met = |remedy: &Remedy| {
+            use Remedy::*;
+            matches!(remedy, Change { .. } | PyDatasetWorkers { .. } | ResizeCopy { .. } | TurnValidationOff { .. })
+        };
+        self.citation.source.is_some()
+            && self.effect != Some(Effect::Differs)
+            && !self.remedy.as_ref().is_some_and(is_otherwise_met)
+    }
+
     /// "The same results" is said only of what a trial on the step has compared.
     fn with_effect(self, case: &Case) -> Cause {
         let of_change = |change: Toggle| {
@@ -71,7 +94,7 @@ impl Cause {
             Remedy::MixedPrecision { .. } | Remedy::UseFloat32 => Some(Effect::LowerPrecision),
             Remedy::PadToLongest { needs_mask: false } => Some(of_change(Toggle::TrimPadding)),
             Remedy::TurnAutogradOff => Some(of_change(Toggle::FreezeUntrained)),
-            Remedy::ValidateLessOften | Remedy::DoLessOften | Remedy::TurnValidationOff { .. } => {
+            Remedy::ValidateLessOften { .. } | Remedy::DoLessOften | Remedy::TurnValidationOff { .. } => {
                 follows_score.then_some(Effect::Differs)
             }
             _ => remedy.alters_training().then_some(Effect::Differs),
@@ -80,7 +103,7 @@ impl Cause {
     }
 
     fn new(figures: Figures, remedy: impl Into<Option<Remedy>>) -> Cause {
-        Cause { figures, place: None, remedy: remedy.into(), gain: None, effect: None }
+        Cause { figures, place: None, remedy: remedy.into(), gain: None, effect: None, citation: Citation::default() }
     }
 
     fn at(self, place: Option<&Place>) -> Cause {

@@ -1,10 +1,12 @@
 //! What a user can do about a cause.
 
+use super::bookkeeping::Cleanup;
 use crate::diagnosis::case::resizing::{Draft, ResizedCopy};
 use crate::diagnosis::evidence::reading::Format;
 use crate::recording::change::Toggle;
 use crate::recording::facts::{Hazard, Place};
 use crate::recording::inspection::Pool;
+use crate::recording::waste::PileKind;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Remedy {
@@ -13,6 +15,24 @@ pub enum Remedy {
         changes: Vec<Toggle>,
         prerequisite: Option<Hazard>,
     },
+
+    // Work that need not be done.
+    ComputeOnce {
+        is_constant: bool,
+        in_loader: bool,
+    },
+    /// Of a frozen module.
+    StoreFeatures,
+    SelectFirst {
+        in_slices: bool,
+    },
+    StopPile(PileKind),
+    /// What grows could not be counted.
+    FindPile {
+        in_backward: bool,
+    },
+    StopCleaningUp(Cleanup),
+    MergeGroups,
 
     // The loader.
     /// In place of the hand-written loader of this name.
@@ -33,6 +53,8 @@ pub enum Remedy {
         workers: u32,
     },
     ParallelEnvironments,
+    /// So that each call of the policy acts in more of them.
+    MoreEnvironments,
     ShardStream {
         shards: u32,
     },
@@ -54,6 +76,15 @@ pub enum Remedy {
     },
     ConvertOnGpu,
     Precompute,
+    /// It gave the same result in this many second visits to samples.
+    StoreResults {
+        revisits: u64,
+    },
+    /// Between these sample rates.
+    ResampleOnce {
+        stored: u32,
+        used: u32,
+    },
     /// A warning against precomputing, and where there is one, the way to the GPU.
     KeepRandom {
         on_gpu: bool,
@@ -112,11 +143,15 @@ pub enum Remedy {
     GroupByLength,
     KeepResultsOnGpu,
     LogLessOften,
+    /// With the metrics of a library that works on the CPU.
+    ScoreLessOften,
     PadToFixedSizes {
         or: Option<Retuning>,
     },
     PinAndCopyInBackground,
-    ValidateLessOften,
+    ValidateLessOften {
+        saves: bool,
+    },
     /// With this setting of the package that does it.
     TurnValidationOff {
         setting: String,
@@ -156,6 +191,7 @@ impl Remedy {
         matches!(
             self,
             ParallelEnvironments
+                | MoreEnvironments
                 | GroupByLength
                 | LargerBatch { .. }
                 | AccumulateGradients
@@ -173,6 +209,10 @@ impl Remedy {
                 | JoinFields
                 | ConvertOnGpu
                 | Precompute
+                | StoreResults { .. }
+                | ResampleOnce { .. }
+                | SelectFirst { .. }
+                | ComputeOnce { in_loader: true, .. }
                 | CachePipeline { .. }
                 | LeavePython
                 | KeepRandom { on_gpu: true }

@@ -1,6 +1,7 @@
 //! Runs the rules, and puts their causes in the order in which to deal with them.
 
 use super::{Cause, CauseId, Figures, Remedy};
+use super::{bookkeeping, citation, discarded, repeated, slowdown};
 use super::{batching, compute, gpu, keras, loops, machine, ranks, samples, step, storage, workers};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::case::verdict::Bottleneck;
@@ -34,6 +35,7 @@ pub enum Priority {
     ByGain,
     /// Waste leads to it.
     AfterWaste,
+    AfterWorkers,
     /// With no remedy its gain is only a ceiling, so what can be done today comes first.
     AfterWorkersWithoutRemedy,
     /// It is found only where it takes much of the step.
@@ -56,9 +58,15 @@ impl Rule {
     /// Every diagnosis looks up each, so no test passes with a cause that has no rule.
     fn of(id: CauseId) -> &'static Rule {
         let of_loader = [storage::RULES, loops::RULES, workers::RULES, batching::RULES, samples::RULES, machine::RULES];
-        let mut all = of_loader.into_iter().chain([step::RULES, compute::RULES, gpu::RULES, ranks::RULES]).flatten();
+        let of_waste = [repeated::RULES, discarded::RULES, slowdown::RULES, bookkeeping::RULES];
+        let of_step = [step::RULES, compute::RULES, gpu::RULES, ranks::RULES];
+        let mut all = of_loader.into_iter().chain(of_waste).chain(of_step).flatten();
         all.find(|rule| rule.id == id).unwrap()
     }
+}
+
+pub fn is_waste(id: CauseId) -> bool {
+    Rule::of(id).priority == Priority::Waste
 }
 
 /// Runs each rule once.
@@ -74,7 +82,8 @@ pub fn detect(case: &Case) -> Vec<Cause> {
     causes.retain(|cause| !fired.iter().any(|rule| (rule.supersedes)(&cause.figures)));
     if case.evidence.is_sampled() {
         // With no loader, `loading_in_step` has the advice on workers. An environment has no samples to prepare.
-        let is_environment = causes.iter().any(|cause| cause.remedy == Some(Remedy::ParallelEnvironments));
+        let is_environment = causes
+.iter().any(|cause| matches!(cause.remedy, Some(Remedy::ParallelEnvironments | Remedy::MoreEnvironments)));
         causes.retain(|cause| match &cause.figures {
             Figures::TooFewWorkers { .. } => false,
             Figures::SlowPreprocessing(part) => !is_environment && part.kind != LoaderPart::named("<module>"),
@@ -101,7 +110,11 @@ pub fn worth_fixing(case: &Case, mut causes: Vec<Cause>) -> Vec<Cause> {
     if causes.iter().all(|cause| cause.id() == CauseId::Straggler) && case.unexplained_wait().is_none() {
         causes.extend(samples::largest_part(case).or_else(|| keras::slow_pipeline(case)));
     }
-    let priority = |cause: &Cause| Rule::of(cause.id()).priority;
+    let priority = |cause: &Cause| match &cause.figures {
+        // Keeping that many results takes memory in every worker, and a setting takes none of the user's time.
+        Figures::RepeatedWork(found) if found.is_pooled() => Priority::AfterWorkers,
+        _ => Rule::of(cause.id()).priority,
+    };
     let waste =
         causes.iter().filter(|cause| priority(cause) == Priority::Waste).filter_map(Cause::speedup).reduce(f64::max);
     let by_workers = causes.iter().filter(adds_workers).filter_map(Cause::speedup).reduce(f64::max);
@@ -109,6 +122,7 @@ pub fn worth_fixing(case: &Case, mut causes: Vec<Cause>) -> Vec<Cause> {
         let (gain, remedy) = (cause.speedup().unwrap_or(1.0), cause.remedy.as_ref());
         match (priority(cause), waste) {
             (Priority::Waste, _) => NEARLY_AS_GOOD * gain,
+            (Priority::AfterWorkers, _) => gain.min(by_workers.map_or(gain, f64::next_down)),
             (Priority::AfterWorkersWithoutRemedy, _) if remedy.is_none_or(Remedy::only_warns) => {
                 gain.min(by_workers.unwrap_or(gain))
             }
@@ -120,7 +134,13 @@ pub fn worth_fixing(case: &Case, mut causes: Vec<Cause>) -> Vec<Cause> {
         }
     };
     causes.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
-    causes.into_iter().map(|cause| cause.with_effect(case)).collect()
+    let finished = |cause: Cause| Cause {
+        citation: citation::of(case, &cause),
+        // Every gain rests on a steady step.
+        gain: cause.gain.filter(|_| case.evidence.growth.is_none()),
+        ..cause.with_effect(case)
+    };
+    causes.into_iter().map(finished).collect()
 }
 
 /// Whether its remedy leaves no stall worth fixing, with nothing else to change first.

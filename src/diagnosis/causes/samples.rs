@@ -2,7 +2,7 @@
 
 use super::figures::Excess;
 use super::rule::{Priority, Rule, Side};
-use super::{Cause, CauseId, Figures, Remedy, keras};
+use super::{Cause, CauseId, Figures, Remedy, discarded, keras, repeated};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::case::resizing::{ResizedCopy, Resizing, could_draft, is_resizing, loader_resizes};
 use crate::diagnosis::case::verdict::Ruling;
@@ -12,6 +12,7 @@ use crate::diagnosis::evidence::parts::{LoaderPart, Part};
 use crate::diagnosis::evidence::reading::{FileReads, Format};
 use crate::diagnosis::evidence::stacks;
 use crate::diagnosis::thresholds::*;
+use crate::recording::timing::Stack;
 
 pub const RULES: &[Rule] = &[
     Rule::new(CauseId::ReadAmplification, Side::Data, read_amplification).ranked(Priority::Waste),
@@ -23,6 +24,18 @@ pub const RULES: &[Rule] = &[
 const TEXT_BLOAT: f64 = 4.0;
 /// torchvision's steps from 8-bit pixels to normalised floats.
 const TO_FLOATS: [&str; 4] = ["ToTensor", "Normalize", "ToDtype", "ConvertImageDtype"];
+
+/// Whether a rule that knows the data's format explains most of these samples.
+pub fn has_specific_cause(case: &Case, samples: &[&Stack]) -> bool {
+    let reads = |stack: &Stack| matches!(stacks::loader_part(stack), LoaderPart::Read | LoaderPart::Decode);
+    let shrinks = |stack: &Stack| reads(stack) || stacks::resizes(stack);
+    (read_amplification(case).is_some() && stacks::mostly(samples, reads))
+        || (oversized_images(case).is_some() && stacks::mostly(samples, shrinks))
+}
+
+fn samples_of<'a>(case: &Case<'a>, part: &LoaderPart) -> Vec<&'a Stack> {
+    stacks::of_fetches(&case.evidence.record.profile).filter(|stack| stacks::loader_part(stack) == *part).collect()
+}
 
 fn read_amplification(case: &Case) -> Option<Cause> {
     let (evidence, loading) = (&case.evidence, &case.evidence.loading);
@@ -123,8 +136,11 @@ fn slow_preprocessing(case: &Case) -> Option<Cause> {
     let candidates =
         case.parts.transforms().chain(collate).filter(|part| !(oversized && is_resizing(case, &part.kind)));
     let largest = candidates.max_by(|a, b| a.share.total_cmp(&b.share)).filter(|part| part.share >= LARGE_PART)?;
+    let samples = samples_of(case, &largest.kind);
+    let mut waste = repeated::in_loader(case).into_iter().chain(discarded::find(case));
+    let is_waste = waste.any(|(_, covered)| stacks::mostly(&samples, |stack| covered.contains(&stack)));
     // A function that waits for the disk is not slow code.
-    (case.ruling() == Ruling::DataLoading).then(|| slow_part(case, largest))
+    (case.ruling() == Ruling::DataLoading && !is_waste).then(|| slow_part(case, largest))
 }
 
 /// Where no rule has fired on a slow loader, its largest part is still the place to start. A part that workers hide
@@ -139,6 +155,9 @@ fn slow_part(case: &Case, part: &Part<LoaderPart>) -> Cause {
     let remedy = remedy_for(case, part);
     let gain = match remedy {
         Some(Remedy::ConvertOnGpu) => gain_from_bytes(case),
+        Some(Remedy::StoreResults { .. }) => {
+            case.gain_without(part.seconds_per_batch * repeated::fixed_share(case, &samples_of(case, &part.kind)))
+        }
         _ => case.gain_without_part(part),
     };
     Cause::new(Figures::SlowPreprocessing(part.clone()), remedy).at(part.place.as_ref()).predicted(case, gain)
@@ -158,12 +177,19 @@ fn remedy_for(case: &Case, part: &Part<LoaderPart>) -> Option<Remedy> {
             fits.then_some(Remedy::StoreDecoded { bytes })
         }
         LoaderPart::Transform(name) if TO_FLOATS.contains(&name.as_str()) => convert_on_gpu,
-        LoaderPart::Transform(name) => remedy_for_transform(evidence, name),
+        LoaderPart::Transform(name) => observed_remedy(case, part).or_else(|| remedy_for_transform(evidence, name)),
         // Where it is the user's own function, the time may go to anything.
         LoaderPart::Collate if part.place.is_some() => None,
         LoaderPart::Collate | LoaderPart::HandOver | LoaderPart::Pinning => convert_on_gpu,
-        LoaderPart::Sampler | LoaderPart::Rest => None,
+        LoaderPart::Sampler | LoaderPart::Environment | LoaderPart::Rest => None,
     }
+}
+
+/// From the results of its costly lines, whatever else the function does with random numbers.
+fn observed_remedy(case: &Case, part: &Part<LoaderPart>) -> Option<Remedy> {
+    let samples = samples_of(case, &part.kind);
+    let resample = repeated::resampling(case, &samples).map(|(stored, used)| Remedy::ResampleOnce { stored, used });
+    resample.or_else(|| repeated::same_in_each_epoch(case, &samples).map(|revisits| Remedy::StoreResults { revisits }))
 }
 
 fn remedy_for_transform(evidence: &Evidence, name: &str) -> Option<Remedy> {

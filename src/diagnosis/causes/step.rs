@@ -1,7 +1,7 @@
 //! Causes inside the model's step.
 
 use super::rule::{Priority, Rule, Side};
-use super::{Cause, CauseId, Figures, Remedy};
+use super::{Cause, CauseId, Figures, Remedy, repeated};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::case::forecast::COPY_RATE;
 use crate::diagnosis::case::step_trials::{StepTrialResult, for_the_whole};
@@ -137,13 +137,19 @@ fn slow_module(case: &Case) -> Option<Cause> {
     };
     let own = anatomy.modules.iter().filter(|module| module.own_code && module.within.is_none());
     let suspects = own.map(|module| (module, examine(module)));
-    let slow =
-        suspects.filter(|(_, (busy, explained, _))| *busy >= SLOW_MODULE.0 * explained && *busy >= SLOW_MODULE.1);
+    let slow = suspects.filter(|&(_, (busy, explained, operations))| {
+        // A loop's own arithmetic can be large, as when each turn's backward pass fills a gradient of the full size.
+        let is_long_loop = operations >= MANY_OPERATIONS && busy >= MOSTLY * anatomy.step;
+        busy >= SLOW_MODULE.1 && busy >= explained * if is_long_loop { AMPLIFIED } else { SLOW_MODULE.0 }
+    });
     let (module, (seconds, explained, operations)) = slow.max_by(|a, b| a.1.0.total_cmp(&b.1.0))?;
     let share = ratio(seconds, anatomy.step).filter(|&share| share >= LARGE_PART)?;
     let is_inside = |place: &Place| place.function.split('.').next() == Some(&module.name);
-    let samples =
-        stacks::of_step(&case.evidence.record.profile).filter(|s| stacks::own_place(s).is_some_and(is_inside));
+    let step = stacks::of_step(&case.evidence.record.profile);
+    let samples = Vec::from_iter(step.filter(|stack| stacks::own_place(stack).is_some_and(is_inside)));
+    if repeated::explains(case, &samples) {
+        return None;
+    }
     let place = stacks::busiest_line(samples).or(module.place.clone());
     let loops = operations >= MANY_OPERATIONS;
     let figures = Figures::SlowModule {
@@ -154,7 +160,7 @@ fn slow_module(case: &Case) -> Option<Cause> {
         operations: loops.then_some(operations),
     };
     // Work on whole tensors still takes a few passes over them.
-    let kept = (AMPLIFIED * explained / seconds).min(1.0);
+    let kept = (AMPLIFIED * explained / seconds).min(MOSTLY);
     let gain = case.pipeline.speedup(|pipeline| pipeline.scale_step(1.0 - share * (1.0 - kept)));
     Some(Cause::new(figures, loops.then_some(Remedy::Vectorise)).at(place.as_ref()).predicted(case, gain))
 }

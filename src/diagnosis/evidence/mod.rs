@@ -1,6 +1,7 @@
 //! The figures that the verdict and every cause are read from.
 
 pub mod gpu_load;
+pub mod growth;
 pub mod loading;
 pub mod pace;
 pub mod parts;
@@ -8,6 +9,7 @@ pub mod periodic;
 pub mod reading;
 pub mod sampled;
 pub mod shift;
+pub mod sites;
 pub mod soak;
 pub mod stacks;
 
@@ -22,8 +24,10 @@ use crate::recording::inspection::Inspection;
 use crate::recording::machine::{Images, Neighbour};
 use crate::recording::timing::Stage;
 use crate::recording::usage::Usage;
+use crate::recording::waste::Comparisons;
 use crate::recording::{RankRecord, Recording, Role, Window};
 use gpu_load::{GpuLoad, share_idle_at_restarts};
+use growth::Growth;
 use loading::{Loading, threads_take_turns};
 use pace::{Boundary, Pace, mean_of, work_by_worker};
 use periodic::Chore;
@@ -37,6 +41,8 @@ pub struct Evidence<'a> {
     pub boundary: Boundary,
     /// Where the run changed its pace for good, only what came after is used.
     pub shift: Option<Shift<'a>>,
+    /// Where the step keeps growing, no time that is built on it will hold.
+    pub growth: Option<Growth>,
     pub full: Pace<'a>,
     pub cached: Option<Pace<'a>>,
     pub loader_only: Option<Pace<'a>>,
@@ -91,6 +97,7 @@ impl<'a> Evidence<'a> {
             alone: Pace::of(windows(Stage::CachedBatch, Role::Alone), replaying),
             loader_only: Pace::of(windows(Stage::LoaderOnly, Role::Measured), draining),
             loading: Loading::default(),
+            growth: growth::find(recording, record),
             chores,
             gathering: Vec::new(),
             sampled_stall: None,
@@ -123,8 +130,7 @@ impl<'a> Evidence<'a> {
         let Some(share) = sampled::data_share(self.record) else { return };
         self.gathering = self.chores.extract_if(.., |chore| chore.gathers_data()).collect();
         let gathering = |share: fn(&Chore) -> f64| self.gathering.iter().map(|c| c.per_step() * share(c)).sum::<f64>();
-        // A policy that acts during a rollout is the model at work.
-        let (all, on_data) = (gathering(|_| 1.0), gathering(|chore| 1.0 - chore.share_of(stacks::runs_model)));
+        let (all, on_data) = (gathering(|_| 1.0), gathering(|chore| chore.share_on_data()));
         let full = &mut self.full;
         let (in_step, weight) = (share.mean * full.step, full.step / full.total.mean);
         (full.wait, full.step, full.epoch_end) =
@@ -221,6 +227,10 @@ impl<'a> Evidence<'a> {
 
     pub fn inspection(&self) -> Option<&'a Inspection> {
         self.record.profile.inspection.as_ref()
+    }
+
+    pub fn comparisons(&self) -> Option<&'a Comparisons> {
+        self.record.profile.comparisons.as_ref()
     }
 
     pub fn stored_images(&self) -> Option<&'a Images> {

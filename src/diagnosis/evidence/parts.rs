@@ -34,6 +34,9 @@ pub enum LoaderPart {
     /// Both ends: sending a batch, and receiving it.
     HandOver,
     Pinning,
+    /// Its steps during a rollout.
+    #[strum(disabled)]
+    Environment,
     Rest,
 }
 
@@ -150,8 +153,12 @@ fn of_loader(evidence: &Evidence) -> (Vec<Part<LoaderPart>>, f64) {
         tally.add(kind, stack.seconds, own_place(stack));
     }
     // Samples and a loader's own timings give shares of a fetch, and the clock gives its length.
-    let scale = ratio(loading.wall, tally.total());
+    let rollouts = evidence.gathering.iter().filter(|chore| chore.is_rollout);
+    let in_environment: f64 = rollouts.clone().map(|chore| chore.per_step() * chore.share_on_data()).sum();
+    let scale = ratio((loading.wall - in_environment).max(0.0), tally.total());
     tally.scale(scale.unwrap_or(0.0));
+    let stepping = rollouts.flat_map(|chore| &chore.stacks).filter(|stack| stacks::steps_environment(stack));
+    tally.add(LoaderPart::Environment, in_environment, stacks::busiest_line(stepping.copied()).as_ref());
     if scale.is_none() && loading.wall > 0.0 && evidence.inspection().is_some() {
         tally.add(LoaderPart::Rest, loading.wall, None);
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::stacks;
 use crate::diagnosis::estimate::{mean, ratio};
 use crate::diagnosis::thresholds::{LARGE_PART, MOSTLY};
-use crate::recording::facts::Place;
-use crate::recording::periodic::{EarlyEnd, Pause, ScheduledWork};
+use crate::recording::facts::{LoaderKind, Place};
+use crate::recording::periodic::{EarlyEnd, Evaluated, Pause, ScheduledWork};
 use crate::recording::timing::Stack;
 use crate::recording::{RankRecord, Role, Window};
 
@@ -14,6 +14,8 @@ use crate::recording::{RankRecord, Role, Window};
 pub const SLACK: u64 = 2;
 /// Periods. Work that has stayed away for this long does not keep the beat that it seemed to.
 const OVERDUE: f64 = 1.5;
+/// Of a rollout. A light simulator beside a large policy takes little of it.
+const IN_ENVIRONMENT: f64 = 0.03;
 
 /// One kind of periodic work.
 #[derive(Debug, Clone)]
@@ -26,6 +28,17 @@ pub struct Chore<'a> {
     /// False where it was still going on, so that `seconds` is the least that it takes.
     pub finished: bool,
     pub stacks: Vec<&'a Stack>,
+    /// Whether it is where a reinforcement-learning loop gets its experience.
+    pub is_rollout: bool,
+}
+
+/// A rollout's time in seconds, and the shares of it that go to the environment and to the policy.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Rollout {
+    pub seconds: f64,
+    pub every: f64,
+    pub environment: f64,
+    pub policy: f64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -46,6 +59,8 @@ pub struct Whereabouts {
     pub place: Option<Place>,
     /// A function of the user's within it, outside the model, with its share.
     pub mostly_in: Option<(Place, f64)>,
+    /// The loaders that it goes through, each with its share. The largest comes first.
+    pub data: Vec<(Evaluated, f64)>,
 }
 
 impl Chore<'_> {
@@ -62,7 +77,31 @@ impl Chore<'_> {
     pub fn gathers_data(&self) -> bool {
         let runs_model = self.share_of(stacks::runs_model) > 0.0;
         let gathers = |stack: &Stack| stacks::steps_environment(stack) || (!runs_model && stacks::reads_data(stack));
-        self.share_of(stacks::evaluates_or_saves) < MOSTLY && self.share_of(gathers) >= LARGE_PART
+        self.is_rollout || (self.share_of(stacks::evaluates_or_saves) < MOSTLY && self.share_of(gathers) >= LARGE_PART)
+    }
+
+    /// A policy that acts is the model at work, and no wait for data.
+    pub fn share_on_data(&self) -> f64 {
+        self.as_rollout().map_or(1.0 - self.share_of(stacks::runs_model), |rollout| rollout.environment)
+    }
+
+    pub fn as_rollout(&self) -> Option<Rollout> {
+        // The line that calls the policy also samples its action.
+        let acting = Vec::from_iter(self.stacks.iter().filter(|stack| stacks::runs_model(stack)).map(|s| start_of(s)));
+        let acts = |stack: &Stack| !stacks::steps_environment(stack) && acting.contains(&start_of(stack));
+        let (environment, policy) = (self.share_of(stacks::steps_environment), self.share_of(acts));
+        self.is_rollout.then_some(Rollout { seconds: self.seconds, every: self.every, environment, policy })
+    }
+
+    fn data(&self) -> Vec<(Evaluated, f64)> {
+        let mut found: Vec<(Evaluated, f64)> = Vec::new();
+        for loader in self.stacks.iter().filter_map(|stack| stack.reads.as_ref()) {
+            if found.iter().all(|(known, _)| known != loader) {
+                found.push((loader.clone(), self.share_of(|stack| stack.reads.as_ref() == Some(loader))));
+            }
+        }
+        found.sort_by(|a, b| b.1.total_cmp(&a.1));
+        found
     }
 
     /// The setting with which a package turns most of it off, and that share. Never one that would stop the saving.
@@ -92,7 +131,7 @@ impl Chore<'_> {
             let share = self.share_of(|stack| is_in_it(stack) && !stacks::runs_model(stack));
             (line, share)
         });
-        Whereabouts { name, place, mostly_in: mostly_in.filter(|&(_, share)| share >= LARGE_PART) }
+        Whereabouts { name, place, data: self.data(), mostly_in: mostly_in.filter(|&(_, share)| share >= LARGE_PART) }
     }
 }
 
@@ -115,15 +154,16 @@ pub fn between_epochs(record: &RankRecord) -> Option<Chore<'_>> {
         (None, _) => return None,
     };
     let every = record.facts.loader.batches_per_epoch.unwrap_or(0) as f64;
-    Some(Chore { seconds, every, beat: Beat::Epoch, finished, stacks: stacks.iter().collect() })
+    Some(Chore { seconds, every, beat: Beat::Epoch, finished, stacks: stacks.iter().collect(), is_rollout: false })
 }
 
 /// The loop's pauses, by the line at which they begin.
 pub fn between_steps(record: &RankRecord) -> Vec<Chore<'_>> {
-    let mut by_line: BTreeMap<Option<(&str, u32)>, Vec<&Pause>> = BTreeMap::new();
+    let mut by_line: BTreeMap<Line, Vec<&Pause>> = BTreeMap::new();
     for pause in record.windows.iter().flat_map(|window| &window.times.pauses) {
         by_line.entry(first_line(pause)).or_default().push(pause);
     }
+    join_parts_of_one(&mut by_line);
     // One that shows only in trials may be their doing, as when added workers take the step's cores.
     let as_written = record.windows.iter().filter(|window| window.trial.is_none());
     let scheduled = record.facts.loader.scheduled_work.iter().map(|each| Some((&*each.place.file, each.place.line)));
@@ -131,8 +171,43 @@ pub fn between_steps(record: &RankRecord) -> Vec<Chore<'_>> {
     by_line.into_iter().filter(|(line, _)| own.contains(line)).map(|(_, pauses)| chore_of(&pauses, record)).collect()
 }
 
-fn first_line(pause: &Pause) -> Option<(&str, u32)> {
-    let start = pause.stacks.first()?.frames.first()?;
+/// The rollout of a loop that has no loader.
+pub fn rollout(record: &RankRecord) -> Option<Chore<'_>> {
+    let chores = (record.facts.loader.kind == LoaderKind::Inline).then(|| between_steps(record))?;
+    chores.into_iter().filter(|chore| chore.is_rollout).max_by(|a, b| a.per_step().total_cmp(&b.per_step()))
+}
+
+type Line<'a> = Option<(&'a str, u32)>;
+
+/// Work that is written out in the loop has several lines, and chance decides which of them is sampled most. Two
+/// lines belong together if each also shows in the pauses of the other.
+fn join_parts_of_one<'a>(by_line: &mut BTreeMap<Line<'a>, Vec<&'a Pause>>) {
+    let shows = |pauses: &[&Pause], line| pauses.iter().flat_map(|pause| &pause.stacks).any(|s| start_of(s) == line);
+    let mut lines = Vec::from_iter(by_line.keys().copied());
+    lines.sort_by_key(|line| by_line[line].len());
+    for (index, &line) in lines.iter().enumerate() {
+        let is_partner = |&&other: &&Line| {
+            let both = [line, other].map(|each| &by_line[&each]);
+            let steps_environment = |pauses: &Vec<&Pause>| {
+                pauses.iter().flat_map(|pause| &pause.stacks).any(stacks::steps_environment)
+            };
+            shows(both[0], other) && (shows(both[1], line) || both.into_iter().all(steps_environment))
+        };
+        if let Some(&partner) = lines[index + 1..].iter().rev().find(is_partner) {
+            let pauses = by_line.remove(&line).unwrap_or_default();
+            let joined = by_line.entry(partner).or_default();
+            joined.extend(pauses);
+            joined.sort_by_key(|pause| pause.step);
+        }
+    }
+}
+
+fn first_line(pause: &Pause) -> Line<'_> {
+    start_of(pause.stacks.first()?)
+}
+
+fn start_of(stack: &Stack) -> Line<'_> {
+    let start = stack.frames.first()?;
     Some((&start.place.file, start.place.line))
 }
 
@@ -164,9 +239,15 @@ fn chore_of<'a>(pauses: &[&'a Pause], record: &RankRecord) -> Chore<'a> {
         _ => (first.max(since) as f64, Beat::Guessed),
     };
     let plain = undisturbed(record).flat_map(|window| &window.times.pauses);
-    let seconds = mean(plain.filter(|pause| first_line(pause) == first_line(pauses[0])).map(|pause| pause.seconds))
+    let seconds = mean(plain.filter(|pause| pauses.iter().any(|ours| std::ptr::eq(*ours, *pause))).map(|pause| pause.seconds))
         .unwrap_or_else(|| pauses.iter().map(|pause| pause.seconds).sum::<f64>() / times);
-    Chore { seconds, every: every.max(1.0), beat, finished: true, stacks }
+    let chore = Chore { seconds, every: every.max(1.0), beat, finished: true, stacks, is_rollout: false };
+    // Where each step plays too, episodes between the steps are an evaluation.
+    let is_rollout = loader.kind == LoaderKind::Inline
+        && chore.share_of(stacks::steps_environment) >= IN_ENVIRONMENT
+        && chore.share_of(stacks::is_named_evaluation) < MOSTLY
+        && !record.profile.loop_stacks.iter().any(stacks::steps_environment);
+    Chore { is_rollout, ..chore }
 }
 
 /// The branches of the loop that the run did not get to.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::parts::{LoaderPart, StepPart};
+use crate::diagnosis::thresholds::MOSTLY;
 use crate::recording::facts::Place;
 use crate::recording::timing::{Frame, Profile, Stack};
 
@@ -107,6 +108,12 @@ pub fn seconds<'a>(stacks: impl IntoIterator<Item = &'a Stack>) -> f64 {
     stacks.into_iter().map(|stack| stack.seconds).sum()
 }
 
+/// Whether the samples that pass the test take most of the time.
+pub fn mostly(stacks: &[&Stack], is_meant: impl Fn(&Stack) -> bool) -> bool {
+    let all = || stacks.iter().copied();
+    seconds(all().filter(|stack| is_meant(stack))) > MOSTLY * seconds(all())
+}
+
 /// Without the sampler, which a loader with no workers runs inside its fetches, and which has a clock of its own.
 pub fn of_fetches(profile: &Profile) -> impl Iterator<Item = &Stack> {
     let draws = |stack: &Stack| stack.frames.iter().any(|frame| frame.place.function.ends_with("._next_index"));
@@ -174,11 +181,19 @@ pub fn names_validation(name: &str) -> bool {
     has_word(name, &EVALUATING_WORDS) && !has_word(name, &["save", "checkpoint", "no", "skip", "only"])
 }
 
+pub fn saves(stack: &Stack) -> bool {
+    let is_named_so = |frame: &Frame| has_word(&frame.place.function, &["save", "checkpoint", "savez"]);
+    stack.frames.iter().skip(1).any(is_named_so) || stack.source.contains("save(")
+}
+
+pub fn is_named_evaluation(stack: &Stack) -> bool {
+    stack.frames.iter().skip(1).any(|frame| has_word(&frame.place.function, &EVALUATING_WORDS))
+}
+
 pub fn evaluates_or_saves(stack: &Stack) -> bool {
-    let is_named_so = |frame: &Frame| has_word(&frame.place.function, &EVALUATING_WORDS);
     // Lightning runs the model inside the optimizer, and that is training, however slow this step was.
     !passes(stack, &["torch/optim/optimizer.py"])
-        && (stack.frames.iter().skip(1).any(is_named_so)
+        && (is_named_evaluation(stack)
             || (runs_model(stack) && !steps_environment(stack) && is_scoring(stack)))
 }
 
@@ -186,6 +201,13 @@ pub fn evaluates_or_saves(stack: &Stack) -> bool {
 fn is_scoring(stack: &Stack) -> bool {
     let gathering = ["collect", "rollout", "rollouts", "mine", "mining", "act", "action", "play", "label", "refresh"];
     !stack.frames.iter().any(|frame| has_word(&frame.place.function, &gathering))
+}
+
+pub fn transforms_or_decodes(stack: &Stack) -> bool {
+    let works = ["/PIL/", "/tokenization_", "/albumentations/", "/librosa/", "/nltk/", "/scipy/signal/"];
+    passes(stack, &works)
+        || passes(stack, &TRANSFORM_FILES)
+        || matches!(loader_part(stack), LoaderPart::Read | LoaderPart::Decode)
 }
 
 pub fn reads_data(stack: &Stack) -> bool {
@@ -243,7 +265,7 @@ pub fn is_torchvision_transform(profile: &Profile, name: &str) -> bool {
 }
 
 /// Comprehensions and lambdas are lines of the function around them.
-fn is_named(frame: &Frame) -> bool {
+pub fn is_named(frame: &Frame) -> bool {
     !frame.place.function.ends_with('>') || frame.place.function == "<module>"
 }
 

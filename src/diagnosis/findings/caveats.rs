@@ -2,7 +2,7 @@
 
 use crate::diagnosis::case::Case;
 use crate::diagnosis::case::verdict::{self, Ruling};
-use crate::diagnosis::evidence::periodic::{self, Beat, Whereabouts};
+use crate::diagnosis::evidence::periodic::{self, Beat, Rollout, Whereabouts};
 use crate::diagnosis::evidence::shift;
 use crate::diagnosis::thresholds::READ_AGAIN;
 use crate::recording::Engine;
@@ -73,7 +73,12 @@ pub enum Ground {
     },
     /// In this many steps of a loop with no epochs.
     NoPeriodicWork(u64),
-    WaitForBatch(f64),
+    /// `hidden` is the part of the wait that costs nothing, because the device works on meanwhile.
+    WaitForBatch {
+        seconds: f64,
+        hidden: f64,
+    },
+    Rollout(Rollout),
     MakingBatch {
         wall: f64,
         cpu: f64,
@@ -156,7 +161,9 @@ pub fn grounds(case: &Case) -> Vec<Ground> {
     }
     grounds.extend(loader.fetches_per_step.map(Ground::FetchesPerStep));
     if !evidence.is_sampled() {
-        grounds.push(Ground::WaitForBatch(evidence.full.wait + evidence.full.restart));
+        let seconds = evidence.full.wait + evidence.full.restart;
+        let cost = case.judgement.stall.map_or(seconds, |stall| stall.mean * evidence.full.total.mean);
+        grounds.push(Ground::WaitForBatch { seconds, hidden: (seconds - cost).max(0.0) });
     }
     if loading.wall > 0.0 {
         let (wall, cpu, storage, run_queue) = (loading.wall, loading.cpu, loading.storage, loading.run_queue);
@@ -174,11 +181,14 @@ pub fn grounds(case: &Case) -> Vec<Ground> {
         None if has_epochs => Some(Ground::NoEpochEnded),
         None => chores.is_empty().then(|| Ground::NoPeriodicWork(periodic::steps_taken(evidence.record))),
     });
-    grounds.extend(chores.iter().map(|chore| Ground::Periodic {
-        whereabouts: chore.whereabouts(),
-        seconds: chore.seconds,
-        every: chore.every,
-        beat: chore.beat,
+    grounds.extend(chores.iter().map(|chore| match chore.as_rollout() {
+        Some(rollout) => Ground::Rollout(rollout),
+        None => Ground::Periodic {
+            whereabouts: chore.whereabouts(),
+            seconds: chore.seconds,
+            every: chore.every,
+            beat: chore.beat,
+        },
     }));
     grounds
 }

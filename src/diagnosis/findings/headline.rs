@@ -6,7 +6,8 @@ use super::{Grade, Resource};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::case::verdict::Bottleneck;
 use crate::diagnosis::case::verdict::{Doubt, Ruling};
-use crate::diagnosis::causes::{Cause, CauseId, includes};
+use crate::diagnosis::causes::figures::Preparing;
+use crate::diagnosis::causes::{Cause, CauseId, Figures, includes};
 use crate::diagnosis::estimate::Estimate;
 use crate::diagnosis::thresholds::{GPU_STARVED, HOST_OVERHEAD, STORAGE, WORTH_FIXING};
 
@@ -40,6 +41,10 @@ pub enum Summary {
     LoaderHoldsLock,
     /// The loader is in time, and the loop's own work on each batch is the limit.
     PreparesInStep,
+    Rollouts,
+    StepGrows,
+    /// The step is the limit, and its first cause is work that need not be done.
+    WasteInStep,
     Step(StepLimit),
     Unsure(Doubt),
     Observed(Observation),
@@ -78,14 +83,15 @@ pub enum InVain {
 pub fn of(case: &Case, causes: &[Cause]) -> Headline {
     let evidence = &case.evidence;
     let limited_by = limited_by(case, causes);
-    let epoch = evidence.boundary.batches_per_epoch.filter(|_| evidence.facts.loader.rebuilding.is_none());
+    let is_steady = evidence.growth.is_none();
+    let epoch = evidence.boundary.batches_per_epoch.filter(|_| is_steady && evidence.facts.loader.rebuilding.is_none());
     let epoch_seconds = epoch.map(|batches| batches * evidence.full.total.mean);
     Headline {
         bottleneck: case.ruling().bottleneck(),
         grade: if evidence.is_sampled() { Grade::Sampled } else { Grade::Staged },
         limited_by,
         stall: case.judgement.stall,
-        max_speedup: case.max_speedup(),
+        max_speedup: case.max_speedup().filter(|_| is_steady),
         epoch_seconds,
         epoch_seconds_with_free_data: epoch_seconds.zip(case.max_speedup()).map(|(now, gain)| now / gain),
         summary: summary(case, causes, limited_by),
@@ -131,6 +137,9 @@ fn summary(case: &Case, causes: &[Cause], limited_by: Option<Resource>) -> Summa
             true => Summary::LoaderHoldsLock,
             false => Summary::LoaderTakesCores,
         },
+        Ruling::Compute if evidence.growth.is_some() => Summary::StepGrows,
+        Ruling::Compute if causes.first().is_some_and(Cause::removes_work) => Summary::WasteInStep,
+        Ruling::Compute if causes.first().is_some_and(is_rollout) => Summary::Rollouts,
         Ruling::Compute if causes.first().is_some_and(|cause| cause.id() == CauseId::LoadingInStep) => {
             Summary::PreparesInStep
         }
@@ -148,6 +157,10 @@ fn summary(case: &Case, causes: &[Cause], limited_by: Option<Resource>) -> Summa
         }),
         Ruling::Unsure(doubt) => Summary::Unsure(doubt),
     }
+}
+
+fn is_rollout(cause: &Cause) -> bool {
+    matches!(cause.figures, Figures::LoadingInStep { what: Preparing::Rollout(_), .. })
 }
 
 fn will_not_help(case: &Case, causes: &[Cause]) -> Vec<InVain> {

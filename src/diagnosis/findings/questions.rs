@@ -129,7 +129,8 @@ fn cpu_or_code(case: &Case, detected: &[Cause]) -> Option<CpuOrCode> {
         cause.remedy.as_ref().is_some_and(Remedy::rewrites_loader) && cause.speedup() >= Some(WORTH_FIXING)
     });
     let against_tuned = against_tuned(case, code_would_gain);
-    Some(CpuOrCode { cores_needed, cores, against_tuned, cpu_is_enough, code_would_gain })
+    let is_answered = code_would_gain || cpu_is_enough || against_tuned.is_some_and(|it| it.code != Code::NoKnownGain);
+    is_answered.then_some(CpuOrCode { cores_needed, cores, against_tuned, cpu_is_enough, code_would_gain })
 }
 
 fn against_tuned(case: &Case, code_would_gain: bool) -> Option<AgainstTuned> {

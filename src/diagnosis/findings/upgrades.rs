@@ -27,7 +27,8 @@ pub enum Upgrade {
 
 pub fn predict(case: &Case) -> Vec<(Upgrade, f64)> {
     let evidence = &case.evidence;
-    if case.ruling().bottleneck() == Bottleneck::Inconclusive || case.unexplained_wait().is_some() {
+    let is_unsure = case.ruling().bottleneck() == Bottleneck::Inconclusive;
+    if is_unsure || evidence.growth.is_some() || case.unexplained_wait().is_some() {
         return Vec::new();
     }
     let free_storage = case.data_gain(|pipeline| pipeline.scale_storage(0.0));

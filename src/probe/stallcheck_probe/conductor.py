@@ -126,6 +126,9 @@ class Conductor:
         """A fetch from a loader that is not known to feed the training."""
         discovery.start()
         source, entered = epoch.source, perf_counter()
+        if primary := self.selection.primary:
+            is_same = source is primary or (source.dataset() is not None and source.dataset() is primary.dataset())
+            self._clock.pauses.reads = {"name": source.name, "place": source.place, "is_training_set": is_same}
         if epoch.evaluates:
             epoch.delivered += 1
             return self._fetcher.pass_on(epoch, iterator)

@@ -17,6 +17,7 @@ from .loaders.torch_source import TorchSource
 from .loop.clock import StepClock
 from .loop.drain import drain
 from .loop.early_end import EarlyEnd
+from .loop.history import fixed_work
 from .loop.search import Search
 from .loop.window import Window
 from .process import process
@@ -92,10 +93,21 @@ class Orders:
         yield from trial.change_to(order["changes"])
         return {"failure": trial.take_failure(), "first_step": 0.0}
 
-    def _task_for(self, order: messages.Order, epoch: Epoch) -> tuple[Task, messages.Stage]:
+    def _task_for(self, order: messages.Order, epoch: Epoch, iterator: object, drained: object) -> tuple[Task, messages.Stage]:
         stage: messages.Stage = "full_step" if isinstance(epoch.source, InlineSource) else "cached_batch"
         if order["order"] == "change_step":
             return self._change_step(order, epoch), stage
+        if order["order"] == "compare":
+            from .waste.comparing import Comparing
+
+            def fetch() -> object:
+                with epoch.draining():
+                    return self._fetcher.fetch(epoch, epoch.to_drain(drained))
+
+            comparing = Comparing(order, epoch, iterator, fetch, self._clock.pauses.history)
+            self._profile_loader(epoch, wanted=False)
+            # Replayed batches would make all work look repeated.
+            return comparing.run(), stage if order["scope"] == "piles" else "full_step"
         from .step import anatomy, timeline
 
         if order["order"] == "trace":
@@ -125,6 +137,7 @@ class Orders:
         changed, self._facts_sent = facts != self._facts_sent, facts
         position = round(epoch.delivered / self._clock.counter.fetches_per_step)
         times: messages.Times = {**window.times(ended), "position": position, "step": self._clock.counter.steps}
+        times["fixed_work"] = fixed_work()
         return link.ask("window", times=times, facts=facts if changed else None)
 
     def _obey(self, order: messages.Order, epoch: Epoch, iterator: object, edge: float) -> Window:
@@ -140,7 +153,7 @@ class Orders:
             elif order["order"] == "end_epoch" or order["order"] == "foresee_epoch_end":
                 order = self._end_epoch(epoch, order["patience"] if order["order"] == "end_epoch" else None)
             elif order["order"] != "run":
-                return self._go_on(self._task_for(order, epoch), None, epoch, iterator)
+                return self._go_on(self._task_for(order, epoch, iterator, drained), None, epoch, iterator)
             elif order["stage"] != "loader_only":
                 return self._open(order, epoch, iterator, edge)
             else:

@@ -60,6 +60,7 @@ impl Trainer {
                 Order::Configure { changes } => trainer.configure(&changes).await,
                 Order::ChangeStep { changes, .. } => trainer.change_step(&changes),
                 Order::Dissect { steps } | Order::Trace { steps } => trainer.profile(steps + 2).await,
+                Order::Compare(order) => trainer.profile(order.steps.min(4)).await,
                 Order::Publish { key, value } => trainer.link.publish(key, value),
                 Order::Collect { key } => trainer.link.collect(&key).await,
                 Order::EndEpoch { patience } => trainer.end_epoch(patience).await,

@@ -15,7 +15,7 @@ from typing import Any, Callable, cast
 from .. import ending, messages, origins
 from ..state.watch import Shared, graph_of
 from ..step import training
-from . import cures, model_lines, settings, sites, sources
+from . import bookkeeping, cures, model_lines, settings, sites, sources
 from .backward_slice import Argument, BackwardSlice
 from .edit import Edit, Replacement
 from .sources import last_name
@@ -222,6 +222,8 @@ _FINDERS: dict[str, Callable[[Script, Any], Iterator[Edit]]] = {
     "pin_memory": _pin_memory,
     "cap_threads": _cap_threads,
     "debug_off": _debug_off,
+    "housekeeping": bookkeeping.housekeeping,
+    "merge_groups": bookkeeping.merge_groups,
     "freeze_unheld": _freeze_untrained,
     "fused_optimizer": _fused_optimizer,
     "channels_last": _as_line(

@@ -21,6 +21,7 @@ _ATTRIBUTE = "_stallcheck_dispatch"
 _SLOW_DRAW = 0.001
 # Enough for a line to stand out, and over before the warm-up is.
 _PROFILE_FOR = 0.25
+_DRAWS_KEPT = 32
 
 Amount = Literal["draws", "sampler", "received", "receiving", "pinning"]
 # Of the loaders that feed the step, since the run began.
@@ -51,6 +52,7 @@ class _Tally:
         self.starting: float | None = 0.0
         self.start: float | None = None
         self.last_draw = 0.0
+        self.recent: collections.deque[object] = collections.deque(maxlen=_DRAWS_KEPT)
         self.receiving_since = 0.0
         self.received_at = 0.0
 
@@ -106,6 +108,7 @@ def install(dataloader: ModuleType) -> None:
         if tally is None:
             return real_draw(self)
         indices = tally.time_sampler(self, real_draw)
+        tally.recent.append(indices)
         if tally.starting is not None:
             tally.start, tally.starting = tally.starting, None
         return indices
@@ -151,6 +154,12 @@ def _timed_queue(kind: Any) -> type:
         return batch
 
     return type(kind.__name__, (kind,), {"get": get, "__module__": kind.__module__})
+
+
+def recent_draws(iterator: object) -> list[object]:
+    """The indices of the last few batches."""
+    tally = getattr(iterator, "__dict__", {}).get(_ATTRIBUTE)
+    return list(tally.recent) if tally else []
 
 
 def collect(iterator: object) -> None:

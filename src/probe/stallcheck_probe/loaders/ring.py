@@ -6,7 +6,7 @@ import collections
 import contextlib
 import math
 from time import perf_counter
-from typing import Any
+from typing import Any, Callable
 
 from .. import batches, messages
 from . import hazards, padding
@@ -82,12 +82,16 @@ class Ring:
         self.position = 0
         #: While set, each replay is of the same batch.
         self.stands_still = False
+        #: Gets each real batch while calls are compared.
+        self.on_offer: Callable[[object], object] | None = None
         self.trimmer: padding.Trimmer | None = None
         #: Of the first few batches that were kept.
         self.paddings: list[padding.Padding | None] = []
 
     def offer(self, batch: object) -> tuple[int | None, bool]:
         """Keeps the batch if it is needed. Returns its first dimension, and whether its shapes are new."""
+        if self.on_offer:
+            self.on_offer(batch)
         arrays = batches.arrays_in(batch)
         shapes = [batches.shape_of(array) for array in arrays]
         rows = _rows(shapes)

@@ -41,6 +41,9 @@ class Source:
         # It gives batch after batch with gradients off, as for validation.
         self.scores = False
 
+    def dataset(self) -> object:
+        return None
+
     def workers(self) -> int:
         return 0
 

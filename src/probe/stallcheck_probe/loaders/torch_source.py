@@ -62,6 +62,9 @@ class TorchSource(Source):
             self.shared = self.watch.in_loop(self.loader, self.iterable, call_path.inwards(sys._getframe()))
             self.hazards = list(dict.fromkeys([*self.hazards, *(each.hazard for each in self.shared)]))
 
+    def dataset(self) -> object:
+        return self.loader.dataset
+
     def workers(self) -> int:
         return int(self.loader.num_workers)
 

@@ -16,6 +16,7 @@ from typing import Callable
 from .. import frames, messages, package_settings, stacks
 from ..step import devices
 from ..step.call_path import CallPath, inwards
+from .history import LineHistory
 
 # Each look costs the training thread some tens of microseconds.
 _LOOK_EVERY = 0.025
@@ -35,6 +36,9 @@ class Pauses:
         self.call_path: CallPath | None = None
         #: Called from the watching thread at each look.
         self.on_look: Callable[[], None] | None = None
+        self.history = LineHistory()
+        #: Another loader than the training's, if the present stretch has fetched from one.
+        self.reads: messages.Evaluated | None = None
         self._thread_id = 0
         self._watching = False
         self._after, self._began, self._late_at = "", 0.0, float("inf")
@@ -42,6 +46,7 @@ class Pauses:
         self._usual: dict[tuple[str, str], float] = {}
         # When each was taken, the seconds that it stands for, and the stack from where it leaves the call path.
         self._samples: list[tuple[float, float, tuple[stacks.Stack, str] | None]] = []
+        self._read_in: dict[stacks.Stack, messages.Evaluated] = {}
 
     def start(self) -> None:
         self._thread_id = threading.get_ident()
@@ -53,6 +58,7 @@ class Pauses:
         """The script has control again, after a `fetch` or an `update`."""
         usual = max(self._usual.get((after, "fetch"), 0.0), self._usual.get((after, "update"), 0.0))
         self._after, self._began, self._samples = after, perf_counter(), []
+        self.reads, self._read_in = None, {}
         self._late_at = self._began + 1.5 * usual + _SAMPLE_EVERY
 
     def leave_out(self, seconds: float) -> None:
@@ -92,6 +98,8 @@ class Pauses:
         for each in described:
             start = each["frames"][0]["place"]
             each["switch"] = package_settings.switch_for(start["file"], start["line"])
+            lines = tuple((f["place"]["file"], f["place"]["line"], f["place"]["function"]) for f in each["frames"])
+            each["reads"] = self._read_in.get(lines)
         return described
 
     def _watch(self) -> None:
@@ -100,7 +108,12 @@ class Pauses:
             _sleep(_SAMPLE_EVERY if last > self._late_at else _LOOK_EVERY)
             samples, now = self._samples, perf_counter()
             if now > self._late_at and self.call_path:
-                samples.append((now, now - max(last, self._began), self._sample(self.call_path)))
+                sample = self._sample(self.call_path)
+                samples.append((now, now - max(last, self._began), sample))
+                if sample and (reads := self.reads):
+                    self._read_in[sample[0]] = reads
+            elif self._after:
+                self.history.look(self._thread_id)
             last = now
             if on_look := self.on_look:
                 on_look()

@@ -13,7 +13,7 @@ from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any
 
-from .. import batches, frames
+from .. import batches, frames, pytorch
 from ..loaders import queues
 from ..process import process
 from ..step import call_path, devices, training
@@ -194,9 +194,14 @@ class Trace:
         self.calls_without_gradients += not trains
         if is_module and trains:
             training.note_root(frame.f_locals["self"])
-            if process.model is None:
+            # A frozen encoder that runs first is not the model.
+            if process.model is None or (_is_frozen(process.model) and not _is_frozen(frame.f_locals["self"])):
                 process.model = frame.f_locals["self"]
         if not self._trains and (trains or examined):
             self._trains, self.batch_shape = trains, max(shapes, key=math.prod, default=())
             stack = call_path.inwards(frame.f_back)
             self.call_path.to_model = [(each.f_code, each.f_lineno or 0, each.f_lasti) for each in stack]
+
+
+def _is_frozen(module: pytorch.Module) -> bool:
+    return not any(each.requires_grad for each in module.parameters())

@@ -186,7 +186,7 @@ class ModuleClock:
             return real(tensors, *arguments, **keywords)
         with contextlib.ExitStack() as undo:
             with self._unbooked():
-                for node in _nodes_behind(batches.arrays_in(tensors)):
+                for node in nodes_behind(batches.arrays_in(tensors)):
                     at = bisect.bisect_right(self._numbers, node._sequence_nr()) - 1
                     hook = functools.partial(self._on_node, self._makers[at] if at >= 0 else None)
                     undo.callback(node.register_prehook(hook).remove)
@@ -229,7 +229,7 @@ def _seconds(totals: dict[str, Any]) -> float:
     return float(totals["forward"] + totals["backward"])
 
 
-def _nodes_behind(tensors: list[pytorch.Tensor]) -> list[Any]:
+def nodes_behind(tensors: list[pytorch.Tensor]) -> list[Any]:
     """Without those that only add to a gradient, which run straight after the node that computed it."""
     pending = [tensor.grad_fn for tensor in tensors]
     seen = set()

@@ -141,7 +141,7 @@ def facts(torch: ModuleType, trains: bool) -> messages.StepFacts:
         "parameter_bytes": sum(each.numel() * each.element_size() for each in weights),
         "debug_switches": [{"mode": mode, "place": _places.get(mode)} for mode in sorted(_debug_modes)],
         "unheld": _describe_untrained(weights),
-        "optimizer": {"name": type(optimizer).__name__, "place": optimizers[optimizer]} if optimizer else None,
+        "optimizer": _describe_optimizer(optimizer) if optimizer else None,
         "plateau_scheduler": _places.get("plateau"),
         "can_fuse": bool(fusable()),
         "channels_last": is_channels_last if filters else None,
@@ -149,6 +149,26 @@ def facts(torch: ModuleType, trains: bool) -> messages.StepFacts:
         "deterministic": bool(torch.backends.cudnn.deterministic or torch.are_deterministic_algorithms_enabled()),
         "in_several_threads": spreads_over_threads(),
         "is_wrapped": any(type(root).__name__.startswith(_WRAPPERS) for root in roots()),
+    }
+
+
+def distinct_groups(optimizer: pytorch.Optimizer) -> int:
+    """How many different settings its parameter groups have. A group's label is no setting."""
+
+    def settings(group: dict[str, object]) -> str:
+        kept = (name for name in sorted(group) if name not in ("params", "param_names", "name"))
+        # Reading a tensor would wait for the GPU.
+        return repr([(name, id(group[name]) if hasattr(group[name], "shape") else group[name]) for name in kept])
+
+    return len(set(map(settings, optimizer.param_groups)))
+
+
+def _describe_optimizer(optimizer: pytorch.Optimizer) -> messages.Optimizer:
+    return {
+        "name": type(optimizer).__name__,
+        "place": optimizers[optimizer],
+        "groups": len(optimizer.param_groups),
+        "distinct_groups": distinct_groups(optimizer),
     }
 
 

@@ -1,0 +1,1 @@
+"""Looks for work that is repeated, discarded or growing: `Comparisons` in `src/recording/waste.rs`."""
