@@ -74,6 +74,20 @@ class AuditingEvent(TypedDict):
 class AutocastToggle(TypedDict):
     id: Literal["autocast"]
 
+class Calls(TypedDict):
+    are_detailed: NotRequired[bool]
+    changed_on_revisit: NotRequired[int]
+    conflicts: NotRequired[int]
+    count: NotRequired[int]
+    draws: NotRequired[bool]
+    inputs: NotRequired[int]
+    per_batch: NotRequired[float]
+    rates: NotRequired[tuple[int, int] | None]
+    results: NotRequired[int]
+    revisits: NotRequired[int]
+    site: NotRequired[Site]
+    unreadable: NotRequired[int]
+
 class Candidate(TypedDict):
     name: str
     place: Place
@@ -105,6 +119,24 @@ class Check(TypedDict):
 class CollectOrder(TypedDict):
     key: str
     order: Literal["collect"]
+
+class Compare(TypedDict):
+    scope: Scope
+    seconds: float
+    sites: list[Site]
+    steps: int
+
+class CompareOrder(Compare):
+    order: Literal["compare"]
+
+class Comparisons(TypedDict):
+    batches_are_constant: NotRequired[bool]
+    calls: NotRequired[list[Calls]]
+    frozen: NotRequired[list[FrozenModule]]
+    lines: NotRequired[list[LineOverTime]]
+    outputs: NotRequired[list[Outputs]]
+    piles: NotRequired[list[Pile]]
+    samples_are_fixed: NotRequired[bool]
 
 class CompileToggle(TypedDict):
     id: Literal["compile"]
@@ -181,6 +213,11 @@ class EpochEndedEvent(Gap): ...
 class EpochNotEndedEvent(TypedDict):
     is_bare: bool
 
+class Evaluated(TypedDict):
+    is_training_set: NotRequired[bool]
+    name: NotRequired[str]
+    place: NotRequired[Place | None]
+
 class ExitedEvent(TypedDict):
     code: NotRequired[int | None]
     signal: NotRequired[int | None]
@@ -221,6 +258,16 @@ class Frame(TypedDict):
 
 class FreezeUnheldToggle(TypedDict):
     id: Literal["freeze_unheld"]
+
+class FrozenModule(TypedDict):
+    conflicts: NotRequired[int]
+    draws: NotRequired[bool]
+    inputs: NotRequired[int]
+    name: NotRequired[str]
+    place: NotRequired[Place | None]
+    rows: NotRequired[int]
+    share: NotRequired[float]
+    takes_batch: NotRequired[bool]
 
 class Function(TypedDict):
     draws: NotRequired[bool]
@@ -279,6 +326,12 @@ class Inspection(TypedDict):
     tensors: NotRequired[int]
     unpacked_bytes: NotRequired[int]
     video_frames: NotRequired[int]
+
+class LineOverTime(TypedDict):
+    early: NotRequired[float]
+    late: NotRequired[float]
+    place: NotRequired[Place]
+    sources: NotRequired[list[str]]
 
 class LoaderFacts(TypedDict):
     appointments: NotRequired[list[ScheduledWork]]
@@ -387,12 +440,22 @@ class Operators(TypedDict):
     seconds: NotRequired[float]
 
 class Optimizer(TypedDict):
+    distinct_groups: NotRequired[int | None]
+    groups: NotRequired[int | None]
     name: NotRequired[str]
     place: NotRequired[Place | None]
 
-Order: TypeAlias = RunOrder | ConfigureOrder | ChangeStepOrder | DissectOrder | TraceOrder | FindEditsOrder | ResumeOrder | EndEpochOrder | ForeseeEpochEndOrder | PublishOrder | CollectOrder
+Order: TypeAlias = RunOrder | ConfigureOrder | ChangeStepOrder | DissectOrder | TraceOrder | CompareOrder | FindEditsOrder | ResumeOrder | EndEpochOrder | ForeseeEpochEndOrder | PublishOrder | CollectOrder
 
 OtherGpu: TypeAlias = Literal["mps"] | Literal["rocm"]
+
+class Outputs(TypedDict):
+    are_images: NotRequired[bool]
+    in_slices: NotRequired[bool]
+    path: NotRequired[list[Place]]
+    per_sample: NotRequired[float]
+    site: NotRequired[Site]
+    unused: NotRequired[float]
 
 class Padding(TypedDict):
     longest: NotRequired[float]
@@ -407,6 +470,14 @@ class Pause(TypedDict):
 class PersistentWorkersToggle(TypedDict):
     id: Literal["persistent_workers"]
     value: bool
+
+class Pile(TypedDict):
+    kind: NotRequired[PileKind]
+    name: NotRequired[str]
+    per_step: NotRequired[float]
+    size: NotRequired[float]
+
+PileKind: TypeAlias = Literal["hooks"] | Literal["graph_nodes"] | Literal["items"] | Literal["values"]
 
 class PinMemoryToggle(TypedDict):
     id: Literal["pin_memory"]
@@ -425,6 +496,7 @@ class PrefetchFactorToggle(TypedDict):
 
 class Profile(TypedDict):
     arithmetic: NotRequired[Arithmetic | None]
+    comparisons: NotRequired[Comparisons | None]
     epoch_end_stacks: NotRequired[list[Stack]]
     inspection: NotRequired[Inspection | None]
     loader_parts: NotRequired[list[tuple[str, float]]]
@@ -497,6 +569,8 @@ class ScheduledWork(TypedDict):
     every: NotRequired[int]
     name: NotRequired[str]
     place: NotRequired[Place]
+
+Scope: TypeAlias = Literal["loader"] | Literal["step"] | Literal["piles"]
 
 class Send(Protocol):
     @overload
@@ -574,6 +648,11 @@ Shortage: TypeAlias = SharedMemoryShortage | MemoryShortage
 class ShortageTrialFailure(TypedDict):
     shortage: Shortage
 
+class Site(TypedDict):
+    file: str
+    function: str
+    line: NotRequired[int | None]
+
 class SkippedImage(TypedDict):
     path: str
     reason: str
@@ -600,6 +679,7 @@ class Stack(TypedDict):
     in_environment: NotRequired[bool]
     in_package: NotRequired[Place | None]
     own_source: NotRequired[str]
+    reads: NotRequired[Evaluated | None]
     seconds: NotRequired[float]
     source: NotRequired[str]
     switch: NotRequired[str | None]
@@ -647,6 +727,7 @@ class Times(TypedDict):
     batches: NotRequired[int]
     dispatch: NotRequired[Dispatch]
     epoch_end: NotRequired[list[float]]
+    fixed_work: NotRequired[float | None]
     head_batches: NotRequired[int]
     head_wait: NotRequired[float]
     new_shapes: NotRequired[int]

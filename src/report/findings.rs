@@ -62,6 +62,17 @@ pub struct Verdict {
     /// Changes that people try, and that would gain nothing here.
     #[serde(default)]
     pub will_not_help: Vec<String>,
+    /// The first cause that only an edit of the code can remove.
+    pub by_hand: Option<ByHand>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ByHand {
+    /// Its id. The line and the gain are in `causes`.
+    pub cause: String,
+    /// The one that checks the edit against the last commit.
+    pub command: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -71,12 +82,18 @@ pub struct Cause {
     pub evidence: String,
     pub fix: String,
     pub place: Option<Place>,
+    /// The text of the line at `place`.
+    pub source: Option<String>,
+    /// The library function that takes most of that line's time.
+    pub call: Option<String>,
     /// Of the whole training, from this fix alone.
     pub speedup: Option<f64>,
     /// Half the width of its 95% interval. It covers the noise in the timings, and not the error of a prediction.
     pub speedup_margin: Option<f64>,
     /// False where `speedup` is a prediction.
     pub measured: bool,
+    /// True where no fix is known, so that `speedup` is only the most that one could gain.
+    pub is_ceiling: bool,
     /// Of the fix on the results of training, where it is a setting.
     pub effect: Option<Effect>,
 }

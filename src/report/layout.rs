@@ -6,7 +6,7 @@ use super::findings::{Cause, Part, RankRow, Remedy, Tuning};
 use super::fix::Fix;
 use super::gates::GateResult;
 use super::step::{Model, StepTrials};
-use super::wording::{gains, if_some, setup, verify};
+use super::wording::{by_hand, gains, if_some, setup, verify};
 use crate::diagnosis::case::verdict::Bottleneck;
 use crate::diagnosis::findings::{Load, StageFigures};
 use crate::units::{bytes, bytes_per_second, capitalised, count, duration, percent};
@@ -21,7 +21,8 @@ pub fn of(report: &Report) -> Document {
     let (findings, verdict) = (&report.findings, &report.findings.verdict);
     // Fresh launches may have disproved what a trial promised.
     let stands = |cause: &&Cause| report.fix.as_ref().is_none_or(|fix| fix.upholds(cause));
-    let causes = Vec::from_iter(verdict.causes.iter().filter(stands).map(|cause| gains::cause(cause, Some(verdict))));
+    let standing = Vec::from_iter(verdict.causes.iter().filter(stands));
+    let causes = Vec::from_iter(standing.iter().map(|cause| gains::cause(cause, Some(verdict))));
     let (first, later) = causes.split_at(causes.len().min(CAUSES_ON_TOP));
     let in_short = [headline_of(report), stage_table(report)];
     let step_trials = findings.step_trials.iter().flat_map(StepTrials::sections).collect();
@@ -38,6 +39,7 @@ pub fn of(report: &Report) -> Document {
         details.extend([section("Before the change", in_short), tried]);
     } else {
         top.extend(verdict_of(report, first));
+        top.extend(by_hand::blocks(verdict, &standing[..first.len()]));
         details.extend([section("Smaller causes", later.iter().cloned().map(Block::Paragraph)), tried]);
         details.extend(details_of(report));
     }

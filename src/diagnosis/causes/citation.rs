@@ -23,7 +23,8 @@ pub fn of(case: &Case, cause: &Cause) -> Citation {
     // The probe has the text that ran, even for a notebook or a patched file.
     let sampled = samples.iter().find(ends_there).map(|stack| &stack.own_source);
     let read = evidence.recording.sources.iter().find(|(known, _)| known == place).map(|(_, text)| text);
-    let call_of = |stack: &Stack| sites::library_call(stack, place).map(|frame| stacks::short(&frame.place.function).to_owned());
+    let call_of =
+        |stack: &Stack| sites::library_call(stack, place).map(|frame| stacks::short(&frame.place.function).to_owned());
     let mut calls = samples.iter().filter_map(|stack| call_of(stack));
     Citation {
         source: sampled.filter(|text| !text.is_empty()).or(read).cloned(),

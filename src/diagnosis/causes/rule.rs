@@ -1,8 +1,8 @@
 //! Runs the rules, and puts their causes in the order in which to deal with them.
 
 use super::{Cause, CauseId, Figures, Remedy};
-use super::{bookkeeping, citation, discarded, repeated, slowdown};
 use super::{batching, compute, gpu, keras, loops, machine, ranks, samples, step, storage, workers};
+use super::{bookkeeping, citation, discarded, repeated, slowdown};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::case::verdict::Bottleneck;
 use crate::diagnosis::evidence::parts::LoaderPart;
@@ -83,7 +83,8 @@ pub fn detect(case: &Case) -> Vec<Cause> {
     if case.evidence.is_sampled() {
         // With no loader, `loading_in_step` has the advice on workers. An environment has no samples to prepare.
         let is_environment = causes
-.iter().any(|cause| matches!(cause.remedy, Some(Remedy::ParallelEnvironments | Remedy::MoreEnvironments)));
+            .iter()
+            .any(|cause| matches!(cause.remedy, Some(Remedy::ParallelEnvironments | Remedy::MoreEnvironments)));
         causes.retain(|cause| match &cause.figures {
             Figures::TooFewWorkers { .. } => false,
             Figures::SlowPreprocessing(part) => !is_environment && part.kind != LoaderPart::named("<module>"),

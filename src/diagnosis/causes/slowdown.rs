@@ -59,7 +59,8 @@ fn could_slow(pile: &Pile, line: Option<&LineOverTime>, part: Option<StepPart>) 
         let words = text.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
         Vec::from_iter(words.filter(|word| !word.is_empty()).map(String::from))
     };
-    let is_used = |name: String| line.into_iter().flat_map(|line| &line.sources).any(|text| names(text).contains(&name));
+    let is_used =
+        |name: String| line.into_iter().flat_map(|line| &line.sources).any(|text| names(text).contains(&name));
     match pile.kind {
         PileKind::GraphNodes => part.is_none_or(|part| part == StepPart::Backward),
         PileKind::Hooks => part != Some(StepPart::Rest),

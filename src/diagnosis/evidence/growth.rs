@@ -62,7 +62,8 @@ pub fn is_suspected(record: &RankRecord) -> bool {
 /// Empty where the batches keep changing shape, since data that is sorted by length slows the step by design.
 fn comparable(record: &RankRecord) -> Vec<&Window> {
     // A device works on while the loop waits for data, so the rest of such a window is shorter than a step.
-    let hides_work = |window: &Window| !record.facts.model.is_on_cpu() && window.times.wait > STALL * window.times.seconds;
+    let hides_work =
+        |window: &Window| !record.facts.model.is_on_cpu() && window.times.wait > STALL * window.times.seconds;
     let timed = record.windows.iter().filter(|window| {
         matches!(window.role, Role::Measured | Role::Soak | Role::Growth)
             && window.stage != Stage::LoaderOnly

@@ -182,15 +182,16 @@ type Line<'a> = Option<(&'a str, u32)>;
 /// Work that is written out in the loop has several lines, and chance decides which of them is sampled most. Two
 /// lines belong together if each also shows in the pauses of the other.
 fn join_parts_of_one<'a>(by_line: &mut BTreeMap<Line<'a>, Vec<&'a Pause>>) {
-    let shows = |pauses: &[&Pause], line| pauses.iter().flat_map(|pause| &pause.stacks).any(|s| start_of(s) == line);
+    let shows = |pauses: &[&'a Pause], line: Line<'a>| {
+        pauses.iter().flat_map(|pause| &pause.stacks).any(|stack| start_of(stack) == line)
+    };
     let mut lines = Vec::from_iter(by_line.keys().copied());
     lines.sort_by_key(|line| by_line[line].len());
     for (index, &line) in lines.iter().enumerate() {
-        let is_partner = |&&other: &&Line| {
+        let is_partner = |&&other: &&Line<'a>| {
             let both = [line, other].map(|each| &by_line[&each]);
-            let steps_environment = |pauses: &Vec<&Pause>| {
-                pauses.iter().flat_map(|pause| &pause.stacks).any(stacks::steps_environment)
-            };
+            let steps_environment =
+                |pauses: &Vec<&Pause>| pauses.iter().flat_map(|pause| &pause.stacks).any(stacks::steps_environment);
             shows(both[0], other) && (shows(both[1], line) || both.into_iter().all(steps_environment))
         };
         if let Some(&partner) = lines[index + 1..].iter().rev().find(is_partner) {
@@ -239,8 +240,9 @@ fn chore_of<'a>(pauses: &[&'a Pause], record: &RankRecord) -> Chore<'a> {
         _ => (first.max(since) as f64, Beat::Guessed),
     };
     let plain = undisturbed(record).flat_map(|window| &window.times.pauses);
-    let seconds = mean(plain.filter(|pause| pauses.iter().any(|ours| std::ptr::eq(*ours, *pause))).map(|pause| pause.seconds))
-        .unwrap_or_else(|| pauses.iter().map(|pause| pause.seconds).sum::<f64>() / times);
+    let seconds =
+        mean(plain.filter(|pause| pauses.iter().any(|ours| std::ptr::eq(*ours, *pause))).map(|pause| pause.seconds))
+            .unwrap_or_else(|| pauses.iter().map(|pause| pause.seconds).sum::<f64>() / times);
     let chore = Chore { seconds, every: every.max(1.0), beat, finished: true, stacks, is_rollout: false };
     // Where each step plays too, episodes between the steps are an evaluation.
     let is_rollout = loader.kind == LoaderKind::Inline

@@ -58,7 +58,9 @@ impl Site {
     /// The depth at which a sample passes through it.
     pub fn depth_in(&self, stack: &Stack) -> Option<usize> {
         stack.frames.iter().position(|Frame { place, .. }| {
-            place.file == self.file && place.function == self.function && self.line.is_none_or(|line| line == place.line)
+            place.file == self.file
+                && place.function == self.function
+                && self.line.is_none_or(|line| line == place.line)
         })
     }
 
@@ -79,7 +81,10 @@ pub fn library_call<'a>(stack: &'a Stack, place: &Place) -> Option<&'a Frame> {
     let below = &stack.frames[at + 1..];
     let in_libraries = &below[below.iter().rposition(|frame| frame.own_code).map_or(0, |own| own + 1)..];
     let is_shown = |frame: &&Frame| {
-        stacks::is_named(frame) && !is_wrapper(frame) && !stacks::is_module_call(frame) && !is_in(frame, &["contextlib"])
+        stacks::is_named(frame)
+            && !is_wrapper(frame)
+            && !stacks::is_module_call(frame)
+            && !is_in(frame, &["contextlib"])
     };
     in_libraries.iter().find(is_shown)
 }

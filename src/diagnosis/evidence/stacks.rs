@@ -193,8 +193,7 @@ pub fn is_named_evaluation(stack: &Stack) -> bool {
 pub fn evaluates_or_saves(stack: &Stack) -> bool {
     // Lightning runs the model inside the optimizer, and that is training, however slow this step was.
     !passes(stack, &["torch/optim/optimizer.py"])
-        && (is_named_evaluation(stack)
-            || (runs_model(stack) && !steps_environment(stack) && is_scoring(stack)))
+        && (is_named_evaluation(stack) || (runs_model(stack) && !steps_environment(stack) && is_scoring(stack)))
 }
 
 /// A model that runs between steps, in a function whose name does not say that it gathers data.

@@ -4,7 +4,7 @@ use crate::diagnosis::case::Case;
 use crate::diagnosis::case::verdict::{self, Ruling};
 use crate::diagnosis::evidence::periodic::{self, Beat, Rollout, Whereabouts};
 use crate::diagnosis::evidence::shift;
-use crate::diagnosis::thresholds::READ_AGAIN;
+use crate::diagnosis::thresholds::{HARMLESS_LOADER, LARGE_PART, READ_AGAIN};
 use crate::recording::Engine;
 use crate::recording::facts::{Hazard, LoaderKind, Setting};
 use crate::recording::periodic::{EarlyEnd, ScheduledWork};
@@ -76,7 +76,7 @@ pub enum Ground {
     /// `hidden` is the part of the wait that costs nothing, because the device works on meanwhile.
     WaitForBatch {
         seconds: f64,
-        hidden: f64,
+        hidden: Option<f64>,
     },
     Rollout(Rollout),
     MakingBatch {
@@ -163,7 +163,10 @@ pub fn grounds(case: &Case) -> Vec<Ground> {
     if !evidence.is_sampled() {
         let seconds = evidence.full.wait + evidence.full.restart;
         let cost = case.judgement.stall.map_or(seconds, |stall| stall.mean * evidence.full.total.mean);
-        grounds.push(Ground::WaitForBatch { seconds, hidden: (seconds - cost).max(0.0) });
+        let is_notable =
+            |&hidden: &f64| hidden >= LARGE_PART * seconds && hidden >= HARMLESS_LOADER * evidence.full.total.mean;
+        let hidden = Some(seconds - cost).filter(|hidden| is_notable(hidden) && !evidence.loads_and_computes_in_turn());
+        grounds.push(Ground::WaitForBatch { seconds, hidden });
     }
     if loading.wall > 0.0 {
         let (wall, cpu, storage, run_queue) = (loading.wall, loading.cpu, loading.storage, loading.run_queue);

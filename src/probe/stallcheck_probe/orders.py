@@ -93,7 +93,9 @@ class Orders:
         yield from trial.change_to(order["changes"])
         return {"failure": trial.take_failure(), "first_step": 0.0}
 
-    def _task_for(self, order: messages.Order, epoch: Epoch, iterator: object, drained: object) -> tuple[Task, messages.Stage]:
+    def _task_for(
+        self, order: messages.Order, epoch: Epoch, iterator: object, drained: object
+    ) -> tuple[Task, messages.Stage]:
         stage: messages.Stage = "full_step" if isinstance(epoch.source, InlineSource) else "cached_batch"
         if order["order"] == "change_step":
             return self._change_step(order, epoch), stage

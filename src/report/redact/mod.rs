@@ -19,7 +19,9 @@ pub use identity::Identity;
 use identity::replace_word;
 
 /// Fields that hold the user's text. Names and secrets go only from these, or a host called `step` would garble ours.
-const USER_TEXT: [&str; 23] = [
+const USER_TEXT: [&str; 25] = [
+    "source",
+    "call",
     "command",
     "file",
     "function",

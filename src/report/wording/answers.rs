@@ -41,8 +41,6 @@ fn cpu_or_code(found: &CpuOrCode) -> String {
         answer += &format!(" A sample takes {own} of CPU, and {tuned} in stallcheck's tuned loader ({gap}){verdict}.");
     } else if found.code_would_gain {
         answer += " Change the code as above before you look for a faster CPU.";
-    } else if found.cores_needed > found.cores {
-        answer += " It needs more cores, or less work for each sample.";
     }
     if found.cpu_is_enough {
         answer += " This CPU is enough, once its cores are used.";

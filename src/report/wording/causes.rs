@@ -6,7 +6,7 @@ use crate::diagnosis::case::ranks::Lag;
 use crate::diagnosis::causes::figures::{
     Brake, Contention, CpuLimit, Excess, Preparing, Rates, Source, Supply, Surplus,
 };
-use crate::diagnosis::causes::{Cause, Figures};
+use crate::diagnosis::causes::{Cause, Figures, Remedy};
 use crate::diagnosis::evidence::reading::Format;
 
 impl Wording<'_> {
@@ -16,9 +16,12 @@ impl Wording<'_> {
             evidence: self.evidence(cause),
             fix: if_some(cause.remedy.as_ref(), |remedy| self.remedy(remedy, cause.place.as_ref())),
             place: cause.place.clone(),
+            source: cause.citation.source.clone(),
+            call: cause.citation.call.clone(),
             speedup: cause.speedup(),
             speedup_margin: cause.gain.and_then(|gain| gain.margin),
             effect: cause.effect,
+            is_ceiling: cause.gain.is_some() && cause.remedy.as_ref().is_none_or(Remedy::only_warns),
             measured: cause.gain.is_some_and(|gain| gain.measured),
         }
     }
@@ -27,6 +30,21 @@ impl Wording<'_> {
         use Figures::*;
         let located = self.located(cause.place.as_ref());
         match cause.figures {
+            // Work that need not be done.
+            RepeatedWork(ref found) => self.repetition(found, cause.place.as_ref()),
+            DiscardedWork(ref found) => self.discard(found, cause.place.as_ref()),
+            StepSlowsDown(ref found) => self.slowdown(found, cause.place.as_ref()),
+            Housekeeping { calls, share } => {
+                format!("Each step calls {}{located}, which takes {} of it.", waste::cleanup(calls), percent(share))
+            }
+            ManyOptimizerGroups { ref name, groups, settings, share } => format!(
+                "{}{located} is {} of the step. It updates {} parameter groups one by one, and they have only {}.",
+                self.quote(name),
+                percent(share),
+                count(groups),
+                counted(settings as f64, "distinct setting")
+            ),
+
             // Storage.
             SlowStorage(supply) | RemoteStorage(supply) => short_supply(supply),
             CompetingIo { ref process, rate, share } => {
@@ -54,6 +72,13 @@ impl Wording<'_> {
                     Preparing::WithNoLoader => "loads each batch itself",
                     Preparing::AfterFetch => "preprocesses each batch itself",
                     Preparing::Environment => "steps an environment",
+                    Preparing::Rollout(rollout) => {
+                        return format!(
+                            "{} That is {} of the training.",
+                            loops::rollout(rollout, &located),
+                            percent(share)
+                        );
+                    }
                 };
                 format!(
                     "The loop {does}{located}. The model waits {}, {} of each step.",

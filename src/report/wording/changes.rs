@@ -65,6 +65,8 @@ impl Wording<'_> {
 
     pub fn change(&self, change: &Change) -> String {
         match change.id.as_str() {
+            "housekeeping" => "no full gc.collect() or empty_cache() in each step".into(),
+            "merge_groups" => "one optimizer group for each distinct setting".into(),
             "cudnn_benchmark" => "torch.backends.cudnn.benchmark = True".into(),
             _ => change.toggle().map_or_else(|| change.to_string(), |toggle| self.changes(&[toggle])),
         }

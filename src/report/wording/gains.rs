@@ -8,10 +8,15 @@ use crate::report::findings::{Cause, Tuning, Verdict};
 /// The forecast's errors have been within this factor on the benchmarks, which it was adjusted to.
 const FORECAST_ERROR: f64 = 1.2;
 
-/// `3.9x to 5.6x`. A gain that instant loading would beat is not put above that.
-pub fn predicted(gain: f64, verdict: Option<&Verdict>) -> String {
+/// A gain that instant loading would beat is not put above that.
+pub fn at_most(gain: f64, verdict: Option<&Verdict>) -> f64 {
     let ceiling = verdict.and_then(|verdict| verdict.max_speedup).filter(|&most| most >= gain);
-    let (low, high) = ((gain / FORECAST_ERROR).max(1.0), ceiling.unwrap_or(f64::MAX).min(gain * FORECAST_ERROR));
+    ceiling.unwrap_or(f64::MAX).min(gain * FORECAST_ERROR)
+}
+
+/// `3.9x to 5.6x`.
+pub fn predicted(gain: f64, verdict: Option<&Verdict>) -> String {
+    let (low, high) = ((gain / FORECAST_ERROR).max(1.0), at_most(gain, verdict));
     if gain < AS_GOOD { "none".into() } else { format!("{} to {}", speedup(low), speedup(high)) }
 }
 
@@ -30,7 +35,7 @@ pub fn epoch(verdict: &Verdict) -> String {
 }
 
 pub fn cause(cause: &Cause, verdict: Option<&Verdict>) -> String {
-    let gain = if_some(cause.speedup, |gain| match cause.measured {
+    let gain = if_some(cause.speedup.filter(|_| !cause.is_ceiling), |gain| match cause.measured {
         true => format!(" Measured gain: {}.", speedup(gain)),
         false => format!(" Predicted gain: {}.", predicted(gain, verdict)),
     });
@@ -40,7 +45,7 @@ pub fn cause(cause: &Cause, verdict: Option<&Verdict>) -> String {
         _ => format!(" It gives {}.", step::effect(effect)),
     });
     let (fix, lesser) = cause.fix.split_at(cause.fix.find(&format!(" {WITH_NO_COPY}")).unwrap_or(cause.fix.len()));
-    format!("{} {fix}", cause.evidence).trim_end().to_owned() + &gain + &effect + lesser
+    format!("{}{} {fix}", cause.evidence, by_hand::citation(cause)).trim_end().to_owned() + &gain + &effect + lesser
 }
 
 pub fn tuning(tuning: &Tuning) -> String {

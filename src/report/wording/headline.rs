@@ -39,7 +39,14 @@ impl Wording<'_> {
             evidence: headline.grounds.iter().map(|ground| self.ground(ground)).collect(),
             causes: causes.iter().map(|cause| self.cause(cause)).collect(),
             will_not_help: headline.will_not_help.iter().map(in_vain).collect(),
+            by_hand: causes.iter().find(|cause| cause.needs_edit()).and_then(|cause| self.by_hand(cause)),
         }
+    }
+
+    fn by_hand(&self, cause: &Cause) -> Option<findings::ByHand> {
+        let command = ["stallcheck", "verify"].map(String::from).into_iter().chain(self.script_arguments.clone());
+        let found = findings::ByHand { cause: <&str>::from(cause.id()).into(), command: command.collect() };
+        (!self.script_arguments.is_empty()).then_some(found)
     }
 
     fn caveat(&self, caveat: &Caveat) -> String {
@@ -107,6 +114,11 @@ fn summary(headline: &Headline) -> String {
         Summary::PreparesInStep => {
             format!("Preprocessing in the loop is the limit. The loader costs {share} of each step.")
         }
+        Summary::Rollouts => format!("Collecting experience is the limit. Data costs {share} of each step."),
+        Summary::StepGrows => {
+            format!("The step keeps getting slower, so the times below will not hold. Data costs {share} of each step.")
+        }
+        Summary::WasteInStep => format!("The step does work that it need not do. Data costs {share} of each step."),
         Summary::Step(limit) => format!("{} Data costs {share} of each step.", step_limit(limit)),
         Summary::Unsure(doubt) => unsure(doubt, stall),
         Summary::Observed(observation) => observed(observation),
@@ -211,7 +223,13 @@ impl Wording<'_> {
             Ground::NoPeriodicWork(steps) => {
                 format!("No evaluation or saving was seen in {} steps. --soak runs for longer.", count(steps))
             }
-            Ground::WaitForBatch(seconds) => format!("The loop waits {} for each batch.", duration(seconds)),
+            Ground::WaitForBatch { seconds, hidden: Some(hidden) } => format!(
+                "The loop waits {} for each batch, but the model works on during {} of that, which costs nothing.",
+                duration(seconds),
+                duration(hidden)
+            ),
+            Ground::WaitForBatch { seconds, .. } => format!("The loop waits {} for each batch.", duration(seconds)),
+            Ground::Rollout(rollout) => format!("{} The times include that.", loops::rollout(rollout, "")),
             Ground::MakingBatch { wall, cpu, storage, run_queue } => {
                 let queued = if_some(run_queue, |seconds| format!(", {} waiting for a core", duration(seconds)));
                 let [wall, cpu, storage] = [wall, cpu, storage].map(duration);

@@ -1,8 +1,8 @@
 //! Words for how a loop gets its batches, and for what it does between its steps.
 
 use super::*;
-use crate::diagnosis::evidence::periodic::{Beat, Whereabouts};
-use crate::recording::periodic::ScheduledWork;
+use crate::diagnosis::evidence::periodic::{Beat, Rollout, Whereabouts};
+use crate::recording::periodic::{Evaluated, ScheduledWork};
 
 /// Not "steps": with gradient accumulation, a script's own setting counts fewer of those.
 pub(super) fn batches(number: f64) -> String {
@@ -10,6 +10,14 @@ pub(super) fn batches(number: f64) -> String {
         0 | 1 => "batch".into(),
         number => format!("{} batches", count(number)),
     }
+}
+
+pub(super) fn rollout(rollout: Rollout, located: &str) -> String {
+    let [environment, policy] = [rollout.environment, rollout.policy].map(percent);
+    let (every, took) = (batches(rollout.every), duration(rollout.seconds));
+    format!(
+        "Every {every}, a rollout{located} takes {took}: {environment} in the environment and {policy} in the policy."
+    )
 }
 
 impl Wording<'_> {
@@ -32,6 +40,7 @@ impl Wording<'_> {
             }
         };
         first
+            + &self.evaluated_on(&at.data)
             + &if_some(at.mostly_in.as_ref(), |(place, share)| {
                 format!(
                     " Of that, {} is outside the model, in {}.",
@@ -39,6 +48,22 @@ impl Wording<'_> {
                     self.placed(&place.function, Some(place))
                 )
             })
+    }
+
+    fn evaluated_on(&self, data: &[(Evaluated, f64)]) -> String {
+        let name = |loader: &Evaluated| match loader.is_training_set {
+            true => "the training set".into(),
+            false => self.quote(&loader.name) + &self.located(loader.place.as_ref()),
+        };
+        match data {
+            [] => String::new(),
+            [(only, _)] => format!(" It runs on {}.", name(only)),
+            _ => {
+                let each =
+                    data.iter().take(3).map(|(loader, share)| format!("{} on {}", percent(*share), name(loader)));
+                format!(" It spends {}.", Vec::from_iter(each).join(" and "))
+            }
+        }
     }
 
     pub(super) fn not_reached(&self, work: &ScheduledWork) -> String {

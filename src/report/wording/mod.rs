@@ -2,6 +2,7 @@
 //! with no sentence does not compile. The imports here are the vocabulary that all of those files share.
 
 mod answers;
+pub mod by_hand;
 mod causes;
 mod changes;
 pub mod comparison;
@@ -20,6 +21,7 @@ pub mod survey;
 pub mod survey_details;
 mod trials;
 pub mod verify;
+mod waste;
 
 use strum::EnumString;
 
@@ -48,6 +50,8 @@ pub struct Wording<'a> {
     shared_state: Vec<SharedState>,
     /// Where the script makes a `ReduceLROnPlateau`.
     plateau_scheduler: Option<Place>,
+    /// What follows the subcommand in a command that starts this script.
+    script_arguments: Vec<String>,
     quote: Quote<'a>,
 }
 
@@ -80,6 +84,7 @@ impl<'a> Wording<'a> {
             package: software.package,
             shared_state: loader.shared_state,
             plateau_scheduler: model.step.plateau_scheduler,
+            script_arguments: recording.script_arguments.clone(),
             quote: &str::to_owned,
         }
     }

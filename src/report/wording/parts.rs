@@ -33,6 +33,7 @@ impl Named for LoaderPart {
     fn name(&self) -> Name<'_> {
         match self {
             LoaderPart::Sampler => Name::Ours("sampler"),
+            LoaderPart::Environment => Name::Ours("environment"),
             LoaderPart::Pinning => Name::Ours("pinning"),
             LoaderPart::Read => Name::Ours("read"),
             LoaderPart::Decode => Name::Ours("decode"),

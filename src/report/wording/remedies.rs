@@ -22,6 +22,22 @@ impl Wording<'_> {
         let sentence = match remedy {
             Change { changes, prerequisite } => &self.make_changes(changes, *prerequisite, place),
 
+            // Work that need not be done.
+            ComputeOnce { is_constant, in_loader } => &waste::compute_once(*is_constant, *in_loader),
+            StoreFeatures => {
+                "Unless you train for only one epoch, run it once over the dataset, and train on the stored results."
+            }
+            SelectFirst { in_slices: false } => {
+                "Choose the columns, frames or files that the sample needs first, and load only those."
+            }
+            SelectFirst { in_slices: true } => {
+                "Choose the part that the sample needs first, and process only that part."
+            }
+            StopPile(kind) => waste::stop_pile(*kind),
+            FindPile { in_backward } => waste::find_pile(*in_backward),
+            StopCleaningUp(calls) => &format!("Call {} once an epoch, or not at all.", waste::cleanup(*calls)),
+            MergeGroups => "Put all parameters that have the same settings into one group.",
+
             // The loader.
             UseDataLoader { loader, workers } => {
                 &self.move_to_workers(&format!("the work of {}", self.placed(loader, place)), *workers)
@@ -36,6 +52,9 @@ impl Wording<'_> {
                  repeat within an epoch.",
                 if *new_loader { "Make the DataLoader once, before the loop, and take" } else { "Take" }
             ),
+            MoreEnvironments => {
+                "Use more environments for fewer steps each, so that one call of the policy acts in all of them."
+            }
             ParallelEnvironments => {
                 "Run environments in parallel, with gymnasium.vector.AsyncVectorEnv. That reorders the experience."
             }
@@ -61,6 +80,14 @@ impl Wording<'_> {
             }
             Precompute => {
                 "It used no random numbers. If its output is the same in every epoch, precompute and store it."
+            }
+            StoreResults { revisits } => &format!(
+                "That work gave the same result for all {revisits} samples that were fetched twice, so precompute and store \
+                 it. Keep any random step that follows it in the loader."
+            ),
+            ResampleOnce { stored, used } => {
+                let [stored, used] = [*stored, *used].map(waste::kilohertz);
+                &format!("Each fetch resamples the audio from {stored} to {used}. Convert the files to {used} once.")
             }
             KeepRandom { on_gpu: false } => IS_RANDOM,
             KeepRandom { on_gpu: true } => &format!(
@@ -144,6 +171,9 @@ impl Wording<'_> {
             KeepResultsOnGpu => {
                 "Each .item(), .cpu(), print or if on a tensor waits. Sum metrics on the GPU, and read them every 50 steps."
             }
+            ScoreLessOften => {
+                "Compute that metric once an epoch, or from counts that you sum with tensor operations on the model's device."
+            }
             LogLessOften => "Update logs, metrics and progress bars only every 50 steps or so.",
             PadToFixedSizes { or: None } => "Pad batches to a few fixed sizes.",
             PadToFixedSizes { or: Some(Retuning::CudnnBenchmark) } => {
@@ -155,11 +185,14 @@ impl Wording<'_> {
             PinAndCopyInBackground => {
                 &format!("Use {} and .to(device, non_blocking=True).", self.changes(&[Toggle::PinMemory(true)]))
             }
-            ValidateLessOften => match self.framework {
-                Framework::Keras => "Validate and save every fifth epoch: model.fit(..., validation_freq=5).",
-                Framework::Lightning => "Validate and save every fifth epoch: Trainer(check_val_every_n_epoch=5).",
-                _ => "Validate and save every fifth epoch.",
-            },
+            ValidateLessOften { saves } => {
+                let how = match self.framework {
+                    Framework::Keras => ": model.fit(..., validation_freq=5)",
+                    Framework::Lightning => ": Trainer(check_val_every_n_epoch=5)",
+                    _ => "",
+                };
+                &format!("Validate{} every fifth epoch{how}.", if *saves { " and save" } else { "" })
+            }
             TurnValidationOff { setting } => &format!(
                 "Use {}=False, and validate after training. Nothing then picks the best epoch or stops early.",
                 self.quote(setting)
@@ -188,7 +221,7 @@ impl Wording<'_> {
             CompareRanksStep => "Check it for extra work such as logging, larger samples, or a slower GPU.",
             AccumulateGradients => "Accumulate gradients over 4 steps under no_sync(), or use a faster interconnect.",
         };
-        let evaluates_less = matches!(remedy, ValidateLessOften | DoLessOften | TurnValidationOff { .. });
+        let evaluates_less = matches!(remedy, ValidateLessOften { .. } | DoLessOften | TurnValidationOff { .. });
         match self.plateau_scheduler.as_ref() {
             Some(place) if evaluates_less => format!(
                 "{sentence} But the score drives ReduceLROnPlateau{}, so the schedule would change. To avoid that, make the \

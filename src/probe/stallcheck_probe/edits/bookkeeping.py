@@ -43,11 +43,15 @@ def housekeeping(_: object, lines: list[messages.Place]) -> Iterator[Edit]:
 
 def _without(source: Source, statement: ast.stmt) -> Replacement:
     parent = next(source.outwards(statement))
-    block: list[ast.stmt] = next(each for _, each in ast.iter_fields(parent) if type(each) is list and statement in each)
+    block: list[ast.stmt] = next(
+        each for _, each in ast.iter_fields(parent) if type(each) is list and statement in each
+    )
     start, end = (source.start_of_line(line) for line in (statement.lineno, (statement.end_lineno or 0) + 1))
     has_own_line = source.text[start:end].partition("#")[0].strip() == source.text_of(statement)
     # The first of a block stays as `pass`, in case the others go too.
-    stays = block[0] is statement and all(isinstance(each, ast.Expr) and "empty_cache" in ast.dump(each) for each in block)
+    stays = block[0] is statement and all(
+        isinstance(each, ast.Expr) and "empty_cache" in ast.dump(each) for each in block
+    )
     return source.replacement(start, end, "") if has_own_line and not stays else source.replace(statement, "pass")
 
 
@@ -75,9 +79,8 @@ def _depends_on_groups(source: Source) -> bool:
         elif isinstance(node, ast.Subscript) and last_name(node.value) == "param_groups":
             if source.text_of(node.slice) != "0" or not _only_reads(source, node):
                 return True
-        elif isinstance(node, ast.Call) and last_name(node.func) in ("enumerate", "zip"):
-            if any(last_name(each) == "param_groups" for each in node.args):
-                return True
+        elif isinstance(node, ast.Call) and any(last_name(each) == "param_groups" for each in node.args):
+            return True  # Such as `enumerate`, `zip` and `len`.
     return False
 
 

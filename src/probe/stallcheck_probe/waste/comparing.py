@@ -1,4 +1,4 @@
-"""Carries out the order to compare. Each finding is sent as it is made, since the next look may be the script's last."""
+"""Carries out the order to compare. Each finding is sent at once, since the script may not survive the next look."""
 
 from __future__ import annotations
 
@@ -37,7 +37,9 @@ Steps = Generator[int, "messages.Times", None]
 
 
 class Comparing:
-    def __init__(self, order: messages.Compare, epoch: Epoch, iterator: object, fetch: Callable[[], object], history: LineHistory) -> None:
+    def __init__(
+        self, order: messages.Compare, epoch: Epoch, iterator: object, fetch: Callable[[], object], history: LineHistory
+    ) -> None:
         """`fetch` gives the loader's next batch."""
         # It holds the iterator, whose workers would then outlive an epoch that ends during the steps.
         self._fetch = fetch if order["scope"] == "loader" else lambda: None
@@ -155,9 +157,12 @@ class Comparing:
 
     def _watch_fetches(self, sites: list[messages.Site]) -> None:
         """The loader's own next batches, each made once, as the loop would have them made."""
-        watcher, repeats, calls, seconds = Watcher(sites), Repeats(sites), [], 0.0
+        watcher, repeats, seconds = Watcher(sites), Repeats(sites), 0.0
+        calls: list[list[int]] = []
         with contextlib.suppress(Exception):  # Such as the end of the epoch.
-            while len(calls) < _MOST_STEPS and (began := perf_counter()) + seconds < self._at(_TURNS[1 + (len(calls) <= _FEWEST_STEPS)]):
+            while len(calls) < _MOST_STEPS and (began := perf_counter()) + seconds < self._at(
+                _TURNS[1 + (len(calls) <= _FEWEST_STEPS)]
+            ):
                 with watcher.running(repeats):
                     batch = self._fetch()
                 self._note_batch(batch)

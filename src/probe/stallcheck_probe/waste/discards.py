@@ -76,7 +76,9 @@ class Discards:
         if count >= SLICES // 2:
             pieces = min(count, SLICES)
             # Runs of neighbours would hide that every tenth is used, and a fixed stride could fall in with that.
-            chosen = {int((piece * 0.618034 % 1) * count) for piece in range(pieces)} if count > SLICES else range(count)
+            chosen = (
+                {int((piece * 0.618034 % 1) * count) for piece in range(pieces)} if count > SLICES else range(count)
+            )
             return self._share([(key, [number], None) for number in chosen]), False
         # Frames and rows come first in an array, and time is a signal's longest axis.
         axes = {axis for axis in (0, shape.index(max(shape))) if shape[axis] >= SLICES}
@@ -103,7 +105,7 @@ class Discards:
     def _fetch(
         self, chosen: Key | None, numbers: Collection[int], part: Slice | None
     ) -> tuple[int, dict[Key, _Group], int]:
-        """Alters the outputs with these numbers. Returns the sample's fingerprint, all groups, and how many it altered."""
+        """Alters the outputs with these numbers. Returns the sample's fingerprint, the groups, and how many it altered."""
         groups: dict[Key, _Group] = {}
         spoiled: list[int] = []
 

@@ -16,7 +16,7 @@ from ..state import generators, sketch
 from ..step import devices
 from . import fingerprints
 
-# Of each row. Two different samples agree in so many values only if they are nearly empty, and then their results differ.
+# Of each row. Different samples agree in so many values only if they are nearly empty, and then their results differ.
 _INPUT_VALUES, _RESULT_VALUES = 509, 16
 _MAX_ROWS = 256
 # A row's result depends a little on its place in the batch, most of all in 16 bits.
@@ -75,7 +75,10 @@ class FrozenModules:
                 if key not in self._tallies and len(self._tallies) < _MAX_MODULES:
                     self._tallies[key] = _Tally(module)
                 tally = self._tallies.get(key)
-                rows, state = [_some_of(each, _INPUT_VALUES).clone() for each in _tensors(given) if each.dim()], _drawn()
+                rows, state = (
+                    [_some_of(each, _INPUT_VALUES).clone() for each in _tensors(given) if each.dim()],
+                    _drawn(),
+                )
         if tally is None:
             return real(module, *arguments, **keywords)
         self._is_inside, began = True, perf_counter()
@@ -88,7 +91,9 @@ class FrozenModules:
         was_comparable, tally.is_comparable = tally.is_comparable, False
         with self._unbooked():
             tally.draws |= state != _drawn()
-            others = [each for each in (*arguments, *keywords.values()) if not any(each.dim() for each in _tensors(each))]
+            others = [
+                each for each in (*arguments, *keywords.values()) if not any(each.dim() for each in _tensors(each))
+            ]
             tally.is_comparable = was_comparable and self._compare(tally, rows, others, result)
         return result
 

@@ -35,7 +35,9 @@ class Refetcher:
         #: Those that the sampler gave last. Asking it for others could change its state.
         self.indices = [index for batch in drawn for index in batch] if self.collates else list(drawn)
         reached = watch.graph_of(loader)
-        self._generators = generators.of_process() + [generators.of(each.value, each.path) for each in reached.generators()]
+        self._generators = generators.of_process() + [
+            generators.of(each.value, each.path) for each in reached.generators()
+        ]
         self.deadline, self._seconds = deadline, 0.0
 
     @staticmethod

@@ -7,7 +7,7 @@ import functools
 import linecache
 from collections.abc import Iterator
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 #: A variable and the attributes after it, as in `self.table.rows`.
 Chain = tuple[str, ...]
@@ -50,7 +50,7 @@ def values(frame: FrameType, chains: list[Chain]) -> list[object]:
     return found
 
 
-def _own_attributes(value: object) -> dict[str, dict[str, object]]:
+def _own_attributes(value: object) -> dict[str, Any]:
     try:
         return dict(object.__getattribute__(value, "__dict__"))
     except AttributeError:
