@@ -117,7 +117,7 @@ pub enum PileKind {
 #[serde(default)]
 pub struct LineOverTime {
     pub place: Place,
-    /// The text of the user's lines that lead to it. Its own comes last.
+    /// The text of the user's lines that lead to it, and of the loops that they are directly in.
     pub sources: Vec<String>,
     pub early: f64,
     pub late: f64,

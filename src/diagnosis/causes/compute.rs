@@ -33,10 +33,25 @@ fn host_overhead(case: &Case) -> Option<Cause> {
     if stacks::mostly(&samples, bookkeeping::frees_memory) || repeated::explains(case, &samples) {
         return None;
     }
-    let scores = stacks::mostly(&samples, |stack| stacks::passes(stack, &METRIC_FILES));
-    let remedy = if scores { Remedy::ScoreLessOften } else { Remedy::LogLessOften };
+    let remedy = remedy_for_overhead(&samples);
     let cause = Cause::new(Figures::HostOverhead { share, largest: largest.cloned() }, remedy);
     Some(cause.at(largest.and_then(|part| part.place.as_ref())).predicted(case, gain))
+}
+
+fn remedy_for_overhead(samples: &[&Stack]) -> Remedy {
+    let loops_in_python = |stack: &Stack| {
+        let is_own = stack.frames.last().is_some_and(|frame| frame.own_code);
+        is_own && !stacks::logs(stack) && (stack.source.starts_with("for ") || stack.source.contains(" for "))
+    };
+    if stacks::mostly(samples, |stack| stacks::passes(stack, &METRIC_FILES)) {
+        Remedy::ScoreLessOften
+    } else if stacks::mostly(samples, stacks::walks_modules) {
+        Remedy::WalkModulesLess
+    } else if stacks::mostly(samples, loops_in_python) {
+        Remedy::VectoriseOrMove
+    } else {
+        Remedy::LogLessOften
+    }
 }
 
 /// Of the time outside the model, the share that logs in other functions. The advice covers those too.

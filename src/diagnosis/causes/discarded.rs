@@ -13,8 +13,8 @@ use crate::recording::waste::Outputs;
 pub const RULES: &[Rule] =
     &[Rule::new(CauseId::DiscardedWork, Side::Data, |case| Some(find(case)?.0)).ranked(Priority::Waste)];
 
-/// Of what one call site makes. An ordinary random crop leaves out less.
-const UNUSED: f64 = 0.7;
+/// Of what one call site makes: of its arrays, and of each array. An ordinary random crop leaves out less.
+const UNUSED: (f64, f64) = (0.6, 0.85);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Discard {
@@ -28,7 +28,7 @@ pub struct Discard {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Amount {
     /// For each sample.
-    Whole { made: f64, unused: f64, are_images: bool },
+    Whole { made: f64, unused: f64, are_images: bool, is_estimate: bool },
     /// This share of each array is unused.
     Slices(f64),
 }
@@ -37,7 +37,7 @@ pub enum Amount {
 pub fn find<'a>(case: &Case<'a>) -> Option<(Cause, Vec<&'a Stack>)> {
     let compared = case.evidence.comparisons().filter(|compared| !compared.batches_are_constant)?;
     let all = Vec::from_iter(stacks::of_fetches(&case.evidence.record.profile));
-    let unused = Vec::from_iter(compared.outputs.iter().filter(|outputs| outputs.unused >= UNUSED));
+    let unused = Vec::from_iter(compared.outputs.iter().filter(|outputs| outputs.unused >= if outputs.in_slices { UNUSED.1 } else { UNUSED.0 }));
     let wasted = |among: &[&Outputs], stack: &Stack| {
         stack.seconds * among.iter().filter(|each| makes(each, stack)).map(|each| each.unused).fold(0.0, f64::max)
     };
@@ -58,9 +58,10 @@ pub fn find<'a>(case: &Case<'a>) -> Option<(Cause, Vec<&'a Stack>)> {
     if is_repeated || samples::has_specific_cause(case, &covered) || gain < WORTH_FIXING {
         return None;
     }
-    // Counts of images say more than a share of an array does.
+    // Counts of images say more than a share of an array does, and the innermost function is the one that makes them.
     let is_large = |each: &&&Outputs| seconds(&[each]) >= MOSTLY * MOSTLY * seconds(&[largest]);
-    let telling = |each: &Outputs| (each.are_images, each.site.line.is_none(), each.per_sample as u64);
+    let depth = |each: &Outputs| covered.iter().find_map(|stack| each.site.depth_in(stack));
+    let telling = |each: &Outputs| (each.are_images, each.site.line.is_none(), each.per_sample as u64, depth(each));
     let shown = related.iter().filter(is_large).max_by_key(|each| telling(each)).unwrap_or(&largest);
     let amount = amount_of(shown, &compared.outputs);
     let name = shown.site.line.is_none().then(|| stacks::short(&shown.site.function).into());
@@ -83,6 +84,7 @@ fn amount_of(shown: &Outputs, all: &[Outputs]) -> Amount {
         made: of_site().map(|each| each.per_sample).sum(),
         unused: of_site().filter(|each| !each.in_slices).map(|each| each.per_sample * each.unused).sum(),
         are_images: shown.are_images,
+        is_estimate: shown.unused < 1.0,
     }
 }
 

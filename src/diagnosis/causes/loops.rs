@@ -83,7 +83,8 @@ fn rollout(case: &Case) -> Option<Cause> {
     let samples = chore.stacks.iter().copied().filter(|stack| stacks::steps_environment(stack) == is_environment);
     let remedy = if is_environment { Remedy::ParallelEnvironments } else { Remedy::MoreEnvironments };
     let figures = Figures::LoadingInStep { what: Preparing::Rollout(split), seconds: chore.per_step(), share };
-    Some(Cause::new(figures, remedy).at(stacks::busiest_line(samples).as_ref()))
+    let starts = samples.max_by(|a, b| a.seconds.total_cmp(&b.seconds)).and_then(|stack| stack.frames.first());
+    Some(Cause::new(figures, remedy).at(starts.map(|frame| &frame.place)))
 }
 
 fn with_no_loader<'a>(case: &Case<'a>) -> Option<(f64, Vec<&'a Stack>)> {

@@ -21,6 +21,8 @@ pub enum Remedy {
         is_constant: bool,
         in_loader: bool,
     },
+    /// The call is a library's own, so the user cannot simply move it.
+    ReuseInLibrary,
     /// Of a frozen module.
     StoreFeatures,
     SelectFirst {
@@ -145,6 +147,9 @@ pub enum Remedy {
     LogLessOften,
     /// With the metrics of a library that works on the CPU.
     ScoreLessOften,
+    WalkModulesLess,
+    /// A Python loop outside the model.
+    VectoriseOrMove,
     PadToFixedSizes {
         or: Option<Retuning>,
     },

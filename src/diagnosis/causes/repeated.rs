@@ -1,7 +1,7 @@
 //! Work that keeps giving the same result: in the loader, in the loop, or in a frozen module.
 
 use super::rule::{Priority, Rule, Side};
-use super::{Cause, CauseId, Figures, Remedy, samples};
+use super::{Cause, CauseId, Figures, Remedy, discarded, samples};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::case::verdict::Bottleneck;
 use crate::diagnosis::estimate::ratio;
@@ -43,8 +43,14 @@ impl Repetition {
 }
 
 fn repeated_work(case: &Case) -> Option<Cause> {
-    let found = [in_loader(case).map(|found| found.0), in_loop(case).map(|found| found.0), in_frozen_module(case)];
-    found.into_iter().flatten().max_by(|a, b| a.speedup().unwrap_or(1.0).total_cmp(&b.speedup().unwrap_or(1.0)))
+    // Keeping many results takes memory, so it is better not to make them at all.
+    let is_discarded = |(cause, covered): &(Cause, Vec<&Stack>)| {
+        matches!(&cause.figures, Figures::RepeatedWork(found) if found.is_pooled())
+            && discarded::find(case).is_some_and(|(_, theirs)| stacks::mostly(covered, |stack| theirs.contains(&stack)))
+    };
+    let calls = [in_loader(case).filter(|found| !is_discarded(found)), in_loop(case)].map(|found| Some(found?.0));
+    let found = calls.into_iter().chain([in_frozen_module(case)]);
+    found.flatten().max_by(|a, b| a.speedup().unwrap_or(1.0).total_cmp(&b.speedup().unwrap_or(1.0)))
 }
 
 /// With the samples that it covers.
@@ -86,11 +92,12 @@ fn among<'a>(case: &Case, samples: &[&'a Stack], total: f64, in_loader: bool) ->
     let covered = Vec::from_iter(samples.iter().copied().filter(is_covered));
     let share = ratio(stacks::seconds(covered.iter().copied()), total).filter(|&share| share > 0.0)?;
     let is_pooled = calls.results as f64 > (case.evidence.batch_size().unwrap_or(1.0) / 2.0).max(2.0);
+    let largest = through(calls).into_iter().max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
+    let within_library = calls.site.is_within_library(largest);
     // For audio, `slow_preprocessing` has the better advice: convert the files.
-    if is_pooled && (share < LARGE_PART || resampling(case, &covered).is_some()) {
+    if (is_pooled || within_library) && (share < LARGE_PART || resampling(case, &covered).is_some()) {
         return None;
     }
-    let largest = through(calls).into_iter().max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
     let caller = calls.site.path_in(largest)?.last().copied();
     let subject = Subject::Call {
         name: calls.site.line.is_none().then(|| stacks::short(&calls.site.function).into()),
@@ -99,7 +106,10 @@ fn among<'a>(case: &Case, samples: &[&'a Stack], total: f64, in_loader: bool) ->
         results: calls.results,
         is_pooled,
     };
-    let remedy = Remedy::ComputeOnce { is_constant: calls.results == 1, in_loader };
+    let remedy = match within_library {
+        true => Remedy::ReuseInLibrary,
+        false => Remedy::ComputeOnce { is_constant: calls.results == 1, in_loader },
+    };
     let cause = Cause::new(Figures::RepeatedWork(Repetition { subject, share, in_loader }), remedy);
     Some((cause.at(caller.or(stacks::own_place(largest))), share, covered))
 }

@@ -39,6 +39,9 @@ pub fn find(recording: &Recording, record: &RankRecord) -> Option<Growth> {
     let own = |window: &Window| own_seconds(window, record);
     let factor = steady_rise(&stretches, own)?;
     let (first, last) = (stretches[0], stretches[STRETCHES - 1]);
+    // A machine that gets quieter must not make a steady step look as if it grew.
+    let on_clock = |window: &Window| ratio(window.times.seconds - window.times.wait, window.times.batches as f64);
+    let factor = factor.min(ratio(level(last, on_clock)?, level(first, on_clock)?)?);
     let machine = cpu_slowed_by(first, last)?.max(gpu_slowed_by(recording, record, first, last));
     let at = |stretch: &[&Window]| {
         let steps = stretch.iter().map(|window| window.times.step as f64 - window.times.batches as f64 / 2.0);
@@ -61,9 +64,8 @@ pub fn is_suspected(record: &RankRecord) -> bool {
 
 /// Empty where the batches keep changing shape, since data that is sorted by length slows the step by design.
 fn comparable(record: &RankRecord) -> Vec<&Window> {
-    // A device works on while the loop waits for data, so the rest of such a window is shorter than a step.
-    let hides_work =
-        |window: &Window| !record.facts.model.is_on_cpu() && window.times.wait > STALL * window.times.seconds;
+    // A device works on during a wait for data, and a wait for a core cannot be split between loading and the step.
+    let waits = |window: &Window| window.times.wait > STALL * window.times.seconds;
     let timed = record.windows.iter().filter(|window| {
         matches!(window.role, Role::Measured | Role::Soak | Role::Growth)
             && window.stage != Stage::LoaderOnly
@@ -73,7 +75,7 @@ fn comparable(record: &RankRecord) -> Vec<&Window> {
     let full = || timed.clone().filter(|window| window.stage == Stage::FullStep).map(|window| &window.times);
     let new_shapes = full().filter(|times| times.new_shapes > 0).count() as f64;
     let reshapes = new_shapes > NEW_SHAPES * full().count() as f64;
-    timed.clone().filter(|window| !reshapes && !hides_work(window)).collect()
+    timed.clone().filter(|window| !reshapes && !waits(window)).collect()
 }
 
 fn own_seconds(window: &Window, record: &RankRecord) -> Option<f64> {

@@ -16,6 +16,15 @@ const LIBRARY_DEPTH: usize = 12;
 /// They only pass calls on.
 const PLUMBING: [&str; 6] =
     ["torch/utils/data/", "torch/nn/", "torch/autograd/", "torch/optim/", "torch/utils/_", "contextlib.py"];
+/// Their names say no more than the line that calls them.
+const PLAIN: [&str; 6] = [
+    "torch/nn/modules/module.py",
+    "torch/_tensor.py",
+    "torch/autograd/",
+    "torch/optim/",
+    "torch/utils/data/",
+    "contextlib.py",
+];
 
 /// The samples of the step, but for the backward pass and the optimizer, whose work is new at each step.
 pub fn of_loop(profile: &Profile) -> impl Iterator<Item = &Stack> {
@@ -68,6 +77,14 @@ impl Site {
         self.depth_in(stack).is_some()
     }
 
+    /// Whether a library's function calls it, and none of the user's.
+    pub fn is_within_library(&self, stack: &Stack) -> bool {
+        let Some(depth) = self.depth_in(stack) else { return false };
+        let mut callers =
+            stack.frames[..depth].iter().rev().filter(|frame| !is_wrapper(frame) && !is_in(frame, &PLUMBING));
+        !stack.frames[depth].own_code && callers.next().is_none_or(|caller| !caller.own_code)
+    }
+
     /// The user's lines that lead a sample to it, outermost first. A line's path ends with itself.
     pub fn path_in<'a>(&self, stack: &'a Stack) -> Option<Vec<&'a Place>> {
         let outer = &stack.frames[..self.depth_in(stack)? + usize::from(self.line.is_some())];
@@ -80,12 +97,7 @@ pub fn library_call<'a>(stack: &'a Stack, place: &Place) -> Option<&'a Frame> {
     let at = stack.frames.iter().rposition(|frame| is_at(frame, place))?;
     let below = &stack.frames[at + 1..];
     let in_libraries = &below[below.iter().rposition(|frame| frame.own_code).map_or(0, |own| own + 1)..];
-    let is_shown = |frame: &&Frame| {
-        stacks::is_named(frame)
-            && !is_wrapper(frame)
-            && !stacks::is_module_call(frame)
-            && !is_in(frame, &["contextlib"])
-    };
+    let is_shown = |frame: &&Frame| stacks::is_named(frame) && !is_wrapper(frame) && !is_in(frame, &PLAIN);
     in_libraries.iter().find(is_shown)
 }
 

@@ -89,6 +89,7 @@ const EVALUATING_WORDS: [&str; 12] = [
     "savefig",
 ];
 const KERAS_OPTIMIZER_FILES: [&str; 2] = ["keras/src/optimizers/", "keras/src/backend/torch/optimizers/"];
+const WALKING_METHODS: [&str; 6] = ["train", "eval", "state_dict", "load_state_dict", "requires_grad_", "apply"];
 const ENTRY_POINTS: [&str; 4] = ["__getitem__", "__getitems__", "__iter__", "__next__"];
 
 pub fn is_in(frame: &Frame, files: &[&str]) -> bool {
@@ -370,17 +371,24 @@ pub fn step_part(stack: &Stack, on_gpu: bool) -> StepPart {
         Some(StepPart::Forward) if stack.before_model && passes(stack, &TRANSFORM_FILES) => StepPart::Preparing,
         Some(part) => part,
         None if copies => StepPart::Transfer,
-        None if stack.source.contains("autocast") => StepPart::Rest,
+        None if walks_modules(stack) || stack.source.contains("autocast") => StepPart::Rest,
         None if steps_environment(stack) || (stack.before_model && !logs(stack)) => StepPart::Preparing,
         None => StepPart::Rest,
     }
 }
 
+/// Whether it is in a method such as `train` or `state_dict`, which visits every module and runs none.
+pub fn walks_modules(stack: &Stack) -> bool {
+    let outermost = stack.frames.iter().find(|frame| is_module_call(frame));
+    outermost.is_some_and(|frame| WALKING_METHODS.contains(&frame.place.function.rsplit('.').next().unwrap_or_default()))
+}
+
 fn part_of_model(stack: &Stack) -> Option<StepPart> {
     let last = |matches: &dyn Fn(&Frame) -> bool| stack.frames.iter().rposition(matches);
+    let walks = walks_modules(stack);
     let is_forward = |frame: &Frame| {
         frame.place.function.ends_with("forward")
-            || is_in(frame, &["torch/nn/modules/", "torch/nn/functional.py", "keras/src/losses/"])
+            || (is_in(frame, &["torch/nn/modules/", "torch/nn/functional.py", "keras/src/losses/"]) && !walks)
     };
     // Lightning runs the whole step inside the optimizer's closure.
     let closure = last(&|frame| frame.place.function.to_lowercase().contains("closure"));

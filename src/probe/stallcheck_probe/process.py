@@ -36,6 +36,7 @@ class Process:
         self.on_idle_model: Callable[[pytorch.Module], None] | None = None
         #: Whether weights have been updated, or gradients computed.
         self.trains = False
+        self.update_listeners: list[Callable[..., object]] = []
         self.is_fetching = False
         self.loader_selected_at: float | None = None
         #: From any loader, and updates too: any sign of progress.

@@ -25,7 +25,7 @@ pub fn blocks(verdict: &Verdict, causes: &[&Cause]) -> Vec<Block> {
     });
     let (what, place) = (id.replace('_', " "), place.beside(&place.function));
     let edit = format!(
-        "Cause {number} ({what}) needs an edit at {place}, `{source}`.{gain} Commit your files first. After the edit, this \
+        "Cause {number} ({what}) needs an edit. Start at {place}, `{source}`.{gain} Commit your files first. After the edit, this \
          checks that training is faster and learns the same:"
     );
     vec![Block::Lead("To fix by hand.".into(), edit), Block::Verbatim(Shell::Posix.line(&Default::default(), command))]

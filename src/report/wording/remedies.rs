@@ -24,6 +24,10 @@ impl Wording<'_> {
 
             // Work that need not be done.
             ComputeOnce { is_constant, in_loader } => &waste::compute_once(*is_constant, *in_loader),
+            ReuseInLibrary => {
+                "A library works this out anew at each call. Build its object once and reuse that, or update the library, or \
+                 wrap the function in functools.lru_cache."
+            }
             StoreFeatures => {
                 "Unless you train for only one epoch, run it once over the dataset, and train on the stored results."
             }
@@ -35,7 +39,9 @@ impl Wording<'_> {
             }
             StopPile(kind) => waste::stop_pile(*kind),
             FindPile { in_backward } => waste::find_pile(*in_backward),
-            StopCleaningUp(calls) => &format!("Call {} once an epoch, or not at all.", waste::cleanup(*calls)),
+            StopCleaningUp(calls) => {
+                &format!("Call {} only every 100 steps or so, or not at all.", waste::cleanup(*calls))
+            }
             MergeGroups => "Put all parameters that have the same settings into one group.",
 
             // The loader.
@@ -173,6 +179,11 @@ impl Wording<'_> {
             }
             ScoreLessOften => {
                 "Compute that metric once an epoch, or from counts that you sum with tensor operations on the model's device."
+            }
+            WalkModulesLess => "That call visits every module of the model. Make it only when something has changed.",
+            VectoriseOrMove => {
+                "Replace that Python loop with operations on whole tensors. If it needs only the batch, move it into \
+                 collate_fn, where workers run it."
             }
             LogLessOften => "Update logs, metrics and progress bars only every 50 steps or so.",
             PadToFixedSizes { or: None } => "Pad batches to a few fixed sizes.",

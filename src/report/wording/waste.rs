@@ -46,12 +46,13 @@ impl Wording<'_> {
         let (what, share) = (self.call_or_line(found.name.as_deref(), place), percent(found.share));
         let amount = match found.amount {
             Amount::Slices(unused) => format!("makes an array of which about {} never reaches", percent(unused)),
-            Amount::Whole { made, unused, are_images } => {
+            Amount::Whole { made, unused, are_images, is_estimate } => {
                 let kind = if are_images { "image" } else { "array" };
                 let (all, lost) = (counted(made.round().max(1.0), kind), unused.round().max(1.0));
+                let about = if is_estimate { "about " } else { "" };
                 match lost >= made.round() {
                     true => format!("makes {all} for each sample, and none reaches"),
-                    false => format!("makes {all} for each sample, and {lost:.0} of them never reach"),
+                    false => format!("makes {all} for each sample, and {about}{lost:.0} of them never reach"),
                 }
             }
         };

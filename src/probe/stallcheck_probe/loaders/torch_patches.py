@@ -54,7 +54,10 @@ def _watch_optimizers(torch: ModuleType) -> None:
 
     def on_step(optimizer: pytorch.Optimizer, *_: object) -> None:
         if not compiling():
+            listeners = process.update_listeners[:]
             process.conductor.on_update(optimizer)
+            for listener in (each for each in listeners if each in process.update_listeners):
+                listener(optimizer)
 
     module.register_optimizer_step_post_hook(on_step)
 

@@ -40,13 +40,22 @@ class LineHistory:
         return [
             {
                 "place": frames.at(*lines[-1]),
-                "sources": [linecache.getline(file, line).strip()[:200] for file, line, _ in lines],
+                "sources": [text.strip()[:200] for file, line, _ in lines for text in _with_loop(file, line)],
                 "early": early[lines] / third,
                 "late": count / third,
             }
             for lines, count in late.most_common(_MAX_LINES)
             if lines
         ]
+
+
+def _with_loop(file: str, line: int) -> list[str]:
+    """The line, after the head of the loop that it is directly in, which names what it goes through."""
+    text = linecache.getline(file, line)
+    depth = len(text) - len(text.lstrip())
+    earlier = (linecache.getline(file, number) for number in range(line - 1, 0, -1))
+    head = next((each for each in earlier if each[:depth].strip()), "")
+    return [head, text] if head.lstrip().startswith("for ") else [text]
 
 
 def fixed_work() -> float:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import weakref
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, Callable
 
@@ -205,8 +207,14 @@ def before_updates(hook: Around) -> Any:
     return sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(hook)
 
 
-def after_updates(hook: Around) -> Any:
-    return sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook)
+@contextlib.contextmanager
+def after_updates(hook: Around) -> Iterator[None]:
+    """A loop with no loader takes its orders inside PyTorch's list of hooks, which must not change meanwhile."""
+    process.update_listeners.append(hook)
+    try:
+        yield
+    finally:
+        process.update_listeners.remove(hook)
 
 
 def compiling_test(torch: ModuleType) -> Callable[[], bool]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -20,8 +20,11 @@ from .spoiling import SLICES, Slice
 from .watcher import Ending, Watcher
 
 _SAMPLES = 3
-# Of `SLICES` pieces. With this many in use, too little is discarded to go on.
-_ENOUGH_USED = 3
+# From this many outputs on, some are altered one by one. Of fewer, slices are.
+_SEVERAL, _MOST_PIECES, _MOST_AXES = 4, 12, 3
+_GOLDEN_RATIO = 0.6180339887
+# Values. The time that a smaller array takes does not depend on its size.
+_LARGE = 4096
 
 #: A site, and the user's lines that lead to it.
 Key = tuple[int, tuple[tuple[str, int, str], ...]]
@@ -33,6 +36,11 @@ class _Group:
 
     shapes: list[tuple[int, ...]] = field(default_factory=list)
     are_images: bool = False
+    #: They are kept so that no later one gets the same address.
+    outputs: list[object] = field(default_factory=list)
+
+    def identity(self) -> tuple[int, ...]:
+        return tuple(map(id, self.outputs))
 
     def values(self) -> int:
         return sum(map(math.prod, self.shapes))
@@ -53,7 +61,8 @@ class Discards:
                 self._indices = [index]
                 if not self._examine_sample():
                     break
-        return [self._describe(key, found) for key, found in self._found.items()]
+        # One random crop may be small by chance.
+        return [self._describe(key, found) for key, found in self._found.items() if len(found) > 1 or not found[0][2]]
 
     def _examine_sample(self) -> bool:
         """False if there is no point in another."""
@@ -61,11 +70,16 @@ class Discards:
         outcome, groups, _ = self._fetch(None, (), None)
         if outcome != self._usual:  # It is random in some way that no seed reaches.
             return False
+        # Sites that only hand the same arrays on share one test, since each takes several fetches.
+        tested: dict[tuple[int, ...], tuple[float, bool]] = {}
         for key, group in sorted(groups.items(), key=lambda item: (-len(item[1].shapes), -item[1].values())):
             earlier = self._found.get(key, [])
             # What one sample uses is not discarded, however the next fares.
-            found = (0.0, False) if earlier and not earlier[-1][1] else self._unused_share(key, group)
-            self._found[key] = [*earlier, (group, *found)]
+            if earlier and not earlier[-1][1]:
+                tested.setdefault(group.identity(), (0.0, False))
+            elif group.identity() not in tested:
+                tested[group.identity()] = self._unused_share(key, group)
+            self._found[key] = [*earlier, (group, *tested[group.identity()])]
         self._samples += 1
         return any(found[-1][1] for found in self._found.values())
 
@@ -73,25 +87,27 @@ class Discards:
         count, shape = len(group.shapes), group.shapes[0]
         if self._is_unused(key, range(count), None):
             return 1.0, False
-        if count >= SLICES // 2:
-            pieces = min(count, SLICES)
-            # Runs of neighbours would hide that every tenth is used, and a fixed stride could fall in with that.
-            chosen = (
-                {int((piece * 0.618034 % 1) * count) for piece in range(pieces)} if count > SLICES else range(count)
-            )
-            return self._share([(key, [number], None) for number in chosen]), False
-        # Frames and rows come first in an array, and time is a signal's longest axis.
-        axes = {axis for axis in (0, shape.index(max(shape))) if shape[axis] >= SLICES}
-        shares = (self._share([(key, range(count), Slice(axis, part)) for part in range(SLICES)]) for axis in axes)
-        return max(shares, default=0.0), True
+        if count >= _SEVERAL:
+            # A fixed stride could fall in with that of the frames that are used.
+            spread = {int(piece * _GOLDEN_RATIO % 1 * count) for piece in range(_MOST_PIECES)}
+            chosen = sorted(spread) if count > _MOST_PIECES else range(count)
+            return 1 - self._used_share([(key, [number], None) for number in chosen]), False
+        # No decoder makes just a part of an image.
+        if group.are_images or math.prod(shape) < _LARGE:
+            return 0.0, False
+        # What is used is taken to be a box, as a crop is.
+        axes = [axis for axis, length in enumerate(shape) if length >= SLICES][:_MOST_AXES]
+        pieces = ([(key, range(count), Slice(axis, part)) for part in range(SLICES)] for axis in axes)
+        return 1 - math.prod(map(self._used_share, pieces)), True
 
-    def _share(self, pieces: list[tuple[Key, Collection[int], Slice | None]]) -> float:
+    def _used_share(self, pieces: Sequence[tuple[Key, Collection[int], Slice | None]]) -> float:
+        """It gives up, and says that all are used, once half of them are."""
         used = 0
         for piece in pieces:
             used += not self._is_unused(*piece)
-            if used >= _ENOUGH_USED:
-                return 0.0
-        return 1 - used / len(pieces)
+            if 2 * used >= len(pieces):
+                return 1.0
+        return used / len(pieces)
 
     def _is_unused(self, key: Key, numbers: Collection[int], part: Slice | None) -> bool:
         try:
@@ -118,6 +134,8 @@ class Discards:
                 for output in spoiling.outputs_in(result):
                     group = groups.setdefault(key, _Group(are_images=fingerprints.is_image(output)))
                     group.shapes.append(spoiling.shape_of(output))
+                    if not chosen:
+                        group.outputs.append(output)
                     if key == chosen and len(group.shapes) - 1 in numbers:
                         undo.callback(spoiling.spoil(output, part))
                         spoiled.append(site)

@@ -35,7 +35,7 @@ def outputs_in(result: object) -> list[Any]:
 def spoil(output: Any, part: Slice | None) -> Undo:
     """Mirrors the values within their range, so that indices stay valid. Raises if that would change nothing."""
     if fingerprints.is_image(output):
-        return _spoil_image(output, part)
+        return _spoil_image(output)
     view = output[(slice(None),) * part.axis + (_span(output.shape[part.axis], part),)] if part else output
     before = view.clone() if batches.is_tensor(view) else view.copy()
     low, high = output.min(), output.max()
@@ -46,14 +46,10 @@ def spoil(output: Any, part: Slice | None) -> Undo:
     return lambda: view.__setitem__(..., before)
 
 
-def _spoil_image(image: Any, part: Slice | None) -> Undo:
-    box = [0, 0, image.width, image.height]
-    if part:
-        span = _span(shape_of(image)[part.axis], part)
-        box[1 - part.axis], box[3 - part.axis] = span.start, span.stop
-    before = image.crop(box)
-    image.paste(before.point(lambda value: 255 - value), box)
-    return lambda: image.paste(before, box)
+def _spoil_image(image: Any) -> Undo:
+    before = image.copy()
+    image.paste(before.point(lambda value: 255 - value))
+    return lambda: image.paste(before)
 
 
 def _span(length: int, part: Slice) -> slice:
