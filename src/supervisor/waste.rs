@@ -18,7 +18,7 @@ const TO_CONFIRM_GROWTH: (f64, usize) = (2.0, 8);
 /// Fewer steps or samples than this show no repetition, and no pile.
 const FEWEST: f64 = 3.0;
 /// Seconds on top, after which a script that hangs under the comparisons is given up.
-const GRACE: f64 = 10.0;
+const GRACE: f64 = 2.0;
 
 /// Times more steps where those so far kept getting slower. Noise does not go on rising.
 pub fn confirm_growth(session: &mut Session) -> Result<(), Stop> {
@@ -44,7 +44,12 @@ pub fn compare(session: &mut Session, is_drained: bool) -> Result<bool, Stop> {
     let Some(order) = plan(session).filter(|order| is_drained == (order.scope == Scope::Loader)) else {
         return Ok(true);
     };
-    match within(session, "comparing calls", order.seconds + GRACE, Order::Compare(order)) {
+    // An evaluation or an epoch's end may fall among its steps.
+    let interruptions = Evidence::of_job(&session.recording).map_or(0.0, |evidence| {
+        let chores = evidence.chores.iter().chain(&evidence.gathering).map(|chore| chore.seconds);
+        chores.sum::<f64>() + evidence.boundary.restart.unwrap_or(0.0)
+    });
+    match within(session, "comparing calls", order.seconds + GRACE + 2.0 * interruptions, Order::Compare(order)) {
         Err(Stop::Interrupted) => Err(Stop::Interrupted),
         outcome => Ok(outcome.is_ok()),
     }

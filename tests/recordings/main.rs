@@ -17,6 +17,7 @@ mod speed;
 mod step;
 mod tuning;
 mod verdicts;
+mod waste;
 mod wording;
 
 use std::path::Path;

@@ -183,7 +183,7 @@ fn slow_optimizer_memory_layout_and_not_compiled_only_where_their_trial_won() {
         ("not_compiled", Toggle::Compile),
     ];
     let tried = |recording: &mut Recording, trial| {
-        facts(recording).optimizer = Some(Optimizer { name: "AdamW".into(), place: None });
+        facts(recording).optimizer = Some(Optimizer { name: "AdamW".into(), ..Optimizer::default() });
         recording.step_trials.push(trial);
     };
     for (id, change) in causes {

@@ -10,6 +10,7 @@ mod start_up;
 mod step;
 mod storage;
 mod tuning;
+mod waste;
 
 use std::time::Duration;
 

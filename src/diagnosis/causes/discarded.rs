@@ -37,7 +37,9 @@ pub enum Amount {
 pub fn find<'a>(case: &Case<'a>) -> Option<(Cause, Vec<&'a Stack>)> {
     let compared = case.evidence.comparisons().filter(|compared| !compared.batches_are_constant)?;
     let all = Vec::from_iter(stacks::of_fetches(&case.evidence.record.profile));
-    let unused = Vec::from_iter(compared.outputs.iter().filter(|outputs| outputs.unused >= if outputs.in_slices { UNUSED.1 } else { UNUSED.0 }));
+    let unused = Vec::from_iter(
+        compared.outputs.iter().filter(|outputs| outputs.unused >= if outputs.in_slices { UNUSED.1 } else { UNUSED.0 }),
+    );
     let wasted = |among: &[&Outputs], stack: &Stack| {
         stack.seconds * among.iter().filter(|each| makes(each, stack)).map(|each| each.unused).fold(0.0, f64::max)
     };

@@ -380,7 +380,8 @@ pub fn step_part(stack: &Stack, on_gpu: bool) -> StepPart {
 /// Whether it is in a method such as `train` or `state_dict`, which visits every module and runs none.
 pub fn walks_modules(stack: &Stack) -> bool {
     let outermost = stack.frames.iter().find(|frame| is_module_call(frame));
-    outermost.is_some_and(|frame| WALKING_METHODS.contains(&frame.place.function.rsplit('.').next().unwrap_or_default()))
+    outermost
+        .is_some_and(|frame| WALKING_METHODS.contains(&frame.place.function.rsplit('.').next().unwrap_or_default()))
 }
 
 fn part_of_model(stack: &Stack) -> Option<StepPart> {

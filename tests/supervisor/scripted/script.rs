@@ -38,8 +38,10 @@ pub struct Script {
     pub noise: f64,
     /// Added to the first step, and half as much to each next.
     pub first_step: f64,
-    /// Each second that it trains makes the step this share slower.
+    /// Each second that it trains makes the machine this share slower.
     pub drift: f64,
+    /// The same for the step alone.
+    pub growth: f64,
     /// Of each worker, before its first batch.
     pub worker_start: f64,
     pub batches_per_epoch: u64,
@@ -125,6 +127,7 @@ impl Script {
             noise: 0.02,
             first_step: 0.0,
             drift: 0.0,
+            growth: 0.0,
             worker_start: 0.01,
             batches_per_epoch: 100_000,
             between_epochs: 0.0,

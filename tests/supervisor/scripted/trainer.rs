@@ -197,6 +197,7 @@ impl Trainer {
             seconds: self.last_edge - began - window.excluded,
             position: Some(self.position),
             step: self.steps,
+            fixed_work: Some(2e-5 * (1.0 + self.script.drift * self.process.now())),
             ..window.times
         };
         Event::Window { times, facts: None }
@@ -252,7 +253,11 @@ impl Trainer {
         }
         self.process.sleep(self.script.first_step * 0.5f64.powf(self.steps as f64 - 1.0)).await;
         self.process
-            .work(self.script.step, self.factor * (1.0 + self.script.drift * self.process.now()), self.script.noise)
+            .work(
+                self.script.step,
+                self.factor * (1.0 + (self.script.drift + self.script.growth) * self.process.now()),
+                self.script.noise,
+            )
             .await;
         if !alone {
             if !self.link.meet_the_others().await {

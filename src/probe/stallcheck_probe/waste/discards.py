@@ -121,7 +121,7 @@ class Discards:
     def _fetch(
         self, chosen: Key | None, numbers: Collection[int], part: Slice | None
     ) -> tuple[int, dict[Key, _Group], int]:
-        """Alters the outputs with these numbers. Returns the sample's fingerprint, the groups, and how many it altered."""
+        """Alters the outputs with these numbers. Returns the sample's fingerprint, the groups and the count altered."""
         groups: dict[Key, _Group] = {}
         spoiled: list[int] = []
 
