@@ -29,7 +29,29 @@ def case(change, source, expected, arguments="", **files):
     }
 
 
+GROUPS = MODEL + "optimizer = torch.optim.SGD([{'params': each} for each in model.parameters()], 0.1)\n"
+MERGE = {"id": "merge_groups"}
+
+
+def housekeeping(*lines):
+    return {"id": "housekeeping", "value": [{"file": "train.py", "line": line, "function": ""} for line in lines]}
+
+
 CASES = {
+    "a collection and an emptied cache": case(
+        housekeeping(6, 7),
+        "import gc\nfor _ in rows:\n    gc.collect()\n    torch.cuda.empty_cache()  # Tidy up.\nprint()",
+        "for _ in rows:\n    gc.collect(1)\nprint()",
+    ),
+    "an emptied cache that is all of its block": case(
+        housekeeping(5), "if rows:\n    torch.cuda.empty_cache()\n", "if rows:\n    pass\n"
+    ),
+    "a collection whose count is used": case(housekeeping(5), "import gc\nfreed = gc.collect()", None),
+    "equal groups": case(MERGE, GROUPS, "SGD(merge_groups([{'params': each} for each in model.parameters()]), 0.1)"),
+    "groups of an optimizer that is resumed": case(
+        MERGE, GROUPS + "def resume(saved):\n    optimizer.load_state_dict(saved)", None
+    ),
+    "groups that are picked by number": case(MERGE, GROUPS + "optimizer.param_groups[3]['lr'] = 0.1", None),
     "a flag of any name": case(
         WORKERS,
         PARSER.format("'-f', '--feeders', type=int, default=0") + "loader = DataLoader(rows, num_workers=args.feeders)",

@@ -187,27 +187,3 @@ def test_slow_rollouts_are_one_phase_and_do_not_hold_up_the_verdict(bench):
     """).expect("data_loading")
     assert "Every 8 batches, a rollout" in run.causes["loading_in_step"]["evidence"], run
     assert run.report["run"]["ending"]["seconds"] < 30, run
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("optimizer", "after_step", "cause", "line"),
-    [
-        ("model.parameters()", "gc.collect()", "housekeeping", "gc.collect(1)"),
-        ("[{'params': each} for each in model.parameters()]", "", "many_optimizer_groups", "SGD(merge_groups(["),
-    ],
-)
-def test_fix_removes_what_each_step_pays_for_nothing(bench, optimizer, after_step, cause, line):
-    source = f"""
-        import gc
-        torch.set_num_threads(1)
-        model = torch.nn.Sequential(*[torch.nn.Linear(4, 4) for _ in range(60)])
-        optimizer = torch.optim.SGD({optimizer}, lr=0.01, momentum=0.9, weight_decay=0.01, foreach=True)
-        for batch in DataLoader(torch.rand(400_000, 4), batch_size=2):
-            optimizer.zero_grad()
-            model(batch).square().mean().backward()
-            optimizer.step()
-            {after_step}
-    """
-    run = bench.script(source, command="fix")
-    assert cause in [change["id"] for change in run.report["fix"]["changes"]] and line in run.report["fix"]["patch"], run

@@ -198,7 +198,7 @@ fn weak_cpu_or_slow_code_is_answered_for_data_that_is_no_images() {
         serde_json::to_string(&CPU_BOUND.with(|recording| fetching(recording, warping, inspection))).unwrap()
     };
     assert!(answer(false).contains("Change the code as above"));
-    assert!(answer(true).contains("It needs more cores"));
+    assert!(!answer(true).contains("Weak CPU"), "with no known change to the code, the question has no answer");
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Work that is repeated, discarded or growing: each cause where it fires, and its near misses.
 
 use stallcheck::diagnosis::case::verdict::Bottleneck;
+use stallcheck::fix::FixResult;
+use stallcheck::recording::change::{Change, Toggle};
 use stallcheck::recording::facts::LoaderKind;
 use stallcheck::recording::inspection::{Function, Inspection};
 use stallcheck::recording::periodic::{Evaluated, Pause};
@@ -426,4 +428,18 @@ fn a_quoted_line_and_the_command_to_verify_keep_no_secret() {
     let report = Redactor::new(None, &[], std::iter::empty()).clean_report(&Report::of(&recording)).unwrap();
     let json = serde_json::to_string(&report).unwrap();
     assert!(json.contains("t = load(name") && json.contains("\"verify\"") && !json.contains("Qz8secret"), "{json}");
+}
+
+#[test]
+fn waste_that_more_workers_have_hidden_is_still_listed() {
+    let left_after = |change: Change| {
+        let mut first = Pipeline { workers: 2, ..CPU_BOUND }.record();
+        copying(copies(), &mut first);
+        let mut result = FixResult { first, last: Some(HEALTHY.record()), ..FixResult::default() };
+        result.plan.made.push((change, Default::default()));
+        Vec::from_iter(result.remaining().causes.iter().map(|cause| (<&str>::from(cause.id()), cause.speedup())))
+    };
+    assert_eq!(left_after(Toggle::Workers(8).into()), [("repeated_work", None)]);
+    // A change to the code may have removed it.
+    assert_eq!(left_after(Change::new("housekeeping", ())), []);
 }
