@@ -40,7 +40,7 @@ pub struct Calls {
     pub results: u64,
     /// Calls that had the input of an earlier one, and another result.
     pub conflicts: u64,
-    /// Calls with no result, or with one that could not be read well enough to compare.
+    /// Calls that had no result, had one that could not be read well enough, or changed their object's counters.
     pub unreadable: u64,
     /// Whether the results are arrays with so many different values that two could not be equal by chance.
     pub are_detailed: bool,

@@ -62,7 +62,7 @@ def test_one_slice_from_a_gzipped_volume(bench):
 @pytest.mark.parametrize(
     ("before", "inside", "after", "advice"),
     [
-        ("0", "0", "numpy.random.rand() + self.source.random()", "precompute"),
+        ("index", "0", "numpy.random.rand() + self.source.random()", "precompute"),
         ("self.source.random()", "0", "0", "follows a random step"),
         ("0", "numpy.random.rand()", "0", "would remove the augmentation"),
     ],

@@ -31,7 +31,9 @@ class Samples(torch.utils.data.Dataset):
 
 
 def compared(bench, source):
-    prelude = f"import sys, torch\nfrom torch.utils.data import DataLoader\nsys.path.append({str(ROOT / 'src/probe')!r})\n"
+    prelude = (
+        f"import sys, torch\nfrom torch.utils.data import DataLoader\nsys.path.append({str(ROOT / 'src/probe')!r})\n"
+    )
     bench.with_probe(source, prelude=prelude + COMPARING)
 
 

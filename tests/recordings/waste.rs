@@ -105,6 +105,14 @@ fn nothing_is_called_repeated_where_every_batch_is_the_same() {
 }
 
 #[test]
+fn an_environment_that_stands_still_does_no_repeated_work() {
+    let calling = |recording: &mut Recording, name| {
+        loading(recording, &[own(name)], "return self.board", with_calls(constant(&own(name))));
+    };
+    separates("repeated_work", ["Board.lookup", "MazeEnv.step"], on(CPU_BOUND, calling));
+}
+
+#[test]
 fn a_constant_comes_before_more_workers_and_a_pool_of_results_after_them() {
     let order = |results| {
         let calls = Calls { count: 200, inputs: results, results, ..copies() };
@@ -381,8 +389,8 @@ fn an_evaluation_names_its_data_and_speaks_of_saving_only_if_it_saves() {
         let cause = found.verdict.causes.remove(0);
         format!("{} {}", cause.evidence, cause.fix)
     };
-    assert!(cause(true, false).contains("It runs on the training set. Validate every fifth epoch."));
-    assert!(cause(false, true).contains("It runs on DataLoader(Held). Validate and save every fifth epoch."));
+    assert!(cause(true, false).contains("Its data is the training set. Validate every fifth epoch."));
+    assert!(cause(false, true).contains("Its data is DataLoader(Held). Validate and save every fifth epoch."));
 }
 
 #[test]

@@ -74,11 +74,17 @@ fn in_loop<'a>(case: &Case<'a>) -> Option<(Cause, Vec<&'a Stack>)> {
     applies.then(|| (cause.predicted(case, gain), covered))
 }
 
-/// The repeated site that takes the most time, together with the other repeated lines of its function.
+/// The repeated site that takes the most time, together with the other repeated lines of its function. With the share
+/// of `total` that would be saved.
 fn among<'a>(case: &Case, samples: &[&'a Stack], total: f64, in_loader: bool) -> Option<(Cause, f64, Vec<&'a Stack>)> {
     let compared = case.evidence.comparisons().filter(|compared| !compared.batches_are_constant)?;
     let through = |calls: &Calls| Vec::from_iter(samples.iter().copied().filter(|stack| calls.site.is_in(stack)));
-    let repeated = Vec::from_iter(compared.calls.iter().filter(|calls| repeats(calls)));
+    // An environment has a state that does not show. And only a library's constants can be kept from outside it.
+    let can_be_kept = |calls: &Calls| {
+        let stays_inside = |stack: &&Stack| calls.results > 1 && calls.site.is_within_library(stack);
+        !through(calls).iter().any(|stack| stacks::steps_environment(stack) || stays_inside(stack))
+    };
+    let repeated = Vec::from_iter(compared.calls.iter().filter(|calls| repeats(calls) && can_be_kept(calls)));
     // Of a function and the line that calls it, the function has a name to give. Of two functions, the outer one.
     let rank = |calls: &Calls| {
         let found = through(calls);
@@ -111,7 +117,9 @@ fn among<'a>(case: &Case, samples: &[&'a Stack], total: f64, in_loader: bool) ->
         false => Remedy::ComputeOnce { is_constant: calls.results == 1, in_loader },
     };
     let cause = Cause::new(Figures::RepeatedWork(Repetition { subject, share, in_loader }), remedy);
-    Some((cause.at(caller.or(stacks::own_place(largest))), share, covered))
+    // Where there are several results, each later batch may bring new ones.
+    let saved = if calls.results == 1 { share } else { share * (1.0 - calls.results as f64 / calls.count as f64) };
+    Some((cause.at(caller.or(stacks::own_place(largest))), saved, covered))
 }
 
 fn repeats(calls: &Calls) -> bool {

@@ -126,8 +126,9 @@ class Conductor:
         """A fetch from a loader that is not known to feed the training."""
         discovery.start()
         source, entered = epoch.source, perf_counter()
-        if primary := self.selection.primary:
-            is_same = source is primary or (source.dataset() is not None and source.dataset() is primary.dataset())
+        # One hand-written function often serves every split, so only a dataset tells which is read.
+        if self.selection.primary and source.dataset() is not None:
+            is_same = source.dataset() is self.selection.primary.dataset()
             self._clock.pauses.reads = {"name": source.name, "place": source.place, "is_training_set": is_same}
         if epoch.evaluates:
             epoch.delivered += 1

@@ -40,7 +40,6 @@ impl Wording<'_> {
             }
         };
         first
-            + &self.evaluated_on(&at.data)
             + &if_some(at.mostly_in.as_ref(), |(place, share)| {
                 format!(
                     " Of that, {} is outside the model, in {}.",
@@ -48,6 +47,7 @@ impl Wording<'_> {
                     self.placed(&place.function, Some(place))
                 )
             })
+            + &self.evaluated_on(&at.data)
     }
 
     fn evaluated_on(&self, data: &[(Evaluated, f64)]) -> String {
@@ -57,7 +57,7 @@ impl Wording<'_> {
         };
         match data {
             [] => String::new(),
-            [(only, _)] => format!(" It runs on {}.", name(only)),
+            [(only, _)] => format!(" Its data is {}.", name(only)),
             _ => {
                 let each =
                     data.iter().take(3).map(|(loader, share)| format!("{} on {}", percent(*share), name(loader)));

@@ -49,6 +49,11 @@ def of_result(value: object) -> Fingerprint:
     return _Walk(None).finish(value)
 
 
+def counters(owner: object) -> list[object]:
+    """The whole numbers among an object's attributes."""
+    return [value for value in getattr(owner, "__dict__", {}).values() if type(value) is int]
+
+
 def is_image(value: object) -> bool:
     return hasattr(type(value), "getbands")
 

@@ -43,13 +43,17 @@ class Repeats:
             return None
         tally, given = self._tallies[site], fingerprints.of_inputs(inputs, self._kept)
         state = randomness.shared_state() if tally.count < _CALLS_WATCHED_FOR_DRAWS else None
+        owner = frame.f_locals.get("self") if frame.f_code.co_name != "__init__" else None
+        counters = fingerprints.counters(owner)
 
         def end(result: object) -> None:
             tally.draws |= state is not None and state != randomness.shared_state()
             tally.unreadable += 1  # Until it has been read.
             found = fingerprints.of_result(result)
             # An unread result may differ unseen, unless nothing but known values went into it.
-            tally.unreadable -= found.is_data and (found.is_exact or given.is_exact)
+            is_readable = found.is_data and (found.is_exact or given.is_exact)
+            # A method that moves a cursor or a clock on cannot be left out, whatever it returns.
+            tally.unreadable -= is_readable and counters == fingerprints.counters(owner)
             self._recent[site].append(found.value)
             if self.is_revisiting:
                 return
