@@ -63,7 +63,8 @@ pub fn find<'a>(case: &Case<'a>) -> Option<(Cause, Vec<&'a Stack>)> {
     // Counts of images say more than a share of an array does, and the innermost function is the one that makes them.
     let is_large = |each: &&&Outputs| seconds(&[each]) >= MOSTLY * MOSTLY * seconds(&[largest]);
     let depth = |each: &Outputs| covered.iter().find_map(|stack| each.site.depth_in(stack));
-    let telling = |each: &Outputs| (each.are_images, each.site.line.is_none(), each.per_sample as u64, depth(each));
+    let is_public = |each: &Outputs| each.site.line.is_none() && !each.site.function.starts_with('_');
+    let telling = |each: &Outputs| (each.are_images, is_public(each), each.per_sample as u64, depth(each));
     let shown = related.iter().filter(is_large).max_by_key(|each| telling(each)).unwrap_or(&largest);
     let amount = amount_of(shown, &compared.outputs);
     let name = shown.site.line.is_none().then(|| stacks::short(&shown.site.function).into());

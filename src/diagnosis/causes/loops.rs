@@ -23,7 +23,7 @@ pub const RULES: &[Rule] = &[
                 | Figures::SlowSampler { at_start: true, .. }
         )
     }),
-    Rule::new(CauseId::LoadingInStep, Side::Either, loading_in_step),
+    Rule::new(CauseId::LoadingInStep, Side::Either, loading_in_step).ranked(Priority::LargeIfUnmeasured),
     Rule::new(CauseId::EpochEndWork, Side::Either, epoch_end_work),
 ];
 
@@ -80,7 +80,8 @@ fn rollout(case: &Case) -> Option<Cause> {
     let (chore, split) = case.evidence.gathering.iter().find_map(|chore| Some((chore, chore.as_rollout()?)))?;
     let share = ratio(chore.per_step(), case.evidence.full.total.mean).filter(|&share| share >= HOST_OVERHEAD)?;
     let is_environment = split.environment >= split.policy;
-    let samples = chore.stacks.iter().copied().filter(|stack| stacks::steps_environment(stack) == is_environment);
+    let is_meant = if is_environment { stacks::steps_environment } else { stacks::runs_model };
+    let samples = chore.stacks.iter().copied().filter(|stack| is_meant(stack));
     let remedy = if is_environment { Remedy::ParallelEnvironments } else { Remedy::MoreEnvironments };
     let figures = Figures::LoadingInStep { what: Preparing::Rollout(split), seconds: chore.per_step(), share };
     let starts = samples.max_by(|a, b| a.seconds.total_cmp(&b.seconds)).and_then(|stack| stack.frames.first());

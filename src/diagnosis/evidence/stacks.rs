@@ -89,6 +89,8 @@ const EVALUATING_WORDS: [&str; 12] = [
     "savefig",
 ];
 const KERAS_OPTIMIZER_FILES: [&str; 2] = ["keras/src/optimizers/", "keras/src/backend/torch/optimizers/"];
+const FORWARD_FILES: [&str; 4] =
+    ["torch/nn/modules/", "torch/nn/functional.py", "torch/distributions/", "keras/src/losses/"];
 const WALKING_METHODS: [&str; 6] = ["train", "eval", "state_dict", "load_state_dict", "requires_grad_", "apply"];
 const ENTRY_POINTS: [&str; 4] = ["__getitem__", "__getitems__", "__iter__", "__next__"];
 
@@ -387,10 +389,8 @@ pub fn walks_modules(stack: &Stack) -> bool {
 fn part_of_model(stack: &Stack) -> Option<StepPart> {
     let last = |matches: &dyn Fn(&Frame) -> bool| stack.frames.iter().rposition(matches);
     let walks = walks_modules(stack);
-    let is_forward = |frame: &Frame| {
-        frame.place.function.ends_with("forward")
-            || (is_in(frame, &["torch/nn/modules/", "torch/nn/functional.py", "keras/src/losses/"]) && !walks)
-    };
+    let is_forward =
+        |frame: &Frame| frame.place.function.ends_with("forward") || (is_in(frame, &FORWARD_FILES) && !walks);
     // Lightning runs the whole step inside the optimizer's closure.
     let closure = last(&|frame| frame.place.function.to_lowercase().contains("closure"));
     if passes(stack, &["stallcheck_probe/frameworks/compiled.py"]) {
