@@ -40,6 +40,8 @@ class Ask(Protocol):
     @overload
     def __call__(self, event: Literal["profile"], /, **fields: Unpack[ProfileEvent]) -> Order: ...
     @overload
+    def __call__(self, event: Literal["spans"], /, **fields: Unpack[SpansEvent]) -> Order: ...
+    @overload
     def __call__(self, event: Literal["skipped_image"], /, **fields: Unpack[SkippedImageEvent]) -> Order: ...
     @overload
     def __call__(self, event: Literal["guard"], /, **fields: Unpack[GuardEvent]) -> Order: ...
@@ -73,6 +75,11 @@ class AuditingEvent(TypedDict):
 
 class AutocastToggle(TypedDict):
     id: Literal["autocast"]
+
+class Cache(TypedDict):
+    bytes: float
+    filling: float
+    folder: str
 
 class Calls(TypedDict):
     are_detailed: NotRequired[bool]
@@ -158,6 +165,11 @@ class ConfigureOrder(TypedDict):
 class ConfiguredEvent(TypedDict):
     error: NotRequired[str | None]
 
+class Copy(TypedDict):
+    destination: str
+    source: str
+    written: str
+
 DebugMode: TypeAlias = Literal["anomaly", "launch_blocking", "profiler"]
 
 class DebugOffToggle(TypedDict):
@@ -190,11 +202,15 @@ class DissectOrder(TypedDict):
 class Edit(TypedDict):
     arguments: list[str]
     at_call: bool
+    cache: NotRequired[Cache | None]
     config_key: NotRequired[ConfigKey | None]
+    copy: NotRequired[Copy | None]
     cures: list[str]
     kind: EditKind
+    moved_function: NotRequired[Place | None]
     replacements: list[Replacement]
     replaces: list[str]
+    saving: NotRequired[Saving | None]
     variables: dict[str, str]
 
 EditKind: TypeAlias = Literal["variable", "config", "source"] | Literal["implied"] | Literal["flag"]
@@ -506,7 +522,6 @@ class Profile(TypedDict):
     operators: NotRequired[Operators | None]
     sampler_stacks: NotRequired[list[Stack]]
     sampler_start_stacks: NotRequired[list[Stack]]
-    spans: NotRequired[list[Span]]
     step_parts: NotRequired[list[tuple[str, float]]]
     step_stacks: NotRequired[list[Stack]]
     syncs: NotRequired[list[Sync]]
@@ -564,6 +579,10 @@ class Run(TypedDict):
 class RunOrder(Run):
     order: Literal["run"]
 
+class Saving(TypedDict):
+    place: Place
+    share: float
+
 class ScheduledWork(TypedDict):
     due: NotRequired[int]
     every: NotRequired[int]
@@ -601,6 +620,8 @@ class Send(Protocol):
     def __call__(self, event: Literal["work"], /, **fields: Unpack[WorkEvent]) -> None: ...
     @overload
     def __call__(self, event: Literal["profile"], /, **fields: Unpack[ProfileEvent]) -> None: ...
+    @overload
+    def __call__(self, event: Literal["spans"], /, **fields: Unpack[SpansEvent]) -> None: ...
     @overload
     def __call__(self, event: Literal["skipped_image"], /, **fields: Unpack[SkippedImageEvent]) -> None: ...
     @overload
@@ -672,6 +693,9 @@ class Span(TypedDict):
     name: str
     seconds: float
     start: float
+
+class SpansEvent(TypedDict):
+    spans: list[Span]
 
 class Stack(TypedDict):
     before_model: NotRequired[bool]

@@ -10,25 +10,32 @@ use super::arguments::Fix;
 use super::launcher::RealLauncher;
 use super::output::replace;
 use super::present::Additions;
-use super::{Exit, run};
+use super::{Exit, resize, run};
 use crate::edit::patch;
 use crate::edit::shell::Shell;
-use crate::fix;
+use crate::fix::{self, FixResult, PlannedCopy};
 use crate::launch::command;
 use crate::recording::ending::Status;
 use crate::report::fix::ToRun;
 use crate::report::wording::Wording;
+use crate::supervisor::job::Job;
+use crate::verify::Judge;
+use crate::verify::findings::Results;
 
 pub fn run(arguments: Fix, interrupted: &AtomicBool) -> Result<Exit> {
-    let Fix { patch: patch_file, apply, lower_precision, run: arguments } = arguments;
+    let Fix { patch: patch_file, apply, lower_precision, approximate, run: arguments } = arguments;
     ensure!(!arguments.command.is_empty(), "fix needs a script. For an image folder, use: stallcheck run --tune");
     let gates = arguments.prepare(None, patch_file.as_ref())?;
     patch_file.as_deref().map(check_holds_no_other_file).transpose()?;
     let (job, _) = run::job(&arguments, &gates)?;
 
     let mut launcher = RealLauncher::new(&job, interrupted);
-    let mut outcome = fix::run(arguments.command.clone(), lower_precision, &mut launcher)?;
+    let options = fix::Options { lower_precision, approximate, interrupted };
+    let mut outcome = fix::run(arguments.command.clone(), options, &mut launcher)?;
     drop(launcher);
+    let planned = outcome.copy.as_ref().filter(|_| apply && !interrupted.load(Ordering::Relaxed));
+    let copied = planned.map(|copy| make_copy(copy, &outcome, &job, interrupted));
+    let apply = apply && !matches!(copied, Some(Err(_)));
     if interrupted.load(Ordering::Relaxed) {
         let ending = &mut outcome.first.ending;
         ending.status = Status::Interrupted;
@@ -58,9 +65,27 @@ pub fn run(arguments: Fix, interrupted: &AtomicBool) -> Result<Exit> {
     let wording = Wording::of(&outcome.first).quoting(&quote);
     let (mut result, verify) = (wording.fix(&outcome, to_run), Some(wording.proof(&outcome)));
     result.applied = matches!(applied, Some(Ok(())));
+    result.copy.iter_mut().for_each(|copy| copy.made = matches!(copied, Some(Ok(()))));
     let exit = run::conclude(outcome.first, Additions { fix: Some(result), verify }, &arguments, &gates)?;
+    copied.transpose().context("the copy is not fit to use, so nothing was applied")?;
     applied.transpose().context("the patch was not applied")?;
     saved.transpose().map(|_| exit)
+}
+
+/// The proof was on a stand-in. The real copy may list its files in another order, which could change a split.
+fn make_copy(copy: &PlannedCopy, outcome: &FixResult, job: &Job, interrupted: &AtomicBool) -> Result<()> {
+    resize::copy(&copy.options, interrupted)?.context("interrupted")?;
+    let (mut judge, launcher) = (
+        Judge::allowing_approximation(copy.without.clone(), outcome.is_keras()),
+        &mut RealLauncher::new(job, interrupted),
+    );
+    let results = judge.results(launcher, &fix::version(&outcome.plan)).context("interrupted")?;
+    ensure!(
+        matches!(results, Results::Same(..)),
+        "the script gets other batches from {} than from the original. If it lists files, sort that list",
+        copy.options.destination.display()
+    );
+    Ok(())
 }
 
 /// A slip must not put a patch in the place of a config file.

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use clap::{Args, value_parser};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Exit, output};
+use crate::locks::lock;
 use crate::resize::{self, Doubts, Event, FileResult, Options};
 use crate::supervisor::progress::Progress;
 use crate::units::{bytes, count, counted, duration};
@@ -38,30 +39,39 @@ pub fn run(arguments: Resize, interrupted: &AtomicBool) -> Result<Exit> {
     let Resize { source, destination, short_side, allow_unscaled } = arguments;
     let (source, destination) = (expand_home(source), expand_home(destination));
     let options = Options { source, destination, short_side, allows_unscaled: allow_unscaled };
+    let summary = copy(&options, interrupted)?;
+    summary.map_or(Ok(Exit::Interrupted), |summary| output::print(&summary).map(|()| Exit::Report))
+}
+
+/// With a progress bar. Gives the summary, or `None` if it was interrupted.
+pub fn copy(options: &Options, interrupted: &AtomicBool) -> Result<Option<String>> {
     let (began, display) = (Instant::now(), Mutex::new(Display::new()?));
-    let tell = |event: Event| display.lock().unwrap_or_else(PoisonError::into_inner).take(event);
-    let outcome = resize::run(&options, &tell, interrupted);
-    let display = display.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let tell = |event: Event| lock(&display).take(event);
+    let outcome = resize::run(options, &tell, interrupted);
+    let display = lock(&display);
     display.bar.finish_and_clear();
     let doubts = outcome?;
     if interrupted.load(Ordering::Relaxed) {
         display.say("Interrupted. Run the same command again to resume.");
-        return Ok(Exit::Interrupted);
+        return Ok(None);
     }
-    if doubts.count > 0 && !allow_unscaled {
+    if doubts.count > 0 && !options.allows_unscaled {
         bail!(
             "nothing was written, since the copy could be wrong:\n{}\nIf that does not matter to your training, or if you \
              will scale those files yourself, add --allow-unscaled.",
             list(&doubts)
         );
     }
-    output::print(&display.summary(began.elapsed().as_secs_f64()))?;
+    let summary = display.summary(began.elapsed().as_secs_f64());
     if doubts.count > 0 {
         display.say("warning: these files were not scaled, and may no longer fit the images:");
         list(&doubts).lines().for_each(|line| display.say(line));
     }
-    ensure!(!display.has_gaps, "the files named above could not be read: check their permissions, and run this again");
-    Ok(Exit::Report)
+    if display.has_gaps {
+        output::print(&summary)?;
+        bail!("the files named above could not be read: check their permissions, and run this again");
+    }
+    Ok(Some(summary))
 }
 
 /// Reports print the home folder as `~`, which a shell leaves alone inside quotes, and on Windows always.

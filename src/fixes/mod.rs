@@ -1,18 +1,26 @@
 //! One file for each fix. A fix says when it applies, and describes the candidate that `--tune` and `fix` then try.
 
 mod autocast;
+mod cache_samples;
 mod cap_threads;
 mod channels_last;
 mod compile;
 mod cudnn_benchmark;
 mod debug_off;
+mod draft_decoding;
 mod freeze_untrained;
 mod fused_optimizer;
 mod housekeeping;
+mod keep_freed_memory;
+mod keras_input;
+mod memoise;
 mod merge_groups;
+mod model_threads;
 mod persistent_workers;
 mod pin_memory;
+mod prefetch;
 mod prefetch_factor;
+mod smaller_copy;
 mod tf32;
 mod trim_padding;
 mod workers;
@@ -21,11 +29,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::diagnosis::case::Case;
+use crate::diagnosis::case::resizing::Resizing;
 use crate::diagnosis::case::verdict::{Bottleneck, Doubt, Ruling};
 use crate::diagnosis::causes::{self, Cause, CauseId, Remedy};
-use crate::diagnosis::thresholds::{AS_GOOD, MOSTLY, NEARLY_AS_GOOD};
+use crate::diagnosis::thresholds::{AS_GOOD, MOSTLY, NEARLY_AS_GOOD, WORTH_FIXING};
+use crate::recording::Engine;
 use crate::recording::change::{Change, Effect, Toggle};
-use crate::recording::facts::Facts;
+use crate::recording::facts::{Facts, LoaderKind};
 use crate::recording::step::StepTrial;
 use crate::recording::usage::Usage;
 
@@ -37,6 +47,14 @@ const ALL: &[Entry] = &[
     entry::<persistent_workers::PersistentWorkers>(),
     entry::<prefetch_factor::PrefetchFactor>(),
     entry::<pin_memory::PinMemory>(),
+    entry::<memoise::Memoise>(),
+    entry::<cache_samples::CacheSamples>(),
+    entry::<prefetch::Prefetch>(),
+    entry::<keras_input::KerasInput>(),
+    entry::<smaller_copy::SmallerCopy>(),
+    entry::<draft_decoding::DraftDecoding>(),
+    entry::<model_threads::ModelThreads>(),
+    entry::<keep_freed_memory::KeepFreedMemory>(),
     entry::<debug_off::DebugOff>(),
     entry::<housekeeping::Housekeeping>(),
     entry::<merge_groups::MergeGroups>(),
@@ -77,6 +95,8 @@ pub struct Candidate {
 pub enum Trial {
     Loader(Toggle),
     Step(Toggle),
+    /// The probe measures it on a few samples, or it may gain all of the wait. Launches come next.
+    Estimated,
     /// The running loop would not show its gain, so it is timed alone, by launches of its own.
     FreshLaunches,
     /// It cannot be tried, and is sure to gain.
@@ -91,6 +111,8 @@ pub enum Trait {
     MayReachOtherLoaders,
     /// It can gain no more than the time that the loop waits for data.
     OnlySavesWaiting,
+    /// It changes only how the batches get to Keras, whose steps cannot be compared and need not be.
+    OnlyKerasInput,
     /// Its first step may take minutes.
     Compiles,
     /// The probe has no edit for it, so its trial only gives a gain to its advice.
@@ -167,6 +189,23 @@ impl Context<'_, '_> {
     fn has_ideas_for_step(&self) -> bool {
         let of_step = ALL.iter().position(|entry| entry.id == debug_off::DebugOff::ID).unwrap_or(0);
         !self.proposals(&ALL[of_step..]).is_empty()
+    }
+
+    /// In a script whose batches `verify` can compare.
+    fn waits_for_data(&self) -> bool {
+        let (case, software) = (self.case, &self.facts.software);
+        let is_pytorch = software.torch.is_some() && !matches!(software.framework.as_deref(), Some("keras" | "jax"));
+        let is_comparable = is_pytorch || self.facts.loader.kind == LoaderKind::PyDataset;
+        case.evidence.recording.engine == Engine::Script
+            && is_comparable
+            && case.ruling().bottleneck() != Bottleneck::Compute
+            && case.max_speedup() > Some(WORTH_FIXING)
+    }
+
+    /// Where the loader's images are much larger than it needs, and that costs time.
+    fn smaller_short_side(&self) -> Option<u32> {
+        let resizing = Resizing::of(self.case).filter(|_| self.waits_for_data())?;
+        (resizing.oversized && resizing.speedup > WORTH_FIXING).then_some(resizing.short_side)
     }
 
     /// The step is the limit, or will be once the loader's winner is in force.

@@ -16,6 +16,12 @@ pub struct AuditOptions {
     pub earlier_optimizers: Vec<OptimizerLayout>,
     /// Whether the code after the training may run.
     pub runs_ending: bool,
+    /// Draw integers as shares of their range, so that crops of images of another size can be compared.
+    pub approximates: bool,
+    /// Only read what Keras' `fit` is given.
+    pub keras_input: bool,
+    /// A hand-written loader, whose calls each get a seed of their own.
+    pub moved_function: Option<Place>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -30,7 +36,7 @@ pub enum Audit {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 pub struct Transcript {
     pub rank: u32,
     /// Whether the script ran to its last line.
@@ -40,6 +46,8 @@ pub struct Transcript {
     pub was_resuming: bool,
     /// In the order in which they were made.
     pub loaders: Vec<Loader>,
+    /// Of each call of `AuditOptions::moved_function`.
+    pub call_tickets: Vec<Tickets>,
     pub updates: Vec<Update>,
     /// How many of them came before an epoch was first cut short.
     pub first_cut: Option<usize>,
@@ -69,7 +77,7 @@ pub struct OptimizerLayout {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 pub struct Loader {
     /// The class of its dataset.
     pub name: String,
@@ -87,7 +95,7 @@ pub struct Loader {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 pub struct Epoch {
     pub trains: bool,
     /// The first few.

@@ -149,7 +149,7 @@ pub struct Profile {
     pub syncs: Vec<Sync>,
     pub comparisons: Option<Comparisons>,
     /// For `--trace`, and too many to save.
-    #[serde(skip_serializing)]
+    #[serde(skip)]
     pub spans: Vec<Span>,
 }
 

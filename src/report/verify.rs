@@ -16,6 +16,8 @@ pub struct Verify {
     /// At 95%.
     pub interval: Option<(f64, f64)>,
     pub results: Effect,
+    /// Where `results` is `approximate`: the inputs' mean error, as a share of their range.
+    pub input_error: Option<f64>,
     pub first_difference: Option<FirstDifference>,
     /// Where `results` is `unchecked`.
     pub unchecked_because: Option<String>,

@@ -5,10 +5,14 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::workload::Workload;
+use crate::diagnosis::case::verdict::judge;
 use crate::diagnosis::estimate::mean;
+use crate::diagnosis::evidence::Evidence;
 use crate::images::{cost, decode, folder};
 use crate::launch::guard::caches;
 use crate::launch::guard::mirror::Mirror;
+use crate::recording::Recording;
 use crate::recording::machine::{DataSet, Images};
 use crate::recording::storage::Mount;
 use crate::samplers::{Seen, Sighting, mount};
@@ -50,6 +54,16 @@ const COMPILED: [&str; 24] = [
 ];
 /// How the folders of one data set start their names.
 const PARTS: [&str; 9] = ["train", "val", "test", "dev", "image", "jpegimages", "annotation", "label", "mask"];
+
+pub fn describe(workload: &dyn Workload, recording: &Recording) -> Option<DataSet> {
+    let Some(evidence) = Evidence::of_job(recording) else { return workload.describe_data(None, None) };
+    let ranks = recording.ranks.len() as f64;
+    let opens = evidence.boundary.batches_per_epoch.map(|batches| batches * evidence.loading.files * ranks);
+    // Timing the tuned decoder takes a moment, and matters only where the loader does.
+    let size = evidence.facts.loader.image_size().filter(|_| judge(&evidence).ruling.is_data_side());
+    workload
+        .describe_data(opens.filter(|&opens| opens >= 1.0), size.map(|(width, height)| (width * height).isqrt() as u32))
+}
 
 /// The files of one kind that were seen.
 pub struct DataFiles {

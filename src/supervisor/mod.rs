@@ -33,13 +33,10 @@ use progress::Progress;
 use real::RealHost;
 use session::Session;
 use stop::Stop;
-use workload::{Host, Workload};
+use workload::Host;
 
-use crate::diagnosis::case::verdict::judge;
-use crate::diagnosis::evidence::Evidence;
 use crate::recording::audit::Audit;
 use crate::recording::ending::Status;
-use crate::recording::machine::DataSet;
 use crate::recording::{Engine, Recording};
 use crate::samplers::gpu::Gpus;
 
@@ -115,7 +112,7 @@ pub fn supervise(host: &dyn Host, job: &Job, progress: &Progress) -> Result<Opti
     trainers.collector.guard.kernel_backed = aftermath.was_locked;
     recording.guard = (job.engine() == Engine::Script).then(|| std::mem::take(&mut trainers.collector.guard));
     if recording.ending.status != Status::Interrupted {
-        recording.data = describe_data(&*trainers.workload, &recording);
+        recording.data = data_set::describe(&*trainers.workload, &recording);
     }
     drop(session);
     sources::note(job, &mut recording);
@@ -153,14 +150,4 @@ fn conduct(session: &mut Session, job: &Job) -> Result<(), Stop> {
         }
     }
     Err(Stop::Reselected)
-}
-
-fn describe_data(workload: &dyn Workload, recording: &Recording) -> Option<DataSet> {
-    let Some(evidence) = Evidence::of_job(recording) else { return workload.describe_data(None, None) };
-    let ranks = recording.ranks.len() as f64;
-    let opens = evidence.boundary.batches_per_epoch.map(|batches| batches * evidence.loading.files * ranks);
-    // Timing the tuned decoder takes a moment, and matters only where the loader does.
-    let size = evidence.facts.loader.image_size().filter(|_| judge(&evidence).ruling.is_data_side());
-    workload
-        .describe_data(opens.filter(|&opens| opens >= 1.0), size.map(|(width, height)| (width * height).isqrt() as u32))
 }

@@ -123,7 +123,7 @@ class Orders:
         facts["model"]["has_no_modules"] = self._search.model_has_no_modules
         return facts
 
-    # Each call that lets go of Python's lock would give a loading thread 5 ms of work that no window counts.
+    # Each call that lets go of the GIL would give a loading thread 5 ms of work that no window counts.
     @quick_turns.meanwhile()
     def _report(self, window: Window, epoch: Epoch, ended: float) -> messages.Order:
         if isinstance(epoch.source, InlineSource):
@@ -151,7 +151,7 @@ class Orders:
             elif order["order"] == "publish" or order["order"] == "collect":
                 order = link.ask("relayed", **ranks.relay(order))
             elif order["order"] == "find_edits":
-                order = link.ask("found_edits", **self._find_edits(order["changes"], epoch))
+                order = link.ask("found_edits", **self._find_edits(order["changes"], epoch, iterator))
             elif order["order"] == "end_epoch" or order["order"] == "foresee_epoch_end":
                 order = self._end_epoch(epoch, order["patience"] if order["order"] == "end_epoch" else None)
             elif order["order"] != "run":
@@ -164,13 +164,14 @@ class Orders:
                 edge = perf_counter()
                 order = self._report(window, epoch, edge)
 
-    def _find_edits(self, changes: list[messages.Change], epoch: Epoch) -> messages.FoundEdits:
+    def _find_edits(self, changes: list[messages.Change], epoch: Epoch, iterator: object) -> messages.FoundEdits:
         from .edits import catalogue
 
         source = epoch.source
         loader, shared = (source.loader, source.shared) if isinstance(source, TorchSource) else (None, [])
         followed = self._clock.pauses.call_path
-        return catalogue.find_edits(catalogue.Script(loader, followed.to_model if followed else [], changes, shared))
+        to_model, making = followed.to_model if followed else [], getattr(epoch, "start", iterator)
+        return catalogue.find_edits(catalogue.Script(loader, to_model, changes, shared, making))
 
     def _end_epoch(self, epoch: Epoch, patience: float | None) -> messages.Order:
         """Raises into the loop where that is safe and there is time to wait, and otherwise says why not."""

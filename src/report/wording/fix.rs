@@ -3,14 +3,14 @@
 use super::{Wording, verify};
 use crate::diagnosis::thresholds::AS_GOOD;
 use crate::edit::patch;
-use crate::fix::{self, FixResult, Why};
+use crate::fix::{self, FixResult, Offer, PlannedCopy, Why};
 use crate::fixes;
 use crate::recording::change::{Change, Effect, Toggle};
 use crate::recording::edits::{Edit, EditKind};
 use crate::report::document::Block;
-use crate::report::fix::{Dropped, Fix, Made, ToRun};
+use crate::report::fix::{Cache, Copy, Dropped, Fix, Made, ToRun};
 use crate::report::verify::Verify;
-use crate::units::{percent, speedup};
+use crate::units::{bytes, percent, speedup};
 use crate::verify::findings::Results;
 
 impl Wording<'_> {
@@ -32,13 +32,11 @@ impl Wording<'_> {
         let first = &outcome.first;
         let failures = first.trials.iter().filter(|trial| !trial.changes.is_empty()).map(|trial| &trial.failure);
         let mut failures = failures.chain(first.step_trials.iter().map(|trial| &trial.failure));
-        let offer = |(change, gain): &(Change, f64)| {
-            format!(
-                "With --lower-precision, fix also tries {}: in a trial the step ran {} as fast.",
-                self.change(change),
-                speedup(*gain)
-            )
-        };
+        let cache = outcome.plan.made.iter().find_map(|(_, edit)| edit.cache.as_ref()).map(|cache| Cache {
+            folder: patch::relative(&cache.folder),
+            bytes: cache.bytes,
+            first_epoch_cost: cache.filling,
+        });
         Fix {
             to_run,
             measured_speedup: proof.speedup.unwrap_or(1.0),
@@ -47,11 +45,24 @@ impl Wording<'_> {
             launches: proof.launches,
             searched: outcome.first.edits.is_some(),
             tried_any: Some(failures.any(Option::is_none)),
-            offers: outcome.offers.iter().map(offer).collect(),
+            offers: outcome.offers.iter().map(|offer| self.offer(offer)).collect(),
             changes: outcome.plan.made.iter().map(made).collect(),
             dropped: outcome.dropped.iter().map(|dropped| self.dropped(dropped)).collect(),
             remaining: self.verdict(&left.headline, &left.causes).causes,
             applied: false,
+            cache,
+            copy: outcome.copy.as_ref().map(copy),
+        }
+    }
+
+    fn offer(&self, offer: &Offer) -> String {
+        let (change, gain) = (self.change(&offer.change), speedup(offer.speedup));
+        match offer.error.map(verify::input_error) {
+            Some(error) => format!(
+                "With --approximate, fix also uses {change}. Fresh launches ran {gain} as fast with that. The labels \
+                 were exact, and the inputs differed by {error}."
+            ),
+            None => format!("With --lower-precision, fix also tries {change}: in a trial the step ran {gain} as fast."),
         }
     }
 
@@ -66,7 +77,8 @@ impl Wording<'_> {
     fn edit(&self, edit: &Edit) -> String {
         let cures = Vec::from_iter(edit.cures.iter().map(|name| self.quote(name))).join(" and ");
         let cure = format!(", with a worker_init_fn that gives each worker its own {cures}");
-        self.means(edit) + if cures.is_empty() { "" } else { &cure }
+        let saved = self.located(edit.saving.as_ref().map(|saving| &saving.place));
+        self.means(edit) + &saved + if cures.is_empty() { "" } else { &cure }
     }
 
     fn means(&self, edit: &Edit) -> String {
@@ -92,8 +104,9 @@ impl Wording<'_> {
             }
             Why::NoEdit => "it was faster in a trial, but stallcheck found no flag or file of yours that sets it".into(),
             Why::Unreadable(cause) => format!("it was faster in a trial, but {}", self.quote(cause)),
+            Why::Declined(cause) => format!("it was not tried, since {}", self.quote(cause)),
             Why::Ignored => "the script ran as before".into(),
-            Why::Failed(error) => format!("the script failed: {}", self.quote(error)),
+            Why::Failed(error) => format!("the launch failed: {}", self.quote(error)),
             Why::AltersTraining(difference) => format!("it changes the results. {}", self.difference(difference).summary),
             Why::Unchecked(doubt) => format!("its results could not be checked. {}", self.doubt(doubt)),
             Why::LowersPrecision => "it also lowers the precision".into(),
@@ -165,7 +178,36 @@ pub fn made(made: &Made) -> String {
     format!("{}.{lowers}", made.summary)
 }
 
-pub fn about_patch(fix: &Fix) -> String {
+fn copy(PlannedCopy { options, bytes, .. }: &PlannedCopy) -> Copy {
+    let [source, folder] = [&options.source, &options.destination].map(|path| path.to_string_lossy().into_owned());
+    let words = ["stallcheck", "resize", &source, &folder, "--short-side", &options.short_side.to_string()];
+    Copy { command: words.map(String::from).into(), folder, bytes: *bytes, made: false }
+}
+
+pub fn about_cache(Cache { folder, bytes: size, first_epoch_cost }: &Cache) -> String {
+    let cost = match *first_epoch_cost > AS_GOOD {
+        true => format!("loads its samples {} more slowly than before", percent(first_epoch_cost - 1.0)),
+        false => "is as slow as before".into(),
+    };
+    format!(
+        "That gain is for the epochs after the first, and for later runs. The first epoch fills the cache, and {cost}. \
+         The cache will take about {} in {folder}. Delete that folder at any time to free the space. A sample is \
+         made anew when its file, your settings or your code change.",
+        bytes(*size)
+    )
+}
+
+pub fn about_copy(Copy { folder, bytes: size, made, .. }: &Copy) -> String {
+    let size = bytes(*size);
+    match made {
+        true => format!("The copy is in {folder}, and takes about {size}. When your data changes, update it with:"),
+        false => {
+            format!("The copy does not exist yet, and will take about {size}. Run again with --apply, or first run:")
+        }
+    }
+}
+
+pub fn about_patch(fix: &Fix, new_files: &[String]) -> String {
     let ToRun { patch, patch_file, shell, patch_is_redacted, outside_project, .. } = &fix.to_run;
     let patch = patch.as_deref().unwrap_or_default();
     let git = |more: &[&str]| {
@@ -184,6 +226,9 @@ pub fn about_patch(fix: &Fix) -> String {
             patch_file.as_ref().map_or(".".into(), |file| format!(": {}", git(&[file])))
         ),
         (false, Some(file)) => format!("Your files are unchanged. To make this edit: {}", git(&[file])),
+        (false, None) if !new_files.is_empty() => {
+            "Your files are unchanged. Run again with --apply for this edit.".into()
+        }
         (false, None) => "Your files are unchanged. Make this edit, or run again with --apply.".into(),
     };
     let inexact = match (patch.contains(char::REPLACEMENT_CHARACTER), patch_is_redacted) {
@@ -191,7 +236,8 @@ pub fn about_patch(fix: &Fix) -> String {
         (_, true) => " What may be a secret is shown as ***, so only --patch and --apply have its exact bytes.",
         _ => "",
     };
-    sentence + inexact
+    let added = new_files.iter().map(|file| format!("The patch adds {file}, which is not shown here. "));
+    String::from_iter(added) + &sentence + inexact
 }
 
 /// `None` where there is nothing to type.

@@ -103,6 +103,7 @@ pub fn effect(effect: Effect) -> &'static str {
         Effect::Identical => "identical results",
         Effect::Rounding => "the same results, up to rounding and random draws",
         Effect::LowerPrecision => "lower precision",
+        Effect::Approximate => "slightly different inputs",
         Effect::Unchecked => "results that were not checked",
         Effect::Differs => "different results",
     }

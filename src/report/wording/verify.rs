@@ -25,6 +25,7 @@ impl Wording<'_> {
         match results {
             Results::Same(_, checked) => {
                 let (loaders, batches, steps) = (checked.loaders, checked.batches, checked.steps);
+                verify.input_error = checked.error;
                 verify.compared = Some(Compared { loaders, batches, steps, ending: checked.has_ended });
             }
             Results::Differs(difference) => verify.first_difference = Some(self.difference(difference)),
@@ -246,12 +247,18 @@ pub fn results(verify: &Verify) -> Block {
         Effect::Identical => "The results are identical.",
         Effect::Rounding => "The results are the same, up to rounding and random draws.",
         Effect::LowerPrecision => "The results are the same, up to a lower precision.",
+        Effect::Approximate => "The labels are exact, and the inputs are close.",
         Effect::Differs => "The results DIFFER.",
         Effect::Unchecked => "The results could NOT be checked.",
     };
     let difference = verify.first_difference.as_ref().map(|difference| difference.summary.clone());
     let rest = difference.or(verify.unchecked_because.clone()).or(verify.compared.map(compared));
-    Block::Lead(lead.into(), rest.unwrap_or_default())
+    let error = verify.input_error.map(|error| format!("They differ by {}. ", input_error(error)));
+    Block::Lead(lead.into(), error.unwrap_or_default() + &rest.unwrap_or_default())
+}
+
+pub(super) fn input_error(share: f64) -> String {
+    format!("{:.1}% of their range on average", 100.0 * share)
 }
 
 fn compared(Compared { loaders, batches, steps, ending }: Compared) -> String {

@@ -6,6 +6,7 @@ mod trials;
 pub use step_trials::try_step_changes;
 use trials::TrialRunner;
 
+use super::data_set;
 use super::job::Job;
 use super::session::Session;
 use super::stop::Stop;
@@ -49,6 +50,7 @@ pub fn tune(session: &mut Session, job: &Job) -> Result<(), Stop> {
 
 /// For each change that may win. It comes before the trials on the step, which a script may not survive.
 pub fn find_edits(session: &mut Session) -> Result<(), Stop> {
+    session.recording.data = data_set::describe(&*session.trainers.workload, &session.recording);
     let Some(case) = Evidence::of_job(&session.recording).map(Case::new) else { return Ok(()) };
     let others =
         fixes::propose(&case, true).into_iter().filter(|(_, each)| !each.is_of_loader() && !each.has(Trait::ByHand));

@@ -13,7 +13,7 @@ from time import perf_counter
 from types import CodeType
 from typing import Any, Callable
 
-from .. import batches, frames, messages
+from .. import batches, diverting, frames, messages
 from ..hooks import Around
 from ..process import process
 from . import queues
@@ -81,7 +81,7 @@ class QueueSource(Source):
 
     def queue_depth(self) -> int:
         # Each producer holds one more while it waits for room. Processes cannot be counted.
-        held = self.feed.threads() or self.feed.size
+        held = self.feed.threads or self.feed.size
         return self.feed.size + held + (self.upstream.queue_depth() if self.upstream else 0)
 
     def nominal_length(self) -> int | None:
@@ -89,16 +89,13 @@ class QueueSource(Source):
 
     def facts(self) -> messages.LoaderFacts:
         own = self.upstream.facts() if self.upstream else super().facts()
-        return {**own, "tunable": False, "queue": {"threads": self.feed.threads()}}
+        return {**own, "tunable": False, "queue": {"threads": self.feed.threads}}
 
     def report_work(self) -> list[messages.Stack]:
         return self.feed.report()
 
     def profile(self, wanted: bool) -> None:
-        if wanted:
-            self.feed.profiling = True
-        else:
-            self.feed.stop_profiling()
+        self.feed.profile(wanted)
 
 
 class _Taking(_Call):
@@ -169,7 +166,7 @@ class LoaderHook:
         self._sources: dict[int, Source] = {}
         self._calls: dict[Source, _Call] = {}
 
-    def wrap(self, function: Around) -> Callable[..., Any]:
+    def wrap(self, function: Around) -> Around:
         code = getattr(function, "__code__", None)
         is_generator = bool(code and code.co_flags & frames.GENERATOR_FLAG)
         self._streams = is_generator or getattr(function, "__name__", "") == "__iter__"
@@ -193,13 +190,9 @@ class LoaderHook:
         return loader
 
     def divert(self, code: CodeType) -> bool:
-        """Wraps the functions that have this code where they are, since the script may hold them under any name."""
         functions = [each for each in gc.get_referrers(code) if isinstance(each, types.FunctionType)]
         for function in functions:
-            twin = types.FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
-            twin.__kwdefaults__ = function.__kwdefaults__
-            function.__code__ = _passing_on(len(code.co_freevars))
-            function.__defaults__, function.__kwdefaults__ = None, {"_stallcheck_to": self.wrap(twin)}
+            diverting.divert(function, self.wrap)
         return bool(functions)
 
     def _source(self) -> Source:
@@ -232,19 +225,3 @@ class LoaderHook:
                 yield batch
 
         return each_batch()
-
-
-def _passing_on(free_variables: int) -> CodeType:
-    """Code that calls its keyword default. A function takes only code with as many free variables as its own has."""
-    names = ", ".join(f"cell{number}" for number in range(free_variables))
-    source = (
-        f"def outer({names}):\n"
-        "    def loader(*arguments, _stallcheck_to, **keywords):\n"
-        f"        if not _stallcheck_to: [{names}]\n"
-        "        return _stallcheck_to(*arguments, **keywords)\n"
-        "    return loader\n"
-    )
-    scope: dict[str, Any] = {}
-    exec(compile(source, __file__, "exec"), scope)
-    code: CodeType = scope["outer"](*[None] * free_variables).__code__
-    return code
