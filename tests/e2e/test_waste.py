@@ -98,6 +98,7 @@ def test_a_constant_that_each_sample_works_out_again(bench):
     assert run.verdict["by_hand"]["command"] == ["stallcheck", "verify", "--", "train.py"], run
 
 
+@pytest.mark.slow
 def test_a_graph_that_each_step_makes_longer(bench):
     run = bench.script("""
         learner, state = rig.Learner(rig.Sleeper(3)), torch.ones(4, requires_grad=True)
