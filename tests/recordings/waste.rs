@@ -356,7 +356,9 @@ fn with_rollouts(plays_in_each_step: bool) -> Findings {
         (record.facts.loader.kind, record.facts.loader.batches_per_epoch) = (LoaderKind::Inline, None);
         (record.profile.loader_parts, record.profile.step_parts) = (vec![], vec![]);
         record.profile.loop_stacks = vec![forward(5.0)];
-        record.profile.loop_stacks.extend(plays_in_each_step.then(|| lasting(0.1, playing, "")));
+        // Line 30 is that of a rollout which was too short to be a pause.
+        let line = at_line("main", if plays_in_each_step { 50 } else { 30 });
+        record.profile.loop_stacks.push(lasting(1e-3, vec![line, playing[1].clone()], ""));
     })
 }
 
@@ -371,7 +373,7 @@ fn a_rollout_is_one_phase_that_is_split_into_environment_and_policy() {
         ]
     );
     assert!(fix_of(&found, "loading_in_step").starts_with("Use more environments"));
-    assert_eq!(Vec::from_iter(found.breakdown.loader.iter().map(|part| &part.name)), ["environment"]);
+    assert!(found.breakdown.loader[0].name == "environment" && found.breakdown.loader[0].share > 0.99);
     assert!(!with_rollouts(true).verdict.evidence.concat().contains("rollout"));
 }
 

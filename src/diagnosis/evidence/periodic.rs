@@ -7,7 +7,7 @@ use crate::diagnosis::estimate::{mean, ratio};
 use crate::diagnosis::thresholds::{LARGE_PART, MOSTLY};
 use crate::recording::facts::{LoaderKind, Place};
 use crate::recording::periodic::{EarlyEnd, Evaluated, Pause, ScheduledWork};
-use crate::recording::timing::Stack;
+use crate::recording::timing::{Frame, Stack};
 use crate::recording::{RankRecord, Role, Window};
 
 /// Steps. Loops count from zero or from one, and some fetch a batch ahead.
@@ -244,11 +244,14 @@ fn chore_of<'a>(pauses: &[&'a Pause], record: &RankRecord) -> Chore<'a> {
         mean(plain.filter(|pause| pauses.iter().any(|ours| std::ptr::eq(*ours, *pause))).map(|pause| pause.seconds))
             .unwrap_or_else(|| pauses.iter().map(|pause| pause.seconds).sum::<f64>() / times);
     let chore = Chore { seconds, every: every.max(1.0), beat, finished: true, stacks, is_rollout: false };
-    // Where each step plays too, episodes between the steps are an evaluation.
+    // Where each step plays too, episodes between the steps are an evaluation. A rollout that was too short to be
+    // a pause leaves samples in the steps as well, but at its own lines.
+    let is_its_own = |frame: &Frame| chore.stacks.iter().any(|stack| stack.frames.first() == Some(frame));
+    let plays_elsewhere = |stack: &Stack| stacks::steps_environment(stack) && !stack.frames.iter().any(is_its_own);
     let is_rollout = loader.kind == LoaderKind::Inline
         && chore.share_of(stacks::steps_environment) >= IN_ENVIRONMENT
         && chore.share_of(stacks::is_named_evaluation) < MOSTLY
-        && !record.profile.loop_stacks.iter().any(stacks::steps_environment);
+        && !record.profile.loop_stacks.iter().any(plays_elsewhere);
     Chore { is_rollout, ..chore }
 }
 
