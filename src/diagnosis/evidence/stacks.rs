@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::parts::{LoaderPart, StepPart};
+use crate::diagnosis::thresholds::MOSTLY;
 use crate::recording::facts::Place;
 use crate::recording::timing::{Frame, Profile, Stack};
 
@@ -88,6 +89,9 @@ const EVALUATING_WORDS: [&str; 12] = [
     "savefig",
 ];
 const KERAS_OPTIMIZER_FILES: [&str; 2] = ["keras/src/optimizers/", "keras/src/backend/torch/optimizers/"];
+const FORWARD_FILES: [&str; 4] =
+    ["torch/nn/modules/", "torch/nn/functional.py", "torch/distributions/", "keras/src/losses/"];
+const WALKING_METHODS: [&str; 6] = ["train", "eval", "state_dict", "load_state_dict", "requires_grad_", "apply"];
 const ENTRY_POINTS: [&str; 4] = ["__getitem__", "__getitems__", "__iter__", "__next__"];
 
 pub fn is_in(frame: &Frame, files: &[&str]) -> bool {
@@ -105,6 +109,12 @@ pub fn is_module_call(frame: &Frame) -> bool {
 
 pub fn seconds<'a>(stacks: impl IntoIterator<Item = &'a Stack>) -> f64 {
     stacks.into_iter().map(|stack| stack.seconds).sum()
+}
+
+/// Whether the samples that pass the test take most of the time.
+pub fn mostly(stacks: &[&Stack], is_meant: impl Fn(&Stack) -> bool) -> bool {
+    let all = || stacks.iter().copied();
+    seconds(all().filter(|stack| is_meant(stack))) > MOSTLY * seconds(all())
 }
 
 /// Without the sampler, which a loader with no workers runs inside its fetches, and which has a clock of its own.
@@ -174,18 +184,32 @@ pub fn names_validation(name: &str) -> bool {
     has_word(name, &EVALUATING_WORDS) && !has_word(name, &["save", "checkpoint", "no", "skip", "only"])
 }
 
+pub fn saves(stack: &Stack) -> bool {
+    let is_named_so = |frame: &Frame| has_word(&frame.place.function, &["save", "checkpoint", "savez"]);
+    stack.frames.iter().skip(1).any(is_named_so) || stack.source.contains("save(")
+}
+
+pub fn is_named_evaluation(stack: &Stack) -> bool {
+    stack.frames.iter().skip(1).any(|frame| has_word(&frame.place.function, &EVALUATING_WORDS))
+}
+
 pub fn evaluates_or_saves(stack: &Stack) -> bool {
-    let is_named_so = |frame: &Frame| has_word(&frame.place.function, &EVALUATING_WORDS);
     // Lightning runs the model inside the optimizer, and that is training, however slow this step was.
     !passes(stack, &["torch/optim/optimizer.py"])
-        && (stack.frames.iter().skip(1).any(is_named_so)
-            || (runs_model(stack) && !steps_environment(stack) && is_scoring(stack)))
+        && (is_named_evaluation(stack) || (runs_model(stack) && !steps_environment(stack) && is_scoring(stack)))
 }
 
 /// A model that runs between steps, in a function whose name does not say that it gathers data.
 fn is_scoring(stack: &Stack) -> bool {
     let gathering = ["collect", "rollout", "rollouts", "mine", "mining", "act", "action", "play", "label", "refresh"];
     !stack.frames.iter().any(|frame| has_word(&frame.place.function, &gathering))
+}
+
+pub fn transforms_or_decodes(stack: &Stack) -> bool {
+    let works = ["/PIL/", "/tokenization_", "/albumentations/", "/librosa/", "/nltk/", "/scipy/signal/"];
+    passes(stack, &works)
+        || passes(stack, &TRANSFORM_FILES)
+        || matches!(loader_part(stack), LoaderPart::Read | LoaderPart::Decode)
 }
 
 pub fn reads_data(stack: &Stack) -> bool {
@@ -243,7 +267,7 @@ pub fn is_torchvision_transform(profile: &Profile, name: &str) -> bool {
 }
 
 /// Comprehensions and lambdas are lines of the function around them.
-fn is_named(frame: &Frame) -> bool {
+pub fn is_named(frame: &Frame) -> bool {
     !frame.place.function.ends_with('>') || frame.place.function == "<module>"
 }
 
@@ -349,18 +373,24 @@ pub fn step_part(stack: &Stack, on_gpu: bool) -> StepPart {
         Some(StepPart::Forward) if stack.before_model && passes(stack, &TRANSFORM_FILES) => StepPart::Preparing,
         Some(part) => part,
         None if copies => StepPart::Transfer,
-        None if stack.source.contains("autocast") => StepPart::Rest,
+        None if walks_modules(stack) || stack.source.contains("autocast") => StepPart::Rest,
         None if steps_environment(stack) || (stack.before_model && !logs(stack)) => StepPart::Preparing,
         None => StepPart::Rest,
     }
 }
 
+/// Whether it is in a method such as `train` or `state_dict`, which visits every module and runs none.
+pub fn walks_modules(stack: &Stack) -> bool {
+    let outermost = stack.frames.iter().find(|frame| is_module_call(frame));
+    outermost
+        .is_some_and(|frame| WALKING_METHODS.contains(&frame.place.function.rsplit('.').next().unwrap_or_default()))
+}
+
 fn part_of_model(stack: &Stack) -> Option<StepPart> {
     let last = |matches: &dyn Fn(&Frame) -> bool| stack.frames.iter().rposition(matches);
-    let is_forward = |frame: &Frame| {
-        frame.place.function.ends_with("forward")
-            || is_in(frame, &["torch/nn/modules/", "torch/nn/functional.py", "keras/src/losses/"])
-    };
+    let walks = walks_modules(stack);
+    let is_forward =
+        |frame: &Frame| frame.place.function.ends_with("forward") || (is_in(frame, &FORWARD_FILES) && !walks);
     // Lightning runs the whole step inside the optimizer's closure.
     let closure = last(&|frame| frame.place.function.to_lowercase().contains("closure"));
     if passes(stack, &["stallcheck_probe/frameworks/compiled.py"]) {

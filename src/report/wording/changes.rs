@@ -66,6 +66,8 @@ impl Wording<'_> {
 
     pub fn change(&self, change: &Change) -> String {
         match change.id.as_str() {
+            "housekeeping" => "no full gc.collect() or empty_cache() in each step".into(),
+            "merge_groups" => "one optimizer group for each distinct setting".into(),
             "cudnn_benchmark" => "torch.backends.cudnn.benchmark = True".into(),
             "cache_samples" => "a disk cache for the part of each sample that never changes".into(),
             "memoise" => "one call in place of many that give the same result".into(),

@@ -60,6 +60,7 @@ impl Trainer {
                 Order::Configure { changes } => trainer.configure(&changes).await,
                 Order::ChangeStep { changes, .. } => trainer.change_step(&changes),
                 Order::Dissect { steps } | Order::Trace { steps } => trainer.profile(steps + 2).await,
+                Order::Compare(order) => trainer.profile(order.steps.min(4)).await,
                 Order::Publish { key, value } => trainer.link.publish(key, value),
                 Order::Collect { key } => trainer.link.collect(&key).await,
                 Order::EndEpoch { patience } => trainer.end_epoch(patience).await,
@@ -196,6 +197,7 @@ impl Trainer {
             seconds: self.last_edge - began - window.excluded,
             position: Some(self.position),
             step: self.steps,
+            fixed_work: Some(2e-5 * (1.0 + self.script.drift * self.process.now())),
             ..window.times
         };
         Event::Window { times, facts: None }
@@ -251,7 +253,11 @@ impl Trainer {
         }
         self.process.sleep(self.script.first_step * 0.5f64.powf(self.steps as f64 - 1.0)).await;
         self.process
-            .work(self.script.step, self.factor * (1.0 + self.script.drift * self.process.now()), self.script.noise)
+            .work(
+                self.script.step,
+                self.factor * (1.0 + (self.script.drift + self.script.growth) * self.process.now()),
+                self.script.noise,
+            )
             .await;
         if !alone {
             if !self.link.meet_the_others().await {

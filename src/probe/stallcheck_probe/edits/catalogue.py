@@ -17,6 +17,7 @@ from .. import ending, messages, origins
 from ..state.watch import Shared, graph_of
 from ..step import training
 from . import (
+    bookkeeping,
     caching,
     cures,
     fetch_trace,
@@ -264,6 +265,8 @@ _FINDERS: dict[str, Callable[[Script, Any], Iterator[Edit]]] = {
     "pin_memory": _pin_memory,
     "cap_threads": _cap_threads,
     "debug_off": _debug_off,
+    "housekeeping": bookkeeping.housekeeping,
+    "merge_groups": bookkeeping.merge_groups,
     "freeze_unheld": _freeze_untrained,
     "fused_optimizer": _fused_optimizer,
     "channels_last": _as_line(

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import weakref
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, Callable
 
@@ -141,7 +143,7 @@ def facts(torch: ModuleType, trains: bool) -> messages.StepFacts:
         "parameter_bytes": sum(each.numel() * each.element_size() for each in weights),
         "debug_switches": [{"mode": mode, "place": _places.get(mode)} for mode in sorted(_debug_modes)],
         "unheld": _describe_untrained(weights),
-        "optimizer": {"name": type(optimizer).__name__, "place": optimizers[optimizer]} if optimizer else None,
+        "optimizer": _describe_optimizer(optimizer) if optimizer else None,
         "plateau_scheduler": _places.get("plateau"),
         "can_fuse": bool(fusable()),
         "channels_last": is_channels_last if filters else None,
@@ -149,6 +151,26 @@ def facts(torch: ModuleType, trains: bool) -> messages.StepFacts:
         "deterministic": bool(torch.backends.cudnn.deterministic or torch.are_deterministic_algorithms_enabled()),
         "in_several_threads": spreads_over_threads(),
         "is_wrapped": any(type(root).__name__.startswith(_WRAPPERS) for root in roots()),
+    }
+
+
+def distinct_groups(optimizer: pytorch.Optimizer) -> int:
+    """How many different settings its parameter groups have. A group's label is no setting."""
+
+    def settings(group: dict[str, object]) -> str:
+        kept = (name for name in sorted(group) if name not in ("params", "param_names", "name"))
+        # Reading a tensor would wait for the GPU.
+        return repr([(name, id(group[name]) if hasattr(group[name], "shape") else group[name]) for name in kept])
+
+    return len(set(map(settings, optimizer.param_groups)))
+
+
+def _describe_optimizer(optimizer: pytorch.Optimizer) -> messages.Optimizer:
+    return {
+        "name": type(optimizer).__name__,
+        "place": optimizers[optimizer],
+        "groups": len(optimizer.param_groups),
+        "distinct_groups": distinct_groups(optimizer),
     }
 
 
@@ -185,8 +207,14 @@ def before_updates(hook: Around) -> Any:
     return sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(hook)
 
 
-def after_updates(hook: Around) -> Any:
-    return sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook)
+@contextlib.contextmanager
+def after_updates(hook: Around) -> Iterator[None]:
+    """A loop with no loader takes its orders inside PyTorch's list of hooks, which must not change meanwhile."""
+    process.update_listeners.append(hook)
+    try:
+        yield
+    finally:
+        process.update_listeners.remove(hook)
 
 
 def compiling_test(torch: ModuleType) -> Callable[[], bool]:
