@@ -19,7 +19,7 @@ impl Fix for Memoise {
 
     fn candidate(&self, _: &Facts) -> Candidate {
         Candidate {
-            cause: Some(CauseId::SlowPreprocessing),
+            cause: Some(CauseId::RepeatedWork),
             is_in_force: None,
             trial: Trial::Estimated,
             effect: Effect::Identical,
