@@ -127,6 +127,7 @@ def test_a_new_iterator_for_each_step(bench):
         learner = rig.Learner(rig.Sleeper(30))
         while True:
             learner.step(next(iter(loader)))
+            assert not torch.multiprocessing.active_children(), "the probe keeps a dropped iterator alive"
     """).expect("data_loading")
     assert next(iter(run.causes)) == "loader_rebuilt" and run.causes["loader_rebuilt"]["place"]["line"] == 7
     assert run.seconds("cached_batch") < 0.09 < run.seconds("full_step")

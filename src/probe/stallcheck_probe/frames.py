@@ -76,7 +76,10 @@ def place_of(code: CodeType) -> messages.Place:
 
 
 def outwards(frame: FrameType | None) -> list[FrameType]:
+    """Never with the caller's own frame. A variable of it that held this list would make a cycle, and so keep the
+    script's dropped iterators and their workers alive."""
     found = []
+    frame = frame.f_back if frame and frame is sys._getframe(1) else frame
     while frame:
         found.append(frame)
         frame = frame.f_back
