@@ -30,7 +30,11 @@ pub fn serve(options: &Options, sender: &Sender, receiver: &mut Receiver) -> Res
             | Order::ForeseeEpochEnd
             | Order::Publish { .. }
             | Order::Collect { .. } => {}
-            Order::ChangeStep { .. } | Order::Dissect { .. } | Order::Trace { .. } | Order::FindEdits { .. } => {
+            Order::Compare(_)
+            | Order::ChangeStep { .. }
+            | Order::Dissect { .. }
+            | Order::Trace { .. }
+            | Order::FindEdits { .. } => {
                 bail!("only the probe looks into a step")
             }
         }

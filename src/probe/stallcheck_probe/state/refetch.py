@@ -47,12 +47,13 @@ def run(loader: pytorch.DataLoader, look: Callable[[], Graph], met: set[int]) ->
         first = [_fetch(loader, look(), index) for index in indices]
         changed = changes(warm, look().fingerprints())
         second = [_fetch(loader, look(), index) for index in indices]
-        took, again = (sum(each.seconds for each in fetches) for fetches in (first, second))
+        # The quickest of each, since a busy machine can hold up any one fetch.
+        took, again = (min(each.seconds for each in fetches) for fetches in (first, second))
         return Refetch(
             changed_at_first=changes(start, warm),
             changed=changed,
             repeats=[each.values for each in first] == [each.values for each in second],
-            is_faster=again < _CACHED[0] * took and took - again > _CACHED[1] * len(indices),
+            is_faster=again < _CACHED[0] * took and took - again > _CACHED[1],
             reads_other_files=all(set(later.files) - set(one.files) for one, later in zip(first, second)),
         )
     return None
