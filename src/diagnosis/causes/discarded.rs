@@ -57,7 +57,10 @@ pub fn find<'a>(case: &Case<'a>) -> Option<(Cause, Vec<&'a Stack>)> {
         pipeline.scale_processing(1.0 - share);
         pipeline.scale_storage(1.0 - share);
     });
-    if is_repeated || samples::has_specific_cause(case, &covered) || gain < WORTH_FIXING {
+    if is_repeated
+        || samples::has_specific_cause(case, &covered)
+        || !(gain >= WORTH_FIXING || case.ruling().is_data_side())
+    {
         return None;
     }
     // Counts of images say more than a share of an array does, and the innermost function is the one that makes them.
@@ -70,7 +73,9 @@ pub fn find<'a>(case: &Case<'a>) -> Option<(Cause, Vec<&'a Stack>)> {
     let name = shown.site.line.is_none().then(|| stacks::short(&shown.site.function).into());
     let remedy = Remedy::SelectFirst { in_slices: shown.in_slices };
     let cause = Cause::new(Figures::DiscardedWork(Discard { name, amount, share }), remedy);
-    Some((cause.at(common_line(shown, &related)).predicted(case, gain), covered))
+    let cause = cause.at(common_line(shown, &related));
+    // Where the stall is slight, so is any gain. It is still this waste that the verdict comes from.
+    Some((if gain >= WORTH_FIXING { cause.predicted(case, gain) } else { cause }, covered))
 }
 
 fn makes(outputs: &Outputs, stack: &Stack) -> bool {
