@@ -30,7 +30,8 @@ impl Search<'_> {
     pub(super) fn approximate(&mut self) {
         let found = self.open_choices(|_, change| self.candidate(change).effect == Effect::Approximate);
         let Some((open, files)) = found else { return };
-        for Choices { change, edits, .. } in open {
+        for Choices { change, edits, problem } in open {
+            problem.into_iter().for_each(|reason| self.drop(&change, None, Why::Declined(reason)));
             for edit in edits {
                 match self.try_approximation(&change, &edit, &files) {
                     _ if self.result.is_interrupted => return,

@@ -48,10 +48,11 @@ def _read(data: Any) -> dict[str, Any]:
                 return moved_calls.seeded(lambda: real(dataset, index), int(index))
 
         hooks.around(type(data), "__getitem__", get)
-    adapter = sys.modules["keras.src.trainers.data_adapters"].get_data_adapter(data, shuffle=False)
     epochs = []
     for number in range(_EPOCHS):
         seeds.reseed("epoch", number)
+        # A new one, since its workers would carry the rest of an epoch that was cut short into the next.
+        adapter = sys.modules["keras.src.trainers.data_adapters"].get_data_adapter(data, shuffle=False)
         adapter.on_epoch_begin()
         taken = itertools.islice(adapter.get_numpy_iterator(), BATCHES)
         epochs.append({"trains": True, "batches": [{"fields": _fields(keras.tree.flatten(each))} for each in taken]})

@@ -40,12 +40,16 @@ def config_files() -> list[str]:
     return [os.path.realpath(file) for file in reversed(list(sites.files_read)) if not file.endswith(".py")]
 
 
+def config_texts() -> Iterator[str]:
+    """The script may have looked for some that do not exist."""
+    for file in config_files():
+        with contextlib.suppress(OSError), open(file, encoding="utf-8", errors="replace") as config:
+            yield config.read(_LARGEST_CONFIG)
+
+
 def known_names(leads: BackwardSlice) -> list[str]:
     """Of the script's flags and config entries, those that plainly mean the setting."""
-    names = [*flags.names(), *sites.overridable]
-    for file in config_files():
-        with contextlib.suppress(OSError), open(file, encoding="latin-1") as config:
-            names += _KEY.findall(config.read(_LARGEST_CONFIG))
+    names = [*flags.names(), *sites.overridable, *(name for text in config_texts() for name in _KEY.findall(text))]
     return [name for name in dict.fromkeys(map(plain_name, names)) if leads.is_meant_by(name)]
 
 

@@ -52,10 +52,9 @@ def pointing_at_copy(folder: str, short_side: int) -> Iterator[Edit]:
     for name, old in sites.overridable.items():
         if isinstance(old, str) and (new := new_text(old)):
             found.append((old, Edit("flag", arguments=[f"{name}={new}"])))
-    for file in settings.config_files():
-        for name, old in _ENTRY.findall(sources.content(file).decode(errors="replace")):
-            if new := new_text(old.strip()):
-                found.append((old.strip(), Edit("config", config_key=ConfigKey(plain_name(name), [], new))))
+    for name, old in (entry for text in settings.config_texts() for entry in _ENTRY.findall(text)):
+        if new := new_text(old.strip()):
+            found.append((old.strip(), Edit("config", config_key=ConfigKey(plain_name(name), [], new))))
     for source in filter(supplying.is_of_project, sources.own()):
         for node in source.nodes:
             old = sources.text_in(node) or ""
