@@ -190,3 +190,16 @@ def test_slow_rollouts_are_one_phase_and_do_not_hold_up_the_verdict(bench):
     """).expect("data_loading")
     assert "Every 8 batches, a rollout" in run.causes["loading_in_step"]["evidence"], run
     assert run.report["run"]["ending"]["seconds"] < 30, run
+
+
+def test_a_dataset_that_follows_the_epoch_is_not_taken_to_repeat_itself(bench):
+    compared(
+        bench,
+        """
+        def rotate(index): return np.arange(100.0) + index
+        class Seeded(Samples):
+            def set_epoch(self, epoch): pass
+        fixed, seeded = (compare(kind(rotate), ("rotate", None))["calls"][0] for kind in (Samples, Seeded))
+        assert fixed["revisits"] >= 16 and not seeded["revisits"], (fixed, seeded)
+        """,
+    )

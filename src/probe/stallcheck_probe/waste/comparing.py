@@ -67,6 +67,9 @@ class Comparing:
         self._found["batches_are_constant"] = len(self._batches) > 1 and len(set(self._batches)) == 1
         link.send("profile", comparisons=self._found)
 
+    def _follows_epochs(self) -> bool:
+        return bool({"set_epoch", "epoch_state", "step_state"} & set(getattr(self._source, "hazards", ())))
+
     def _at(self, share: float) -> float:
         return self._began + share * self._order["seconds"]
 
@@ -136,8 +139,7 @@ class Comparing:
                 yield from self._step(self._at(0.8), 0, steps, on_step)
         found = [each for each in modules.findings(busy) if _key(each) in shares]
         self._found["frozen"] = found if are_ordinary else [{**each, "share": shares[_key(each)]} for each in found]
-        follows_epochs = {"set_epoch", "epoch_state", "step_state"} & set(getattr(self._source, "hazards", ()))
-        if not follows_epochs and any(each["takes_batch"] for each in found):
+        if not self._follows_epochs() and any(each["takes_batch"] for each in found):
             refetcher = Refetcher.of(self._source, self._drawn, self._at(1))
             with contextlib.suppress(Exception):
                 if refetcher and not refetcher.has_side_effects():
@@ -201,7 +203,8 @@ class Comparing:
         repeats.is_revisiting, refetcher.deadline, revisited = True, self._at(_TURNS[1]), 0
         with contextlib.suppress(OutOfTime):
             for chosen, first in visits:
-                if refetcher.is_stream or revisited >= REVISITS:
+                # A second visit in this epoch says nothing of the next, where the loop has changed the dataset.
+                if refetcher.is_stream or self._follows_epochs() or revisited >= REVISITS:
                     break
                 with watcher.running(repeats):
                     refetcher.fetch(chosen)
