@@ -123,13 +123,21 @@ def test_a_queue_with_short_epochs_and_a_sentinel_is_replayed_and_its_thread_is_
 
 def test_a_new_iterator_for_each_step(bench):
     run = bench.script("""
+        import gc
         loader = DataLoader(rig.Timed(), 2, num_workers=1, worker_init_fn=lambda _: time.sleep(0.1))
         learner = rig.Learner(rig.Sleeper(30))
+        gc.disable()  # Or a collection could free what a cycle holds.
         while True:
             learner.step(next(iter(loader)))
-            assert not torch.multiprocessing.active_children(), "the probe keeps a dropped iterator alive"
+            # A thread that is sampling the stack holds the iterator until it gets its next turn.
+            for _ in range(2000):
+                if not torch.multiprocessing.active_children():
+                    break
+                time.sleep(0.01)
+            else:
+                raise AssertionError("the probe keeps a dropped iterator alive")
     """).expect("data_loading")
-    assert next(iter(run.causes)) == "loader_rebuilt" and run.causes["loader_rebuilt"]["place"]["line"] == 7
+    assert next(iter(run.causes)) == "loader_rebuilt" and run.causes["loader_rebuilt"]["place"]["line"] == 9
     assert run.seconds("cached_batch") < 0.09 < run.seconds("full_step")
 
 
