@@ -79,7 +79,7 @@ class AutocastToggle(TypedDict):
 class Cache(TypedDict):
     bytes: float
     filling: float
-    folder: str
+    folder: NotRequired[str | None]
 
 class Calls(TypedDict):
     are_detailed: NotRequired[bool]

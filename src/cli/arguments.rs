@@ -51,7 +51,7 @@ pub enum Command {
     Run(Box<Run>),
     /// Measure how fast a data set can be read and decoded
     Data(Data),
-    /// Make a copy of a data set with smaller images
+    /// Make a copy of a data set with smaller images, or with audio at a lower sample rate
     Resize(super::resize::Resize),
     /// Observe a job that is already running, without touching it
     Watch {
@@ -102,7 +102,7 @@ pub struct Fix {
     /// Also allow TF32 and bfloat16, which change results a little
     #[arg(long)]
     pub lower_precision: bool,
-    /// Also allow smaller images, which change the pixels a little. With --apply the resized copy is made
+    /// Also allow smaller images or resampled audio, which change the inputs a little. With --apply the copy is made
     #[arg(long)]
     pub approximate: bool,
     #[command(flatten)]

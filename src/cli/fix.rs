@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::arguments::Fix;
 use super::launcher::RealLauncher;
@@ -35,6 +35,14 @@ pub fn run(arguments: Fix, interrupted: &AtomicBool) -> Result<Exit> {
     drop(launcher);
     let planned = outcome.copy.as_ref().filter(|_| apply && !interrupted.load(Ordering::Relaxed));
     let copied = planned.map(|copy| make_copy(copy, &outcome, &job, interrupted));
+    if let (Some(Ok(false)), Some(copy)) = (&copied, &outcome.copy) {
+        run::conclude(outcome.first, Additions::default(), &arguments, &gates)?;
+        bail!(
+            "nothing was applied, since the script gets other batches from {} than from the original. If it lists \
+             files, sort that list. Otherwise delete that folder, and leave out --approximate",
+            copy.options.destination.display()
+        );
+    }
     let apply = apply && !matches!(copied, Some(Err(_)));
     if interrupted.load(Ordering::Relaxed) && copied.is_none() {
         let ending = &mut outcome.first.ending;
@@ -65,30 +73,26 @@ pub fn run(arguments: Fix, interrupted: &AtomicBool) -> Result<Exit> {
     let wording = Wording::of(&outcome.first).quoting(&quote);
     let (mut result, verify) = (wording.fix(&outcome, to_run), Some(wording.proof(&outcome)));
     result.applied = matches!(applied, Some(Ok(())));
-    result.copy.iter_mut().for_each(|copy| copy.made = matches!(copied, Some(Ok(()))));
+    result.copy.iter_mut().for_each(|copy| copy.made = matches!(copied, Some(Ok(true))));
     let exit = run::conclude(outcome.first, Additions { fix: Some(result), verify }, &arguments, &gates)?;
     if matches!(copied, Some(Err(_))) && interrupted.load(Ordering::Relaxed) {
         return Ok(Exit::Interrupted);
     }
-    copied.transpose().context("the copy is not fit to use, so nothing was applied")?;
+    copied.transpose().context("the copy is not complete, so nothing was applied")?;
     applied.transpose().context("the patch was not applied")?;
     saved.transpose().map(|_| exit)
 }
 
-/// The proof was on a stand-in. The real copy may list its files in another order, which could change a split.
-fn make_copy(copy: &PlannedCopy, outcome: &FixResult, job: &Job, interrupted: &AtomicBool) -> Result<()> {
+/// False if the copy gives other batches. The proof was on a stand-in, and the real copy may list its files in another
+/// order, which could change a split.
+fn make_copy(copy: &PlannedCopy, outcome: &FixResult, job: &Job, interrupted: &AtomicBool) -> Result<bool> {
     resize::copy(&copy.options, interrupted)?.context("interrupted")?;
     let (mut judge, launcher) = (
         Judge::allowing_approximation(copy.without.clone(), outcome.is_keras()),
         &mut RealLauncher::new(job, interrupted),
     );
     let results = judge.results(launcher, &fix::version(&outcome.plan)).context("interrupted")?;
-    ensure!(
-        matches!(results, Results::Same(..)),
-        "the script gets other batches from {} than from the original. If it lists files, sort that list",
-        copy.options.destination.display()
-    );
-    Ok(())
+    Ok(matches!(results, Results::Same(..)))
 }
 
 /// A slip must not put a patch in the place of a config file.

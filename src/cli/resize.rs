@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use clap::{Args, value_parser};
+use clap::{ArgGroup, Args, value_parser};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Exit, output};
 use crate::locks::lock;
-use crate::resize::{self, Doubts, Event, FileResult, Options};
+use crate::resize::{self, Doubts, Event, FileResult, Options, Target};
 use crate::supervisor::progress::Progress;
 use crate::units::{bytes, count, counted, duration};
 
@@ -20,6 +20,7 @@ const RESIZED: &str = "Resized";
 const UNCHANGED: &str = "Not resizable, and copied";
 
 #[derive(Debug, Args)]
+#[command(group(ArgGroup::new("target").required(true)))]
 pub struct Resize {
     /// The data set. It is only read
     #[arg(value_name = "SRC")]
@@ -28,17 +29,21 @@ pub struct Resize {
     #[arg(value_name = "DST")]
     destination: PathBuf,
     /// Pixels on the shorter side of each image. Smaller images are copied as they are
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=65_535))]
-    short_side: u32,
-    /// Make the copy although some files may depend on the images' sizes. They are named, and copied as they are
+    #[arg(long, value_name = "N", group = "target", value_parser = value_parser!(u32).range(1..=65_535))]
+    short_side: Option<u32>,
+    /// Samples per second in each WAV file, such as 16000. Files at a lower rate are copied as they are
+    #[arg(long, value_name = "HZ", group = "target", value_parser = value_parser!(u32).range(1000..=384_000))]
+    sample_rate: Option<u32>,
+    /// Make the copy although some files may count in pixels or samples. They are named, and copied as they are
     #[arg(long)]
     allow_unscaled: bool,
 }
 
 pub fn run(arguments: Resize, interrupted: &AtomicBool) -> Result<Exit> {
-    let Resize { source, destination, short_side, allow_unscaled } = arguments;
+    let Resize { source, destination, short_side, sample_rate, allow_unscaled } = arguments;
+    let target = short_side.map(Target::ShortSide).or(sample_rate.map(Target::SampleRate)).expect("clap requires one");
     let (source, destination) = (expand_home(source), expand_home(destination));
-    let options = Options { source, destination, short_side, allows_unscaled: allow_unscaled };
+    let options = Options { source, destination, target, allows_unscaled: allow_unscaled };
     let summary = copy(&options, interrupted)?;
     summary.map_or(Ok(Exit::Interrupted), |summary| output::print(&summary).map(|()| Exit::Report))
 }
@@ -62,9 +67,12 @@ pub fn copy(options: &Options, interrupted: &AtomicBool) -> Result<Option<String
             list(&doubts)
         );
     }
-    let summary = display.summary(began.elapsed().as_secs_f64());
+    let summary = display.summary(options.target, began.elapsed().as_secs_f64());
     if doubts.count > 0 {
-        display.say("warning: these files were not scaled, and may no longer fit the images:");
+        display.say(&format!(
+            "warning: these files were not scaled, and may no longer fit the {}s:",
+            options.target.noun()
+        ));
         list(&doubts).lines().for_each(|line| display.say(line));
     }
     if display.has_gaps {
@@ -131,11 +139,11 @@ impl Display {
         }
     }
 
-    fn summary(&self, seconds: f64) -> String {
-        let images = counted(self.files.get(RESIZED).map_or(0.0, |&files| files as f64), "image");
+    fn summary(&self, target: Target, seconds: f64) -> String {
+        let resized = counted(self.files.get(RESIZED).map_or(0.0, |&files| files as f64), target.noun());
         let rest = self.files.iter().filter(|row| *row.0 != RESIZED);
         let lines: String = rest.map(|(label, &files)| format!("{label}: {}\n", count(files))).collect();
-        format!("Resized {images} in {}. The copy takes {}.\n{lines}", duration(seconds), bytes(self.bytes as f64))
+        format!("Resized {resized} in {}. The copy takes {}.\n{lines}", duration(seconds), bytes(self.bytes as f64))
     }
 }
 
@@ -146,7 +154,7 @@ fn describe(outcome: &FileResult) -> (&'static str, Option<String>) {
         FileResult::LabelsScaled => ("Label files scaled", None),
         FileResult::AlreadyThere => ("Done by an earlier run", None),
         FileResult::SmallEnough => ("Small enough, and copied", None),
-        FileResult::NotAnImage => ("Other files copied", None),
+        FileResult::OfAnotherKind => ("Other files copied", None),
         FileResult::Unchanged(why) => (UNCHANGED, Some(format!("cannot be resized, and is copied as it is: {why}"))),
         FileResult::LeftOut(why) => ("Left out", Some(format!("is left out: {why}"))),
         FileResult::Unreadable(why) => ("Left out", Some(format!("cannot be read: {why}"))),

@@ -8,6 +8,7 @@ use super::result::{Offer, PlannedCopy};
 use super::{Files, Search, Why, objection, version};
 use crate::edit::choices::Choices;
 use crate::edit::plan::Plan;
+use crate::fixes::SmallerCopy;
 use crate::launch::Keeper;
 use crate::recording::change::{Change, Effect};
 use crate::recording::edits::{Copy, Edit};
@@ -17,7 +18,6 @@ use crate::samplers::mount;
 use crate::supervisor::job::Goal;
 use crate::units::bytes;
 use crate::verify::Judge;
-use crate::verify::findings::Results;
 
 /// The plan as it is launched while its copy does not exist, and what removes its files.
 pub(super) struct StandIn {
@@ -64,11 +64,7 @@ impl Search<'_> {
         let results = Judge::allowing_approximation(version(&before), self.result.is_keras())
             .results(self.launcher, &version(&after));
         self.result.is_interrupted |= results.is_none();
-        let error = match results.clone().ok_or(Why::NotTimed)? {
-            Results::Same(_, checked) => checked.error.ok_or(Why::Ignored)?,
-            Results::Differs(difference) => return Err(Why::AltersTraining(Box::new(difference))),
-            Results::Unchecked(doubt) => return Err(Why::Unchecked(doubt.into())),
-        };
+        let error = Why::unless_same(results.as_ref().ok_or(Why::NotTimed)?)?.1.error.ok_or(Why::Ignored)?;
         let timing = self.time(&before, &after, None);
         objection(&timing).map_or(Ok(()), Err)?;
         if !self.options.approximate {
@@ -96,9 +92,9 @@ impl Search<'_> {
         if let Some(path) = written.clone().find(is_inside) {
             anyhow::bail!("the script writes {path} there, and would then write into the copy");
         }
-        let short_side = serde_json::from_value(change.value["short_side"].clone())?;
+        let target = serde_json::from_value::<SmallerCopy>(change.value.clone())?.target;
         let (options, scratch) =
-            (resize::Options { source, destination, short_side, allows_unscaled: false }, Keeper::start(false)?);
+            (resize::Options { source, destination, target, allows_unscaled: false }, Keeper::start(false)?);
         let sample = sample::make(&options, scratch.folder(), self.options.interrupted)?;
         let parent = std::path::absolute(&options.destination)?.parent().and_then(mount::free_bytes);
         ensure!(

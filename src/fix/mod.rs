@@ -50,8 +50,9 @@ pub fn run(command: Vec<OsString>, options: Options, launcher: &mut dyn Launcher
     let first = launcher.run(&version(&original), Goal::Search(Searched::default()))?;
     let is_interrupted = first.ending.status == Status::Interrupted;
     let result = FixResult { first, plan: original.clone(), is_interrupted, ..FixResult::default() };
-    let (judge, searched) = (Judge::of(version(&original)), Searched::default());
-    let mut search = Search { launcher, judge, caches: (false, false), searched, options, stand_in: None, result };
+    let (judge, keras_judge) = (Judge::of(version(&original)), Judge::of_keras_input(version(&original)));
+    let (caches, searched) = ((false, false), Searched::default());
+    let mut search = Search { launcher, judge, keras_judge, caches, searched, options, stand_in: None, result };
     for round in 1..=MOST_ROUNDS {
         if !(search.remove_work(true) || search.go_round(round == MOST_ROUNDS) || search.remove_work(false)) {
             break;
@@ -76,6 +77,7 @@ pub fn version(plan: &Plan) -> Version {
 struct Search<'a> {
     launcher: &'a mut dyn Launcher,
     judge: Judge,
+    keras_judge: Judge,
     /// As `Judge::caches` had it for the plan.
     caches: (bool, bool),
     searched: Searched,
@@ -241,8 +243,8 @@ impl Search<'_> {
     fn results(&mut self, plan: &Plan) -> Result<Results, Why> {
         self.launcher.expect(3 + 2 * PAIRS.0);
         let is_keras_input = plan.made.iter().all(|(change, _)| self.candidate(change).has(Trait::OnlyKerasInput));
-        let mut of_input = is_keras_input.then(|| Judge::of_keras_input(self.judge.original.clone()));
-        let Some(results) = of_input.as_mut().unwrap_or(&mut self.judge).results(self.launcher, &version(plan)) else {
+        let judge = if is_keras_input { &mut self.keras_judge } else { &mut self.judge };
+        let Some(results) = judge.results(self.launcher, &version(plan)) else {
             self.result.is_interrupted = true;
             return Err(Why::NotTimed);
         };
@@ -251,11 +253,9 @@ impl Search<'_> {
         if let Some(place) = self.judge.unreached_loader().filter(|_| plan.made.iter().any(is_shared)) {
             return Err(Why::Unchecked(Doubt::UnreachedLoader(place.clone()).into()));
         }
-        match results {
-            Results::Same(Effect::LowerPrecision, _) if !self.options.lower_precision => Err(Why::LowersPrecision),
-            Results::Same(..) => Ok(results),
-            Results::Differs(difference) => Err(Why::AltersTraining(Box::new(difference))),
-            Results::Unchecked(doubt) => Err(Why::Unchecked(doubt.into())),
+        match Why::unless_same(&results)?.0 {
+            Effect::LowerPrecision if !self.options.lower_precision => Err(Why::LowersPrecision),
+            _ => Ok(results),
         }
     }
 

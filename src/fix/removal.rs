@@ -9,10 +9,13 @@ use crate::fixes::Trial;
 use crate::recording::change::{Change, Effect};
 use crate::recording::edits::Edit;
 use crate::supervisor::job::{Goal, Searched};
+use crate::units::bytes;
 use crate::verify::Judge;
 
 /// Bytes a second, from a cache that is too large to stay in memory. Any SSD does more, and a hard disk hardly less.
 const DISK_RATE: f64 = 200e6;
+/// Of the memory, for a cache that lives there. The same code may also cache the validation data.
+const MOST_MEMORY: f64 = 0.25;
 
 impl Search<'_> {
     /// Adopts the one with the largest expected gain that passes. False if none does.
@@ -28,6 +31,8 @@ impl Search<'_> {
         };
         let best = case.tuning.as_ref().and_then(|tuning| tuning.best.as_ref()).filter(|_| yields_to_trials);
         let least = AS_GOOD * best.map_or(1.0, |best| best.speedup.mean);
+        let memory = case.evidence.recording.machine.usable_memory_bytes as f64;
+        let room = MOST_MEMORY * memory / case.evidence.recording.ranks.len() as f64;
         let gain = |choices: &Choices| expected_gain(&case, choices.edits.front());
         let mut ranked = Vec::from_iter(open.into_iter().map(|choices| (gain(&choices), choices)));
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -39,6 +44,11 @@ impl Search<'_> {
             for edit in edits {
                 if self.result.is_interrupted {
                     return false;
+                }
+                if let Some(cache) = edit.cache.as_ref().filter(|cache| cache.folder.is_none() && cache.bytes > room) {
+                    let reason = format!("it would take {} of your {} of memory", bytes(cache.bytes), bytes(memory));
+                    self.drop(&change, None, Why::Declined(reason));
+                    break;
                 }
                 let revisits = self.searched.revisits || edit.cache.is_some();
                 let searched = Searched { loader_is_tuned: false, revisits, ..self.searched.clone() };
@@ -77,7 +87,8 @@ fn expected_gain(case: &Case, edit: Option<&Edit>) -> f64 {
     let Some((edit, saving)) = edit.and_then(|edit| Some((edit, edit.saving.as_ref()?))) else { return most };
     let (total, fetch) = (evidence.full.total.mean, evidence.loading.wall);
     let in_memory = MEMORY_SHARE * evidence.recording.machine.usable_memory_bytes as f64;
-    let on_disk = edit.cache.as_ref().map(|cache| cache.bytes).filter(|&bytes| bytes > in_memory);
+    let on_disk =
+        edit.cache.iter().find(|cache| cache.folder.is_some() && cache.bytes > in_memory).map(|cache| cache.bytes);
     let batches = evidence.facts.loader.batches_per_epoch;
     let reading = on_disk.zip(batches).map_or(0.0, |(bytes, batches)| bytes / batches as f64 / DISK_RATE);
     let left = match evidence.loading.in_workers {

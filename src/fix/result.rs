@@ -6,11 +6,11 @@ use crate::diagnosis::diagnose;
 use crate::diagnosis::findings::Diagnosis;
 use crate::edit::plan::Plan;
 use crate::recording::Recording;
-use crate::recording::change::{Change, Toggle};
+use crate::recording::change::{Change, Effect, Toggle};
 use crate::recording::edits::Edit;
 use crate::resize;
 use crate::verify::Version;
-use crate::verify::findings::{Difference, Doubt, Results};
+use crate::verify::findings::{Checked, Difference, Doubt, Results};
 use crate::verify::timing::Timing;
 
 #[derive(Debug, Default)]
@@ -79,6 +79,16 @@ pub enum Why {
     GainsTooLittle,
     /// The launches show no gain, and disagree by so much that they could hide one.
     TooNoisy,
+}
+
+impl Why {
+    pub(super) fn unless_same(results: &Results) -> Result<(Effect, &Checked), Why> {
+        match results {
+            Results::Same(effect, checked) => Ok((*effect, checked)),
+            Results::Differs(difference) => Err(Why::AltersTraining(difference.clone().into())),
+            Results::Unchecked(doubt) => Err(Why::Unchecked(doubt.clone().into())),
+        }
+    }
 }
 
 impl FixResult {

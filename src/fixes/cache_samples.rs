@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Candidate, Context, Fix, Trait, Trial};
+use super::{Candidate, Context, Fix};
 use crate::diagnosis::causes::CauseId;
 use crate::recording::change::Effect;
 use crate::recording::facts::{Facts, LoaderKind};
@@ -18,12 +18,6 @@ impl Fix for CacheSamples {
     }
 
     fn candidate(&self, _: &Facts) -> Candidate {
-        Candidate {
-            cause: Some(CauseId::SlowPreprocessing),
-            is_in_force: None,
-            trial: Trial::Estimated,
-            effect: Effect::Identical,
-            traits: &[Trait::OnlySavesWaiting],
-        }
+        Candidate::saving_the_wait(CauseId::SlowPreprocessing, Effect::Identical)
     }
 }

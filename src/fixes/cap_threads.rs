@@ -18,7 +18,7 @@ impl Fix for CapThreads {
     fn propose(context: &Context) -> impl IntoIterator<Item = Self> {
         let evidence = &context.case.evidence;
         let has_pools = evidence.workers() > 0 && evidence.loading.helper_cpu >= LARGE_PART * evidence.loading.cpu;
-        let applies = has_pools || context.advised.contains(&Toggle::CapThreads);
+        let applies = has_pools || context.advised().any(|toggle| toggle == Toggle::CapThreads);
         (applies && evidence.recording.engine != Engine::Tch).then_some(CapThreads)
     }
 

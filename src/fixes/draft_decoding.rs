@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Candidate, Context, Fix, Trait, Trial};
+use super::{Candidate, Context, Fix};
 use crate::diagnosis::case::resizing;
 use crate::diagnosis::causes::CauseId;
 use crate::recording::change::Effect;
@@ -20,12 +20,6 @@ impl Fix for DraftDecoding {
     }
 
     fn candidate(&self, _: &Facts) -> Candidate {
-        Candidate {
-            cause: Some(CauseId::OversizedImages),
-            is_in_force: None,
-            trial: Trial::Estimated,
-            effect: Effect::Approximate,
-            traits: &[Trait::OnlySavesWaiting],
-        }
+        Candidate::saving_the_wait(CauseId::OversizedImages, Effect::Approximate)
     }
 }

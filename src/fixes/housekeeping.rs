@@ -20,7 +20,7 @@ impl Fix for Housekeeping {
         let mut lines = Vec::from_iter(samples.into_iter().filter_map(stacks::own_place).cloned());
         lines.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
         lines.dedup();
-        context.found.contains(&CauseId::Housekeeping).then_some(Housekeeping(lines))
+        context.has_found(CauseId::Housekeeping).then_some(Housekeeping(lines))
     }
 
     fn candidate(&self, _: &Facts) -> Candidate {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Candidate, Context, Fix, Trait, Trial};
-use crate::diagnosis::causes::{self, CauseId, Remedy};
+use crate::diagnosis::causes::{CauseId, Remedy};
 use crate::recording::change::Effect;
 use crate::recording::facts::{Facts, Place};
 
@@ -26,7 +26,7 @@ impl Fix for KerasInput {
     const ID: &str = "keras_input";
 
     fn propose(context: &Context) -> impl IntoIterator<Item = Self> {
-        causes::detect(context.case).into_iter().find_map(|cause| match cause.remedy? {
+        context.remedies().find_map(|remedy| match remedy.clone() {
             Remedy::PyDatasetWorkers { workers, in_processes, prerequisite: None } => {
                 Some(KerasInput::PyDataset { workers, in_processes })
             }

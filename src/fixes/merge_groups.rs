@@ -14,7 +14,7 @@ impl Fix for MergeGroups {
     const ID: &str = "merge_groups";
 
     fn propose(context: &Context) -> impl IntoIterator<Item = Self> {
-        context.found.contains(&CauseId::ManyOptimizerGroups).then_some(MergeGroups)
+        context.has_found(CauseId::ManyOptimizerGroups).then_some(MergeGroups)
     }
 
     fn candidate(&self, facts: &Facts) -> Candidate {

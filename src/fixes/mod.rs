@@ -1,6 +1,8 @@
 //! One file for each fix. A fix says when it applies, and describes the candidate that `--tune` and `fix` then try.
 
 mod autocast;
+mod cache_dataset;
+mod cache_pipeline;
 mod cache_samples;
 mod cap_threads;
 mod channels_last;
@@ -27,6 +29,7 @@ mod workers;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub use smaller_copy::SmallerCopy;
 
 use crate::diagnosis::case::Case;
 use crate::diagnosis::case::resizing::Resizing;
@@ -49,6 +52,8 @@ const ALL: &[Entry] = &[
     entry::<pin_memory::PinMemory>(),
     entry::<memoise::Memoise>(),
     entry::<cache_samples::CacheSamples>(),
+    entry::<cache_dataset::CacheDataset>(),
+    entry::<cache_pipeline::CachePipeline>(),
     entry::<prefetch::Prefetch>(),
     entry::<keras_input::KerasInput>(),
     entry::<smaller_copy::SmallerCopy>(),
@@ -124,9 +129,7 @@ struct Context<'a, 'b> {
     facts: &'a Facts,
     /// Whether to look for any gain, and not only against a fault that has been seen.
     tunes: bool,
-    found: Vec<CauseId>,
-    /// By the causes that were found.
-    advised: Vec<Toggle>,
+    causes: Vec<Cause>,
 }
 
 struct Entry {
@@ -144,12 +147,7 @@ const fn entry<F: Fix>() -> Entry {
 }
 
 pub fn propose(case: &Case, tunes: bool) -> Vec<(Change, Candidate)> {
-    let detected = causes::detect(case);
-    let found = detected.iter().map(Cause::id).collect();
-    let remedies = detected.into_iter().filter_map(|cause| cause.remedy);
-    let advised =
-        remedies.flat_map(|remedy| if let Remedy::Change { changes, .. } = remedy { changes } else { vec![] });
-    Context { case, facts: case.evidence.facts, tunes, found, advised: advised.collect() }.proposals(ALL)
+    Context { case, facts: case.evidence.facts, tunes, causes: causes::detect(case) }.proposals(ALL)
 }
 
 /// `facts` are of the script without the change.
@@ -164,6 +162,12 @@ pub fn is_absent(change: &Change, facts: &Facts) -> bool {
 }
 
 impl Candidate {
+    /// For a change that shortens the wait for data, and that no fact of a launch shows.
+    fn saving_the_wait(cause: CauseId, effect: Effect) -> Candidate {
+        let (trial, traits) = (Trial::Estimated, &[Trait::OnlySavesWaiting]);
+        Candidate { cause: Some(cause), is_in_force: None, trial, effect, traits }
+    }
+
     pub fn has(&self, wanted: Trait) -> bool {
         self.traits.contains(&wanted)
     }
@@ -186,6 +190,20 @@ impl Context<'_, '_> {
         described.filter(|(found, _)| found.is_in_force != Some(true)).map(|(found, change)| (change, found)).collect()
     }
 
+    fn has_found(&self, id: CauseId) -> bool {
+        self.causes.iter().any(|cause| cause.id() == id)
+    }
+
+    fn remedies(&self) -> impl Iterator<Item = &Remedy> {
+        self.causes.iter().filter_map(|cause| cause.remedy.as_ref())
+    }
+
+    fn advised(&self) -> impl Iterator<Item = Toggle> {
+        let changes =
+            |remedy: &Remedy| if let Remedy::Change { changes, .. } = remedy { changes.clone() } else { vec![] };
+        self.remedies().flat_map(changes)
+    }
+
     fn has_ideas_for_step(&self) -> bool {
         let of_step = ALL.iter().position(|entry| entry.id == debug_off::DebugOff::ID).unwrap_or(0);
         !self.proposals(&ALL[of_step..]).is_empty()
@@ -193,11 +211,14 @@ impl Context<'_, '_> {
 
     /// In a script whose batches `verify` can compare.
     fn waits_for_data(&self) -> bool {
-        let (case, software) = (self.case, &self.facts.software);
+        let software = &self.facts.software;
         let is_pytorch = software.torch.is_some() && !matches!(software.framework.as_deref(), Some("keras" | "jax"));
-        let is_comparable = is_pytorch || self.facts.loader.kind == LoaderKind::PyDataset;
+        (is_pytorch || self.facts.loader.kind == LoaderKind::PyDataset) && self.could_wait_less()
+    }
+
+    fn could_wait_less(&self) -> bool {
+        let case = self.case;
         case.evidence.recording.engine == Engine::Script
-            && is_comparable
             && case.ruling().bottleneck() != Bottleneck::Compute
             && case.max_speedup() > Some(WORTH_FIXING)
     }

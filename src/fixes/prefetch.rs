@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Candidate, Context, Fix, Trait, Trial};
+use super::{Candidate, Context, Fix};
 use crate::diagnosis::causes::CauseId;
 use crate::recording::change::Effect;
 use crate::recording::facts::{Facts, LoaderKind};
@@ -21,13 +21,7 @@ impl Fix for Prefetch {
     }
 
     fn candidate(&self, _: &Facts) -> Candidate {
-        Candidate {
-            cause: Some(CauseId::TooFewWorkers),
-            is_in_force: None,
-            trial: Trial::Estimated,
-            // Each call has random numbers of its own.
-            effect: Effect::Rounding,
-            traits: &[Trait::OnlySavesWaiting],
-        }
+        // Each call has random numbers of its own.
+        Candidate::saving_the_wait(CauseId::TooFewWorkers, Effect::Rounding)
     }
 }

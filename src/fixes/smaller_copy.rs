@@ -1,16 +1,18 @@
-//! Points the script at a copy of its images that is only as large as its crops need.
+//! Points the script at a copy of its images that is only as large as its crops need, or of its audio at the rate in use.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Candidate, Context, Fix, Trait, Trial};
-use crate::diagnosis::causes::CauseId;
+use super::{Candidate, Context, Fix};
+use crate::diagnosis::causes::{CauseId, Remedy};
 use crate::recording::change::Effect;
 use crate::recording::facts::Facts;
+use crate::resize::Target;
 
 #[derive(Serialize, Deserialize)]
 pub struct SmallerCopy {
     folder: String,
-    short_side: u32,
+    #[serde(flatten)]
+    pub target: Target,
 }
 
 impl Fix for SmallerCopy {
@@ -18,16 +20,19 @@ impl Fix for SmallerCopy {
 
     fn propose(context: &Context) -> impl IntoIterator<Item = Self> {
         let folder = context.case.evidence.recording.data.as_ref().map(|data| data.root.clone());
-        folder.zip(context.smaller_short_side()).map(|(folder, short_side)| SmallerCopy { folder, short_side })
+        let rate = context.remedies().find_map(|remedy| match *remedy {
+            Remedy::ResampleOnce { stored, used } if stored > used && context.waits_for_data() => Some(used),
+            _ => None,
+        });
+        let target = context.smaller_short_side().map(Target::ShortSide).or(rate.map(Target::SampleRate));
+        folder.zip(target).map(|(folder, target)| SmallerCopy { folder, target })
     }
 
     fn candidate(&self, _: &Facts) -> Candidate {
-        Candidate {
-            cause: Some(CauseId::OversizedImages),
-            is_in_force: None,
-            trial: Trial::Estimated,
-            effect: Effect::Approximate,
-            traits: &[Trait::OnlySavesWaiting],
-        }
+        let cause = match self.target {
+            Target::ShortSide(_) => CauseId::OversizedImages,
+            Target::SampleRate(_) => CauseId::SlowPreprocessing,
+        };
+        Candidate::saving_the_wait(cause, Effect::Approximate)
     }
 }

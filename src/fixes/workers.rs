@@ -19,10 +19,7 @@ impl Fix for Workers {
         let (now, cores) = (evidence.workers(), evidence.cores().ceil() as u32);
         let mut counts = vec![case.pipeline.best_workers(u32::MAX)];
         counts.extend(
-            context
-                .advised
-                .iter()
-                .filter_map(|each| if let Toggle::Workers(count) = each { Some(count) } else { None }),
+            context.advised().filter_map(|each| if let Toggle::Workers(count) = each { Some(count) } else { None }),
         );
         if case.ruling().is_data_side() {
             counts.extend([cores, (2 * now).clamp(2, 2 * cores.max(2))]);

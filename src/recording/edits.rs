@@ -70,7 +70,8 @@ pub struct Saving {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cache {
-    pub folder: PathBuf,
+    /// `None` for one in memory.
+    pub folder: Option<PathBuf>,
     /// For the training data.
     pub bytes: f64,
     /// The time of a fetch that fills it, over that of a plain one.

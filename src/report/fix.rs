@@ -45,7 +45,8 @@ pub struct Fix {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cache {
-    pub folder: String,
+    /// Null for a cache in memory, which each run fills anew.
+    pub folder: Option<String>,
     /// Once it holds all of the training data, going by a few samples.
     pub bytes: f64,
     /// The time of a fetch in the first epoch, which fills it, over that of a fetch without a cache.

@@ -1,4 +1,4 @@
-//! Remembers which images an unfinished run has resized, so that the next need not decode them again.
+//! Remembers which files an unfinished run has resized, so that the next need not decode them again.
 //!
 //! It only saves time: each entry is a digest of an original and its copy. It lies beside the destination, since a file
 //! inside would trip up a loader that lists the folder, and it goes when the copy is complete.
@@ -9,26 +9,27 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use super::Target;
 use super::sizes::digest;
 
 pub struct Journal {
     path: PathBuf,
-    short_side: u32,
+    target: Target,
     earlier: HashSet<u64>,
     file: OnceLock<Option<File>>,
 }
 
 impl Journal {
-    pub fn beside(destination: &Path, short_side: u32) -> Journal {
+    pub fn beside(destination: &Path, target: Target) -> Journal {
         let name = destination.file_name().unwrap_or_default().to_string_lossy();
         let path = destination.with_file_name(format!(".{name}.stallcheck-resume"));
         let earlier =
             fs::read(&path).unwrap_or_default().as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
-        Journal { path, short_side, earlier, file: OnceLock::new() }
+        Journal { path, target, earlier, file: OnceLock::new() }
     }
 
     fn entry(&self, name: &Path, original: &[u8], copy: &[u8]) -> u64 {
-        digest((name, self.short_side, original, copy))
+        digest((name, self.target, original, copy))
     }
 
     pub fn has(&self, name: &Path, original: &Path, copy: &[u8]) -> bool {

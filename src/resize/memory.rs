@@ -1,4 +1,4 @@
-//! Keeps the images in flight within the memory that there is.
+//! Keeps the files in flight within the memory that there is.
 
 use std::num::NonZero;
 use std::path::Path;
@@ -21,8 +21,8 @@ pub struct Memory(RwLock<()>);
 
 impl Memory {
     /// Running out in the midst of the work would abort the process, so it asks for the memory first.
-    pub fn with_room_for<T>(&self, path: &Path, header: Option<Header>, work: impl FnOnce() -> T) -> Result<T> {
-        let needed = path.metadata().map_or(0, |file| file.len()) + header.map_or(0, |header| to_decode(path, header));
+    pub fn with_room_for<T>(&self, path: &Path, decoded: Option<u64>, work: impl FnOnce() -> T) -> Result<T> {
+        let needed = path.metadata().map_or(0, |file| file.len()) + decoded.unwrap_or(0);
         let threads = thread::available_parallelism().map_or(1, NonZero::get) as u64;
         if needed <= LARGE_BYTES {
             let _beside_others = self.0.read().unwrap_or_else(PoisonError::into_inner);
@@ -41,7 +41,7 @@ impl Memory {
     }
 }
 
-fn to_decode(path: &Path, header: Header) -> u64 {
+pub fn to_decode(path: &Path, header: Header) -> u64 {
     let pixels = u64::from(header.width) * u64::from(header.height);
     let decoder = || ImageReader::open(path).ok()?.with_guessed_format().ok()?.into_decoder().ok();
     let decoded = || decoder().map_or(4 * pixels, |decoder| decoder.total_bytes());

@@ -1,5 +1,6 @@
-//! Makes a copy of a data set with its images scaled down, where such a copy is right.
+//! Makes a copy of a data set with its images scaled down or its audio resampled, where such a copy is right.
 
+mod audio;
 mod destination;
 mod formats;
 mod journal;
@@ -12,6 +13,7 @@ pub mod sample;
 mod sizes;
 mod source;
 mod survey;
+mod target;
 mod threads;
 
 use std::collections::HashSet;
@@ -32,6 +34,7 @@ use raster::{Goal, Size};
 use sizes::Sizes;
 use source::{Entry, Source};
 pub use survey::Doubts;
+pub use target::Target;
 use threads::Threads;
 
 /// A large file is copied in pieces of this size, and Ctrl-C is noticed between them.
@@ -41,8 +44,8 @@ const PIECE_BYTES: u64 = 16 << 20;
 pub struct Options {
     pub source: PathBuf,
     pub destination: PathBuf,
-    pub short_side: u32,
-    /// Whether to make the copy although some files may not fit its images.
+    pub target: Target,
+    /// Whether to make the copy although some labels may not fit it.
     pub allows_unscaled: bool,
 }
 
@@ -64,8 +67,8 @@ pub enum FileResult {
     Resized,
     SmallEnough,
     LabelsScaled,
-    NotAnImage,
-    /// An image that is corrupt, or of a kind that cannot be written back. It was copied as it is.
+    OfAnotherKind,
+    /// It is corrupt, or of a kind that cannot be written back. It was copied as it is.
     Unchanged(anyhow::Error),
     AlreadyThere,
     /// Nothing that a loader could read, such as a link to nowhere.
@@ -73,19 +76,19 @@ pub enum FileResult {
     Unreadable(anyhow::Error),
 }
 
-/// Gives the files that may not fit the resized images. If there are any, it writes nothing unless they are allowed.
+/// Gives the files that may not fit the copy. If there are any, it writes nothing unless they are allowed.
 ///
 /// Returns early, and without an error, once `interrupted` is set.
 pub fn run(options: &Options, tell: &(dyn Fn(Event) + Sync), interrupted: &AtomicBool) -> Result<Doubts> {
-    let (short_side, threads) = (options.short_side, Threads { interrupted });
+    let (target, threads) = (options.target, Threads { interrupted });
     let destination = Destination::locate(&options.destination)?;
     let source = Source::open(&options.source, &destination)?;
-    let survey::Survey { files, sizes, doubts } = survey::take(&source, short_side, &threads)?;
+    let survey::Survey { files, sizes, doubts } = survey::take(&source, target, &threads)?;
     if doubts.count > 0 && !options.allows_unscaled {
         return Ok(doubts);
     }
-    let (journal, memory) = (Journal::beside(&destination.real, short_side), Memory::default());
-    let job = Job { source: &source, destination: &destination, short_side, sizes, journal, memory, threads };
+    let (journal, memory) = (Journal::beside(&destination.real, target), Memory::default());
+    let job = Job { source: &source, destination: &destination, target, sizes, journal, memory, threads };
     let stale = resume::check(&job)?;
     if job.threads.are_interrupted() {
         return Ok(doubts);
@@ -93,12 +96,12 @@ pub fn run(options: &Options, tell: &(dyn Fn(Event) + Sync), interrupted: &Atomi
     let _lock = destination.claim()?;
     tell(Event::Began { files });
     // Images come first, since the labels depend on which of them keep their size.
-    for is_image in [true, false] {
+    for shrinks in [true, false] {
         job.threads.work_through(source.walk(), |entry| {
             let (name, (outcome, bytes)) = match entry? {
-                Entry::Folder(name) if is_image => return destination.make_folder(&name),
-                Entry::Skipped(name, outcome) if is_image => (name, (outcome, 0)),
-                Entry::File(name) if formats::is_image(&name) == is_image => {
+                Entry::Folder(name) if shrinks => return destination.make_folder(&name),
+                Entry::Skipped(name, outcome) if shrinks => (name, (outcome, 0)),
+                Entry::File(name) if target.applies_to(&name) == shrinks => {
                     (name.clone(), job.carry_over(&name, &stale)?)
                 }
                 _ => return Ok(()),
@@ -123,7 +126,7 @@ fn header_size(path: &Path) -> Option<Size> {
 struct Job<'a> {
     source: &'a Source<'a>,
     destination: &'a Destination,
-    short_side: u32,
+    target: Target,
     sizes: Sizes,
     journal: Journal,
     memory: Memory,
@@ -142,7 +145,7 @@ impl Job<'_> {
             return Ok((FileResult::AlreadyThere, copy.len()));
         }
         let write = |content: &[u8]| self.destination.write(name, |copy| io::copy(&mut &content[..], copy));
-        let outcome = match formats::is_image(name).then(|| self.shrink(name)).transpose()? {
+        let outcome = match self.target.applies_to(name).then(|| self.shrink(name)).transpose()? {
             Some(Ok(Some(Shrunk { original, smaller }))) => {
                 self.journal.add(name, &original, &smaller);
                 return Ok((FileResult::Resized, write(&smaller)?));
@@ -151,7 +154,7 @@ impl Job<'_> {
             Some(Err(reason)) => FileResult::Unchanged(reason),
             None => match self.labels(name) {
                 Labels::Scaled(scaled) => return Ok((FileResult::LabelsScaled, write(&scaled)?)),
-                _ => FileResult::NotAnImage,
+                _ => FileResult::OfAnotherKind,
             },
         };
         Ok(match File::open(self.source.path(name)) {
@@ -171,21 +174,38 @@ impl Job<'_> {
     /// The inner error says why it cannot be resized, and `None` that it is small enough.
     fn shrink(&self, name: &Path) -> Result<Result<Option<Shrunk>>> {
         let path = self.source.path(name);
+        let short_side = match self.target {
+            Target::ShortSide(short_side) => short_side,
+            Target::SampleRate(rate) => {
+                let decoded = audio::header(&path).map(audio::Header::memory);
+                return self.shrink_with(&path, decoded, |original| audio::resample(original, rate));
+            }
+        };
         let header = decode::header(&path).ok();
         let size = header.map(|header| Size { width: header.width, height: header.height });
         let has_partner = self.sizes.of_subject(name).iter().any(|(own, images)| Some(*own) == size && *images > 1);
         // The folder that was given may itself be the one called `masks`.
         let hints = Hints { named: Named::of(&self.source.real.join(name)), has_partner };
-        let shrunk = self.memory.with_room_for(&path, header, || {
-            let mut original = Vec::new();
-            decode::read_file(&path, &mut original).context("it cannot be read")?;
-            let smaller = formats::shrink(&original, Goal { short_side: self.short_side, hints })?;
-            Ok(smaller.map(|smaller| Shrunk { original, smaller }))
-        })?;
-        if let Some(size) = size.filter(|size| shrunk.is_err() && size.short_side() > self.short_side) {
+        let decoded = header.map(|header| memory::to_decode(&path, header));
+        let shrunk =
+            self.shrink_with(&path, decoded, |original| formats::shrink(original, Goal { short_side, hints }))?;
+        if let Some(size) = size.filter(|size| shrunk.is_err() && size.short_side() > short_side) {
             self.sizes.keep(name, size);
         }
         Ok(shrunk)
+    }
+
+    fn shrink_with(
+        &self,
+        path: &Path,
+        decoded_bytes: Option<u64>,
+        shrink: impl FnOnce(&[u8]) -> Result<Option<Vec<u8>>>,
+    ) -> Result<Result<Option<Shrunk>>> {
+        self.memory.with_room_for(path, decoded_bytes, || {
+            let mut original = Vec::new();
+            decode::read_file(path, &mut original).context("it cannot be read")?;
+            Ok(shrink(&original)?.map(|smaller| Shrunk { original, smaller }))
+        })
     }
 
     /// A mask must stay as large as its image, and an image as large as its mask.

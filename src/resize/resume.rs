@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow, bail};
 use walkdir::WalkDir;
 
 use super::labels::Labels;
-use super::{Job, destination, formats, header_size};
+use super::{Job, Target, destination, header_size};
 use crate::locks::lock;
 
 /// What a file system or a file manager puts into a folder unasked.
@@ -23,7 +23,7 @@ struct Found {
     /// Empty, or older than an original that has changed.
     stale: HashSet<PathBuf>,
     different: Option<PathBuf>,
-    /// Large images that were copied as they are, although they can be resized.
+    /// Large files that were copied as they are, although they can be resized.
     full_size: Vec<PathBuf>,
 }
 
@@ -39,7 +39,7 @@ pub fn check(job: &Job) -> Result<HashSet<PathBuf>> {
     };
     let found = Mutex::new(Found::default());
     // Images come first, since the labels depend on which of them keep their size.
-    for is_image in [true, false].into_iter().filter(|_| root.exists()) {
+    for shrinks in [true, false].into_iter().filter(|_| root.exists()) {
         let entries = WalkDir::new(root).min_depth(1).into_iter();
         let entries = entries.filter_entry(|entry| !LITTER.iter().any(|name| entry.file_name() == *name));
         job.threads.work_through(entries, |entry| {
@@ -52,8 +52,8 @@ pub fn check(job: &Job) -> Result<HashSet<PathBuf>> {
                 }
                 // That includes every link, since writing through one could reach the source.
                 () if !(kind.is_file() && original.is_file()) => Err(foreign(name)),
-                () if formats::is_image(name) != is_image => Ok(()),
-                () if is_image => compare_image(job, name, &found),
+                () if job.target.applies_to(name) != shrinks => Ok(()),
+                () if shrinks => compare_shrunk(job, name, &found),
                 () => {
                     compare_other(job, name, &found);
                     Ok(())
@@ -67,13 +67,15 @@ pub fn check(job: &Job) -> Result<HashSet<PathBuf>> {
     }
     for name in &found.full_size {
         // Unless it belongs to an image that cannot be resized, this may be a backup.
-        if let Some(size) = header_size(&job.source.path(name)).filter(|size| !job.sizes.is_kept(name, *size)) {
-            return Err(other_size(job, name, size.short_side()));
+        let original = job.source.path(name);
+        let is_kept = header_size(&original).is_some_and(|size| job.sizes.is_kept(name, size));
+        if let Some(size) = job.target.measure(&original).filter(|_| !is_kept) {
+            return Err(other_size(job, name, size));
         }
     }
     let changed = found.stale.iter().filter(|name| !is_empty(&job.destination.path(name))).min();
     match (found.different.as_ref().or(changed), found.holds_resized, &found.different) {
-        // Only resized images show that the folder is ours, and so that its files may be replaced.
+        // Only resized files show that the folder is ours, and so that its files may be replaced.
         (Some(name), false, _) => Err(foreign(name)),
         (_, true, Some(name)) => bail!(
             "{} is not what {} gives now: choose a new folder, or delete that file to have it made again",
@@ -84,7 +86,7 @@ pub fn check(job: &Job) -> Result<HashSet<PathBuf>> {
     }
 }
 
-fn compare_image(job: &Job, name: &Path, found: &Mutex<Found>) -> Result<()> {
+fn compare_shrunk(job: &Job, name: &Path, found: &Mutex<Found>) -> Result<()> {
     let (original, path) = (job.source.path(name), job.destination.path(name));
     let is_copied = have_same_bytes(&original, &path).unwrap_or(false);
     let copy = if is_copied { Vec::new() } else { fs::read(&path).unwrap_or_default() };
@@ -92,14 +94,14 @@ fn compare_image(job: &Job, name: &Path, found: &Mutex<Found>) -> Result<()> {
         lock(found).holds_resized = true;
         return Ok(());
     }
-    let sizes = header_size(&original).zip(header_size(&path));
+    let sizes = job.target.measure(&original).zip(job.target.measure(&path));
     match job.shrink(name)? {
         Ok(Some(resized)) if resized.smaller == copy => lock(found).holds_resized = true,
         Ok(Some(_)) if is_copied => lock(found).full_size.push(name.to_owned()),
         _ if is_copied => {}
         _ => match sizes {
-            Some((old, new)) if old != new && new.short_side() != job.short_side && !is_older(&path, &original) => {
-                return Err(other_size(job, name, new.short_side()));
+            Some((old, new)) if old != new && new != job.target.value() && !is_older(&path, &original) => {
+                return Err(other_size(job, name, new));
             }
             _ => note_difference(job, name, found),
         },
@@ -130,12 +132,17 @@ fn note_difference(job: &Job, name: &Path, found: &Mutex<Found>) {
     }
 }
 
-fn other_size(job: &Job, name: &Path, side: u32) -> anyhow::Error {
+fn other_size(job: &Job, name: &Path, size: u32) -> anyhow::Error {
+    let (files, measure) = match job.target {
+        Target::ShortSide(_) => ("images of another size", "short side"),
+        Target::SampleRate(_) => ("recordings at another rate", "sample rate"),
+    };
     anyhow!(
-        "{} holds images of another size, such as {} with a short side of {side}: choose a new folder for --short-side {}",
+        "{} holds {files}, such as {} with a {measure} of {size}: choose a new folder for {} {}",
         job.destination.given.display(),
         name.display(),
-        job.short_side
+        job.target.flag(),
+        job.target.value()
     )
 }
 

@@ -1,17 +1,17 @@
-//! Two stand-ins for a dataset, with all of its names and a few of its images: as they are, and resized.
+//! Two stand-ins for a dataset, with all of its names and a few of its images or recordings: as they are, and smaller.
 //!
 //! So a copy can be tried in a time that hardly depends on the dataset's size.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, io};
 
 use anyhow::{Result, bail, ensure};
 
 use super::destination::Destination;
 use super::source::{Entry, Source};
-use super::{Event, FileResult, Options, formats};
+use super::{Event, FileResult, Options};
 
 /// Of each kind of file, at most this many, and about this many bytes.
 const PICKED: (usize, u64) = (256, 300_000_000);
@@ -49,24 +49,24 @@ pub fn make(options: &Options, scratch: &Path, interrupted: &AtomicBool) -> Resu
         fs::create_dir_all(picked.join(name).parent().unwrap_or(&picked))?;
         fs::copy(source.path(name), picked.join(name))?;
     }
-    let (small, scaled) = (scratch.join("small"), AtomicU64::new(0));
-    let count_scaled = |event: Event| {
-        scaled.fetch_add(
-            matches!(event, Event::Finished { outcome: FileResult::LabelsScaled, .. }).into(),
-            Ordering::Relaxed,
-        );
+    let (small, scales_labels, shrinks) = (scratch.join("small"), AtomicBool::new(false), AtomicBool::new(false));
+    let note = |event: Event| match event {
+        Event::Finished { outcome: FileResult::LabelsScaled, .. } => scales_labels.store(true, Ordering::Relaxed),
+        Event::Finished { outcome: FileResult::Resized, .. } => shrinks.store(true, Ordering::Relaxed),
+        _ => {}
     };
     let of_sample = Options { source: picked.clone(), destination: small.clone(), ..*options };
-    if let Some((file, reason)) = super::run(&of_sample, &count_scaled, interrupted)?.named.into_iter().next() {
+    if let Some((file, reason)) = super::run(&of_sample, &note, interrupted)?.named.into_iter().next() {
         bail!("{} {reason}", source.path(file.strip_prefix(&picked).unwrap_or(&file)).display());
     }
-    ensure!(scaled.into_inner() == 0, "its labels are in pixels, and would change with the images");
+    ensure!(!scales_labels.into_inner(), "its labels are in pixels, and would change with the images");
+    ensure!(shrinks.into_inner(), "its {}s are in a format that stallcheck cannot write", options.target.noun());
     let mut bytes = 0.0;
     for (tree, made) in [(&as_stored, &picked), (&resized, &small)] {
         fs::create_dir_all(tree)?;
         for (name, first) in groups.iter().flat_map(|group| group.iter().map(|name| (name, &group[0]))) {
             ensure!(!interrupted.load(Ordering::Relaxed), "interrupted");
-            match formats::is_image(name) {
+            match options.target.applies_to(name) {
                 true => link(&made.join(first), &tree.join(name))?,
                 false => point_at(&source.real.join(name), &tree.join(name))?,
             }

@@ -26,7 +26,7 @@ pub enum Entry {
 impl<'a> Source<'a> {
     pub fn open(given: &'a Path, destination: &'a Destination) -> Result<Source<'a>> {
         let (shown, copy) = (given.display(), destination.given.display());
-        ensure!(!given.is_file(), "{shown} is a file: give the folder that holds the images");
+        ensure!(!given.is_file(), "{shown} is a file: give the folder that holds the data");
         let real = given
             .read_dir()
             .and_then(|_| given.canonicalize())

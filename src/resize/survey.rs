@@ -1,6 +1,6 @@
 //! Looks through the source before anything is written, for what would be wrong in a resized copy.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ use super::raster::Size;
 use super::sizes::{Sizes, Subject};
 use super::source::{Entry, Source};
 use super::threads::Threads;
-use super::{formats, header_size};
+use super::{Target, audio, formats, header_size};
 use crate::images::decode::{self, Decoder};
 use crate::locks::lock;
 
@@ -41,7 +41,7 @@ pub struct Survey {
     pub doubts: Doubts,
 }
 
-/// The files that may not fit the resized images.
+/// The files that may not fit the copy.
 #[derive(Default)]
 pub struct Doubts {
     pub count: u64,
@@ -61,7 +61,41 @@ impl Doubts {
     }
 }
 
-pub fn take(source: &Source, short_side: u32, threads: &Threads) -> Result<Survey> {
+pub fn take(source: &Source, target: Target, threads: &Threads) -> Result<Survey> {
+    match target {
+        Target::ShortSide(short_side) => of_images(source, short_side, threads),
+        Target::SampleRate(rate) => of_audio(source, rate, threads),
+    }
+}
+
+fn of_audio(source: &Source, rate: u32, threads: &Threads) -> Result<Survey> {
+    let (mut files, mut recordings, mut known, mut others) = (0, 0, HashSet::new(), Vec::new());
+    for entry in source.walk().take_while(|_| !threads.are_interrupted()) {
+        let entry = entry?;
+        files += u64::from(!matches!(entry, Entry::Folder(_)));
+        match entry {
+            Entry::File(name) if audio::is_audio(&name) => {
+                let header = audio::header(&source.path(&name)).filter(|header| header.rate > rate);
+                known.extend(header.into_iter().flat_map(|header| [header.rate, header.frames]));
+                recordings += 1;
+            }
+            Entry::File(name) if !formats::is_image(&name) && !is_in_tools_folder(&name) => others.push(name),
+            _ => {}
+        }
+    }
+    let mut doubts = Doubts::default();
+    for path in
+        others.iter().map(|name| source.path(name)).take_while(|_| !known.is_empty() && !threads.are_interrupted())
+    {
+        if let Ok(Some(reason)) = labels::judge_for_audio(&path, recordings, &known) {
+            doubts.add(path, reason);
+        }
+    }
+    // No image changes its size.
+    Ok(Survey { files, sizes: Sizes::new(u32::MAX), doubts })
+}
+
+fn of_images(source: &Source, short_side: u32, threads: &Threads) -> Result<Survey> {
     let survey = Mutex::new(Survey { files: 0, sizes: Sizes::new(short_side), doubts: Doubts::default() });
     threads.work_through(source.walk(), |entry| {
         let entry = entry?;

@@ -9,6 +9,8 @@ use crate::recording::change::Effect;
 
 /// A typical sample's mean error, over the spread of the batch's values. Another crop of a photo is off by 0.6 to 1.
 const CLOSE: f64 = 0.25;
+/// Values in a row of a batch of waveforms. A shorter row is more likely a label.
+const SHORTEST_WAVEFORM: u64 = 1000;
 
 pub(super) fn check(compared: &Compared) -> Check {
     Ok(if error(compared)?.is_some() { Effect::Approximate } else { Effect::Identical })
@@ -27,7 +29,7 @@ pub(super) fn error(compared: &Compared) -> Result<Option<f64>, Objection> {
                         continue;
                     };
                     let difference = Difference::Sample { loader: after.into(), epoch, batch, value };
-                    if Some(one) != input || one.shape != other.shape || one.shape.len() < 3 {
+                    if Some(one) != input || one.shape != other.shape || !is_signal(one) {
                         return Err(difference.into());
                     }
                     errors.extend(sample_errors(one, other));
@@ -41,6 +43,10 @@ pub(super) fn error(compared: &Compared) -> Result<Option<f64>, Objection> {
         largest = largest.into_iter().chain(mean(errors.iter().map(|error| error.1))).reduce(f64::max);
     }
     Ok(largest)
+}
+
+fn is_signal(field: &Field) -> bool {
+    field.shape.len() >= 3 || field.shape.get(1).is_some_and(|&length| length >= SHORTEST_WAVEFORM)
 }
 
 /// A batch may name its files, which lie elsewhere now.

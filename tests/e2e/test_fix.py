@@ -9,6 +9,7 @@ import sys
 import numpy
 import pytest
 from PIL import Image
+from scipy.io import wavfile
 
 # A batch takes 160 ms to load and 40 ms to train on, all asleep.
 FIT = "rig.Learner(rig.Sleeper(40)).fit(DataLoader(rig.Timed(sleep=40), 4, num_workers={}))\n"
@@ -322,3 +323,39 @@ def test_a_hand_written_loader_that_draws_gets_workers(bench):
     """
     run = fix(bench, bench.write(source), gains=2)
     assert run.made["prefetch"]["effect"] == "rounding" and "prefetch.ahead(" in run.fix["patch"]
+
+
+@pytest.mark.slow
+def test_audio_that_is_changed_at_random_first_gets_a_resampled_copy(bench):
+    (bench.folder / "clips").mkdir()
+    for number in range(96):
+        wave = numpy.sin(numpy.arange(4 * 44_100 + 7) * (0.01 + number / 2000))
+        wavfile.write(bench.folder / f"clips/{number}.wav", 44_100, (9000 * wave).astype("int16"))
+    source = """
+        import glob, numpy
+        from scipy import signal
+        from scipy.io import wavfile
+        class Clips(torch.utils.data.Dataset):
+            paths = sorted(glob.glob(os.path.join("clips", "*.wav")))
+            def __len__(self):
+                return len(self.paths)
+            def __getitem__(self, index):
+                rate, wave = wavfile.read(self.paths[index])
+                wave = wave * numpy.random.uniform(0.5, 1) / 32_768
+                if rate != 16_000:
+                    wave = signal.resample(wave, len(wave) * 16_000 // rate)
+                return torch.from_numpy(wave[:4000]).float(), index % 2
+        model = torch.nn.Linear(4000, 2)
+        optimizer = torch.optim.SGD(model.parameters(), 1e-4)
+        loader = DataLoader(Clips(), 8, shuffle=True, num_workers=2, persistent_workers=True)
+        while True:
+            for waves, labels in loader:
+                time.sleep(0.01)
+                optimizer.zero_grad()
+                torch.nn.functional.cross_entropy(model(waves), labels).backward()
+                optimizer.step()
+    """
+    run = fix(bench, "--approximate", "--apply", bench.write(source), gains=2)
+    assert run.fix["copy"]["command"][-2:] == ["--sample-rate", "16000"] and '"clips-16000"' in run.fix["patch"]
+    assert run.report["verify"]["results"] == "approximate" and run.report["verify"]["input_error"] < 0.01
+    assert wavfile.read(bench.folder / "clips-16000/95.wav")[0] == 16_000

@@ -34,6 +34,10 @@ class Data(torch.utils.data.Dataset):
 {}
 loader = DataLoader(Data(), batch_size=3)
 """
+ALBUMENTATIONS = """
+import albumentations as A
+AUGMENT = A.Compose([A.{}, A.RandomCrop(16, 16), A.HorizontalFlip()], seed=0)
+"""
 CACHE, MEMOISE, PREFETCH = {"id": "cache_samples"}, {"id": "memoise"}, {"id": "prefetch", "value": 2}
 
 
@@ -127,6 +131,59 @@ CASES = {
         return self.transform(image)
         """,
         "image = load_sample(self.paths[index % len(self.paths)], first_steps)",
+    ),
+    "a transform around a subset": item(
+        """
+        image, label = SUBSET[index]
+        if self.transform:
+            image = self.transform(image)
+        return image, label
+        """,
+        "load_sample(sample_cache.fetcher(SUBSET, index), first_steps)",
+        "SUBSET = torch.utils.data.random_split(datasets.ImageFolder('../photos'), [6])[0]",
+    ),
+    "an image and its mask": item(
+        """
+        image = Image.open(self.paths[index]).convert("RGB")
+        mask = tv_tensors.Mask(np.array(image)[..., 0] // 128)
+        image, mask = BOTH(image, mask)
+        return image, mask
+        """,
+        "image, mask = first_steps(image, mask)",
+        """
+        from torchvision import tv_tensors
+        from torchvision.transforms import v2
+        BOTH = v2.Compose([v2.Resize(20), v2.RandomCrop(16), v2.ToImage()])
+        """,
+    ),
+    "Albumentations": item(
+        """
+        image = cv2.cvtColor(cv2.imread(self.paths[index]), cv2.COLOR_BGR2RGB)
+        return AUGMENT(image=image)["image"]
+        """,
+        'other_steps(image=image)["image"]',
+        ALBUMENTATIONS.format("SmallestMaxSize(20)"),
+    ),
+    "Albumentations with a mask": item(
+        """
+        image = cv2.imread(self.paths[index])
+        mask = image[..., 0] // 128
+        if AUGMENT is not None:
+            augmented = AUGMENT(mask=mask, image=image)
+            image = augmented["image"]
+            mask = augmented["mask"]
+        return image, mask
+        """,
+        "image, mask = first_steps(image, mask)",
+        ALBUMENTATIONS.format("Resize(20, 24)"),
+    ),
+    "Albumentations with a choice of sizes": item(
+        """
+        image = slowly(cv2.imread(self.paths[index]))
+        return AUGMENT(image=image)["image"]
+        """,
+        'return AUGMENT(image=image)["image"]',
+        ALBUMENTATIONS.format("SmallestMaxSize([20, 30])"),
     ),
     "a part that reads the epoch": item("self.epoch = 0\nreturn slowly(np.full(3, index + self.epoch))", None),
     "costly work on a random input": item("return slowly(np.full(3, random.random()))", None),
@@ -257,6 +314,7 @@ def projects(tmp_path_factory):
         (folders[name] / "train.py").write_text(PRELUDE + textwrap.dedent(source))
         (folders[name] / "change").write_text(json.dumps(change))
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "CUDA_VISIBLE_DEVICES": ""}
+    environment["NO_ALBUMENTATIONS_UPDATE"] = "1"
     words = [sys.executable, ROOT / "tests/workloads/apply_edit.py", *folders.values()]
     subprocess.run(words, env=environment, check=True)
     return folders

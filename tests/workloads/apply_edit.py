@@ -10,6 +10,7 @@ import traceback
 import types
 from pathlib import Path
 
+import albumentations  # noqa: F401
 import numpy as np
 import torch
 import torchvision  # noqa: F401  Once, for all forks.

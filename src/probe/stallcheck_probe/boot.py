@@ -52,6 +52,7 @@ def _install() -> None:
     work.install()
     if options["revisits"]:
         imports.after_import("torch", torch_patches.revisit_first_batch)
+        imports.after_import("tensorflow", lambda module: _framework("tf_caches").fill_their_starts(module, True))
     if options["finds_edits"]:
         importlib.import_module(".edits.sites", __package__).install()
     imports.after_import("torch", lambda torch: torch_patches.install(torch, conduct=not options["loader"]))

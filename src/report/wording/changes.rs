@@ -72,9 +72,12 @@ impl Wording<'_> {
             "cache_samples" => "a disk cache for the part of each sample that never changes".into(),
             "memoise" => "one call in place of many that give the same result".into(),
             "prefetch" => format!("{} for your loader", counted(change.value.as_f64().unwrap_or(0.0), "worker")),
-            "smaller_copy" => {
-                format!("a copy of the images with a short side of {} pixels", change.value["short_side"])
-            }
+            "cache_dataset" => "MONAI's CacheDataset in the place of its Dataset".into(),
+            "cache_pipeline" => "a .cache() after the maps that draw no random numbers".into(),
+            "smaller_copy" => match change.value.get("sample_rate") {
+                Some(rate) => format!("a copy of the audio at {rate} Hz"),
+                None => format!("a copy of the images with a short side of {} pixels", change.value["short_side"]),
+            },
             "keras_input" => match change.value["workers"].as_u64() {
                 Some(workers) if change.value["in_processes"] == true => {
                     format!("workers={workers}, use_multiprocessing=True")

@@ -33,7 +33,7 @@ impl Wording<'_> {
         let failures = first.trials.iter().filter(|trial| !trial.changes.is_empty()).map(|trial| &trial.failure);
         let mut failures = failures.chain(first.step_trials.iter().map(|trial| &trial.failure));
         let cache = outcome.plan.made.iter().find_map(|(_, edit)| edit.cache.as_ref()).map(|cache| Cache {
-            folder: patch::relative(&cache.folder),
+            folder: cache.folder.as_deref().map(patch::relative),
             bytes: cache.bytes,
             first_epoch_cost: cache.filling,
         });
@@ -180,11 +180,18 @@ pub fn made(made: &Made) -> String {
 
 fn copy(PlannedCopy { options, bytes, .. }: &PlannedCopy) -> Copy {
     let [source, folder] = [&options.source, &options.destination].map(|path| path.to_string_lossy().into_owned());
-    let words = ["stallcheck", "resize", &source, &folder, "--short-side", &options.short_side.to_string()];
+    let words = ["stallcheck", "resize", &source, &folder, options.target.flag(), &options.target.value().to_string()];
     Copy { command: words.map(String::from).into(), folder, bytes: *bytes, made: false }
 }
 
 pub fn about_cache(Cache { folder, bytes: size, first_epoch_cost }: &Cache) -> String {
+    let Some(folder) = folder else {
+        return format!(
+            "Each run first fills the cache, which takes as long as loading one epoch does now. That gain is for the \
+             time after that. The cache takes about {} of memory, and more if your data grows.",
+            bytes(*size)
+        );
+    };
     let cost = match *first_epoch_cost > AS_GOOD {
         true => format!("loads its samples {} more slowly than before", percent(first_epoch_cost - 1.0)),
         false => "is as slow as before".into(),

@@ -1,14 +1,16 @@
-//! Decides what becomes of a file that is no image: it is copied, its coordinates are scaled, or it stops the run.
+//! Decides what becomes of a file that is not made smaller: it is copied, its coordinates are scaled, or it stops the run.
 
 mod coco;
 mod names;
 mod npy;
 mod numbers;
+mod positions;
 mod run_lengths;
 mod text;
 mod trees;
 mod voc;
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
@@ -34,20 +36,38 @@ pub enum Labels {
 /// Why a file may not fit the resized images.
 type Doubt = String;
 
-pub fn judge(path: &Path, sizes: &Sizes) -> io::Result<Labels> {
+/// The file's first bytes, unless its name shows that it holds no labels.
+fn head(path: &Path) -> io::Result<Option<Vec<u8>>> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
     let is_notice = name.starts_with('.') || NOTICES.iter().any(|notice| name.starts_with(notice));
     let is_palette = ["labelmap", "label_colo", "colormap", "palette"].iter().any(|start| name.starts_with(start));
     if is_notice || is_palette || HOLD_NO_LABELS.split_whitespace().any(|known| known == extension) {
-        return Ok(Labels::StillFit);
+        return Ok(None);
     }
     let mut head = Vec::new();
     File::open(path)?.take(HEAD_BYTES).read_to_end(&mut head)?;
-    if npy::holds_classes(&head, sizes.count()) {
+    Ok(Some(head))
+}
+
+fn is_binary(head: &[u8]) -> bool {
+    encoding_rs::UTF_8.decode(head).0.contains(|letter: char| letter < '\x08')
+}
+
+/// Why a file beside `recordings` many may not fit them once they are resampled. `known` are their lengths and rates.
+pub fn judge_for_audio(path: &Path, recordings: usize, known: &HashSet<u32>) -> io::Result<Option<Doubt>> {
+    Ok(match head(path)?.filter(|head| !npy::holds_classes(head, recordings)) {
+        Some(head) if is_binary(&head) => Some("is neither text nor audio, and may hold positions in samples".into()),
+        Some(_) => positions::doubt(&encoding_rs::UTF_8.decode(&fs::read(path)?).0, known),
+        None => None,
+    })
+}
+
+pub fn judge(path: &Path, sizes: &Sizes) -> io::Result<Labels> {
+    let Some(head) = head(path)?.filter(|head| !npy::holds_classes(head, sizes.count())) else {
         return Ok(Labels::StillFit);
-    }
-    if encoding_rs::UTF_8.decode(&head).0.contains(|letter: char| letter < '\x08') {
+    };
+    if is_binary(&head) {
         let doubt = "is neither text nor an image that can be resized, and may hold masks or coordinates";
         return Ok(Labels::MayNotFit(doubt.into()));
     }

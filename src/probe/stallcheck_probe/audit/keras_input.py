@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from .. import ending, guard, hooks, imports, link
+from ..frameworks import tf_caches
 from ..hooks import Around
 from ..state.sketch import NOT_FINITE
 from . import moved_calls, seeds
@@ -34,9 +35,13 @@ def install(conclude: Around) -> None:
         keras.utils.set_random_seed(0)
         hooks.around(keras.Model, "fit", fit)
 
+    def watch_tensorflow(tensorflow: ModuleType) -> None:
+        # With it, the calls of a parallel map draw in turn.
+        tensorflow.config.experimental.enable_op_determinism()
+        tf_caches.fill_their_starts(tensorflow, repeats=False)
+
     imports.after_import("keras", watch)
-    # With it, the calls of a parallel map draw in turn.
-    imports.after_import("tensorflow", lambda tensorflow: tensorflow.config.experimental.enable_op_determinism())
+    imports.after_import("tensorflow", watch_tensorflow)
 
 
 def _read(data: Any) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import ast
 import contextlib
 import os
 import pickle
-import re
 import shutil
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from .. import diverting, messages
+from ..loaders import randomness
 from ..process import process
 from ..state import sketch
 from ..supplied import sample_cache
@@ -34,8 +34,6 @@ _LINE = 0.001
 # Bytes. Such a value belongs inside the cached part, or each key would have to cover it.
 _BULKY = 10_000
 _MOST_TRIED = 4
-# A branch that draws may not have been taken.
-_RANDOM_NAME = re.compile(r"(?<![a-z])(rand|rng|shuffle)", re.IGNORECASE)
 # Readers buffer, and some read a header twice.
 _READ_BEYOND = (2.5, 32_000)
 
@@ -119,7 +117,7 @@ def _parts(trace: FetchTrace, function: Function, changing: set[str]) -> Iterato
         is_fixed = []
         for statement in block:
             names = {sources.last_name(node) or "" for node in ast.walk(statement)}
-            draws = any(line.draws for line in function.lines_of(statement)) or any(map(_RANDOM_NAME.search, names))
+            draws = any(line.draws for line in function.lines_of(statement)) or any(map(randomness.NAME.search, names))
             is_fixed.append(not draws and not names & changing and not tainted & set(variables.loaded(statement)))
             is_simple = not hasattr(statement, "body")
             tainted |= variables.stored(statement) if is_simple and not is_fixed[-1] else set()
@@ -146,53 +144,73 @@ def _following(function: Function, block: list[ast.stmt]) -> list[ast.stmt]:
 
 
 def _with_splits(trace: FetchTrace, function: Function, block: list[ast.stmt], runs: list[Part]) -> Iterator[Part]:
-    source = function.source
     for at, statement in enumerate(block):
         guard = _guarded_call(statement)
         for call in variables.unconditional(guard or statement):
-            if not isinstance(call, ast.Call) or call.keywords or len(call.args) != 1:
+            if not isinstance(call, ast.Call):
                 continue
             split = Split(call, _fixed_steps(trace, sources.look_up(call.func, function.names))[0])
             tested = ast.unparse(getattr(statement, "test", call.func)).removesuffix(" is not None")
-            if not split.steps or tested != ast.unparse(call.func):
+            if not split.steps or not split.inputs() or tested != ast.unparse(call.func):
                 continue
-            given, names = call.args[0], [each for each in ast.walk(function.node) if isinstance(each, ast.Name)]
-            if not isinstance(given, ast.Name):
-                yield from [Part(function, [], split)] * (not at and not guard)
-                continue
-            # Nothing else may see the image, which the first steps have changed by then.
-            is_replaced = given.id in variables.stored(guard or statement)
-            end = source.span(statement)[1] if is_replaced else len(source.text)
-            for run in runs[:at]:
-                between = range(source.span(run.statements[-1])[1], end)
-                seen = [each for each in names if each.id == given.id and source.span(each)[0] in between]
-                is_settled = variables.root_of(call.func) not in variables.stored(*block[:at])
-                if len(seen) == 1 + is_replaced and given.id in extraction.outputs(run) and is_settled:
-                    yield Part(function, run.statements, split)
+            names = [each.id for each in split.inputs() if isinstance(each, ast.Name)]
+            if len(set(names)) < len(split.inputs()):
+                yield from [Part(function, [], split)] * (not at and not guard and len(split.inputs()) == 1)
+            elif variables.root_of(call.func) not in variables.stored(*block[:at]):
+                for run in (run for run in runs[:at] if set(names) <= set(extraction.outputs(run))):
+                    if all(_only_goes_into(call, name, run, guard or statement) for name in names):
+                        yield Part(function, run.statements, split)
+
+
+def _only_goes_into(call: ast.Call, name: str, run: Part, statement: ast.stmt) -> bool:
+    """Nothing else may see the image, which the first steps have changed by then."""
+    function, source = run.function, run.function.source
+    block = next(each for each in variables.blocks_in(function.node) if statement in each)
+    replacing = (each for each in block[block.index(statement) :] if name in variables.flow([each])[1])
+    end = next((source.span(each)[1] for each in replacing), len(source.text))
+    between = range(source.span(run.statements[-1])[1], end)
+    mentions = (each for each in ast.walk(function.node) if isinstance(each, ast.Name) and each.id == name)
+    others = [each for each in mentions if source.span(each)[0] in between and each not in ast.walk(call)]
+    assigned = (each for each in block[block.index(statement) :] if isinstance(each, ast.Assign))
+    targets = set(variables.walk(*(target for each in assigned for target in each.targets)))
+    return all(each in targets and isinstance(each.ctx, ast.Store) for each in others)
 
 
 def _guarded_call(statement: ast.stmt) -> ast.stmt | None:
-    """The body of `if self.transform: image = self.transform(image)`."""
-    is_guard = isinstance(statement, ast.If) and not statement.orelse and len(statement.body) == 1
-    return statement.body[0] if is_guard and isinstance(statement, ast.If) else None
+    """The first line under `if self.transform:`."""
+    return statement.body[0] if isinstance(statement, ast.If) and not statement.orelse else None
 
 
 def _fixed_steps(trace: FetchTrace, transform: object) -> tuple[int, float, int]:
     """How many of a Compose's steps to store, the seconds of the others for one sample, and the stored bytes."""
     if id(transform) not in trace.composes:
         return 0, 0.0, 0
-    compose, image = trace.composes[id(transform)]
+    compose, images, named = trace.composes[id(transform)]
+    if named:
+        return _first_resize(trace, compose, named)
     steps: list[tuple[float, int, bool]] = []
     with trace.seeded(0):
         for step in compose.transforms:
             state, began = trace.random_state(), perf_counter()
-            image = step(image)
+            images = step(*images) if len(images) > 1 else (step(*images),)
             seconds = perf_counter() - began
-            is_fixed = state == trace.random_state() and not _RANDOM_NAME.search(type(step).__name__)
-            steps.append((seconds, fetch_trace.size_of(image), is_fixed))
+            is_fixed = state == trace.random_state() and not randomness.NAME.search(type(step).__name__)
+            steps.append((seconds, fetch_trace.size_of(images), is_fixed))
     counts = range(1, [*(is_fixed for *_, is_fixed in steps), False].index(False) + 1)
     found = [(count, sum(each[0] for each in steps[count:]), steps[count - 1][1]) for count in counts]
     return min(found, key=lambda each: each[1] + each[2] / _READ_RATE, default=(0, 0.0, 0))
+
+
+def _first_resize(trace: FetchTrace, compose: Any, named: dict[str, Any]) -> tuple[int, float, int]:
+    """The same for Albumentations."""
+    first_steps, names = sample_cache.split(compose, 1)[0], [name for name in ("image", "mask") if name in named]
+    if not first_steps.steps or len(names) < len(named):
+        return 0, 0.0, 0
+    resized = first_steps(*map(named.get, names))
+    with trace.seeded(0):
+        began = perf_counter()
+        compose(**dict(zip(names, resized if len(names) > 1 else [resized])))
+        return 1, perf_counter() - began, fetch_trace.size_of(resized)
 
 
 def _worth(trace: FetchTrace, part: Part) -> float:
@@ -201,9 +219,8 @@ def _worth(trace: FetchTrace, part: Part) -> float:
     kept = {name: left.get(name, 0) for name in extraction.outputs(part)}
     if part.split:
         call = part.split.call
-        _, others, kept[sources.last_name(call.args[0]) or ""] = _fixed_steps(
-            trace, sources.look_up(call.func, function.names)
-        )
+        kept.update(dict.fromkeys((sources.last_name(each) or "" for each in part.split.inputs()), 0))
+        _, others, kept[""] = _fixed_steps(trace, sources.look_up(call.func, function.names))
         seconds = seconds * bool(part.statements) + sum(line.seconds for line in function.lines_of(call))
         seconds -= others * function.calls
     size = function.returned_bytes if extraction.returns(part) else sum(kept.values())

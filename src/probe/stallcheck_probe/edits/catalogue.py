@@ -19,15 +19,18 @@ from ..step import training
 from . import (
     bookkeeping,
     caching,
+    copies,
     cures,
+    drafting,
     fetch_trace,
     keras_input,
     memoising,
     model_lines,
+    monai_cache,
+    pipeline_cache,
     prefetching,
     settings,
     sites,
-    smaller_images,
     sources,
 )
 from .backward_slice import Argument, BackwardSlice
@@ -252,11 +255,13 @@ def _keep_freed_memory(*_: object) -> Iterator[Edit]:
 
 _FINDERS: dict[str, Callable[[Script, Any], Iterator[Edit]]] = {
     "cache_samples": lambda script, _: caching.edits(script.loader, _changed_by_loop(script)),
+    "cache_dataset": lambda script, _: monai_cache.edits(script.loader, _changed_by_loop(script)),
+    "cache_pipeline": lambda *_: pipeline_cache.edits(),
     "memoise": lambda script, _: memoising.edits(script.loader),
     "prefetch": lambda script, workers: prefetching.edits(script.making, workers),
     "keras_input": lambda _, wanted: keras_input.edits(wanted),
-    "smaller_copy": lambda _, value: smaller_images.pointing_at_copy(value["folder"], value["short_side"]),
-    "draft_decoding": lambda script, short_side: smaller_images.drafting(script.loader, short_side),
+    "smaller_copy": lambda _, value: copies.edits(value["folder"], value.get("short_side") or value["sample_rate"]),
+    "draft_decoding": lambda script, short_side: drafting.edits(script.loader, short_side),
     "model_threads": lambda _, count: iter([Edit("variable", variables={"OMP_NUM_THREADS": str(count)})]),
     "keep_freed_memory": _keep_freed_memory,
     "workers": _workers,

@@ -34,7 +34,8 @@ class Saving:
 
 @dataclass
 class Cache:
-    folder: str
+    #: None for one in memory.
+    folder: str | None
     bytes: float
     #: The time of a fetch that fills it, over that of a plain one.
     filling: float

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import keyword
+import operator
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ..supplied import sample_cache
 from . import variables
 from .fetch_trace import Function
-from .sources import last_name
+from .sources import last_name, look_up, text_in
 
 #: Puts a text in the place of a range of the source's characters.
 TextEdit = tuple[int, int, str]
@@ -22,10 +26,17 @@ _CANNOT_MOVE = (
 
 @dataclass
 class Split:
-    """A call of a torchvision Compose, whose first steps are stored too."""
+    """A call of a Compose, whose first steps are stored too."""
 
     call: ast.Call
     steps: int
+
+    def inputs(self) -> list[ast.expr]:
+        """The image first. Empty where Albumentations is given more than a mask with it, such as boxes in pixels."""
+        named = {each.arg: each.value for each in self.call.keywords}
+        if not named or self.call.args:
+            return [] if named else self.call.args
+        return [named[name] for name in ("image", "mask") if name in named] * (set(named) - {"mask"} == {"image"})
 
 
 @dataclass
@@ -37,7 +48,7 @@ class Part:
     split: Split | None = None
 
     def nodes(self) -> list[ast.AST]:
-        return [*self.statements] if self.statements or not self.split else [self.split.call.args[0]]
+        return [*self.statements] if self.statements or not self.split else [*self.split.inputs()]
 
 
 @dataclass
@@ -117,15 +128,33 @@ def _new_name(function: Function, name: str, also_taken: Iterable[str]) -> str:
     return name
 
 
-def _parameters(part: Part) -> tuple[dict[str, str], list[TextEdit]]:
+def _name_for(part: Part, lookup: ast.Subscript) -> str:
+    collection = last_name(lookup.value) or "items"
+    if isinstance(lookup.slice, ast.Slice):
+        return f"some_{collection}"
+    singular = re.fullmatch(r"([a-z_]{3,})s", collection)
+    name = singular[1] if singular else text_in(lookup.slice) or f"{collection.strip('_')}_item"
+    name = name if name.isidentifier() and not keyword.iskeyword(name) else "item"
+    return name if name == _new_name(part.function, name, ()) else f"given_{name}"
+
+
+def _is_image_folder(value: object) -> bool:
+    with contextlib.suppress(Exception):  # Anything may be indexed here.
+        return sample_cache.fetcher(value, 0).func is not operator.getitem
+    return False
+
+
+def _parameters(part: Part, module: str = "") -> tuple[dict[str, str], list[TextEdit]]:
     """For each argument that the new function is given, its name there. With the edits that put those names in."""
     source, lifted, given, edits = part.function.source, lookups(part), dict[str, str](), []
     for node in lifted:
-        plural = re.fullmatch(r"([a-z_]{3,})s", last_name(node.value) or "")
-        name = plural[1] if plural else "item"
-        name = f"some_{last_name(node.value) or 'items'}" if isinstance(node.slice, ast.Slice) else name
-        name = given.setdefault(source.text_of(node), _new_name(part.function, name, given.values()))
-        edits.append((*source.span(node), name))
+        text, name, call = source.text_of(node), _name_for(part, node), ""
+        # There the lookup is the work.
+        if module and _is_image_folder(look_up(node.value, part.function.names)):
+            text = f"{module}.fetcher({source.text_of(node.value)}, {source.text_of(node.slice)})"
+            name, call = "fetch", "()"
+        name = given.setdefault(text, _new_name(part.function, name, given.values()))
+        edits.append((*source.span(node), name + call))
     looked_up = set(variables.walk(*lifted))
     names = {each.id for each in variables.walk(*part.nodes()) if isinstance(each, ast.Name) and each not in looked_up}
     return {**given, **{name: name for name in inputs(part) if name in names}}, edits
@@ -162,7 +191,7 @@ def _read_after(function: Function, last: ast.AST) -> set[str]:
 def extract(part: Part, module: str, marked: Iterable[ast.expr] = ()) -> Extraction:
     """`module` is the name of `sample_cache`. `marked` are paths of files that Python does not open itself."""
     function, source, nodes = part.function, part.function.source, part.nodes()
-    (given, inner), lifted = _parameters(part), lookups(part)
+    (given, inner), lifted = _parameters(part, module), lookups(part)
     looked_up, own = set(variables.walk(*lifted)), set(variables.walk(*nodes))
     for path in marked:
         start, end = source.span(path)
@@ -186,9 +215,12 @@ def extract(part: Part, module: str, marked: Iterable[ast.expr] = ()) -> Extract
         lead = f"{first_steps}, {other_steps} = {module}.split({source.text_of(call.func)}, {part.split.steps})"
         lead += f"\n{indentation}"
         outer.append((*source.span(call.func), other_steps))
-        returned = [f"{first_steps}({name})" if name == last_name(call.args[0]) else name for name in results]
+        images = ", ".join(map(source.text_of, part.split.inputs()))
+        returned = [f"{first_steps}({name})" if name == images else name for name in results]
         if not part.statements:
             body = (f"return {first_steps}(" + "\n".join(body) + ")").splitlines()
+        elif images not in results:
+            body += [f"{images} = {first_steps}({images})"]
     calling = f"{helper}({', '.join(given)})"
     if part.statements:
         outer.append((start, end, lead + (f"{', '.join(results)} = {calling}" if results else f"return {calling}")))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import collections
 import contextlib
+import inspect
 import linecache
 import re
 import sys
@@ -70,8 +71,8 @@ class FetchTrace:
         self.indices = list(dict.fromkeys((length // 3 + step * 7919) % length for step in range(_SAMPLES)))
         self.batch_size: int = loader.batch_size or getattr(loader.batch_sampler, "batch_size", 1)
         self.functions: dict[CodeType, Function | None] = {}
-        #: By id, each torchvision Compose with one of its inputs.
-        self.composes: dict[int, tuple[Any, Any]] = {}
+        #: By id, each Compose with the arguments and the keywords of one call.
+        self.composes: dict[int, tuple[Any, tuple[Any, ...], dict[str, Any]]] = {}
         #: The dataset whose samples torchvision's own `DatasetFolder.__getitem__` makes.
         self.image_folder: Any = None
         self._overhead, self._files, self._is_collating = 0.0, 0, False
@@ -137,9 +138,12 @@ class FetchTrace:
         if code.co_name in ("__call__", "forward", "__getitem__") and "torchvision" in code.co_filename:
             owner, *given = (frame.f_locals[name] for name in code.co_varnames[: code.co_argcount + 1][:2])
             if type(owner).__name__ == "Compose":
-                self.composes[id(owner)] = (owner, given[0][0] if isinstance(given[0], tuple) else given[0])
+                self.composes[id(owner)] = (owner, given[0] if code.co_flags & inspect.CO_VARARGS else (given[0],), {})
             elif code.co_filename.endswith("folder.py"):
                 self.image_folder = owner
+        elif code.co_name == "__call__" and frames.package_of(frame) == "albumentations":
+            owner, keywords = frame.f_locals.get("self"), frame.f_locals.get("data", {})
+            self.composes.update({id(owner): (owner, (), dict(keywords))} if type(owner).__name__ == "Compose" else {})
         if code not in self.functions:
             is_followed = frames.is_own_file(code.co_filename) and not code.co_flags & frames.GENERATOR_FLAG
             self.functions[code] = function_of(code) if is_followed else None

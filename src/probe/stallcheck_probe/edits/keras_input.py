@@ -6,6 +6,7 @@ import ast
 import functools
 import sys
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 from ..state.graph import Graph
@@ -15,9 +16,13 @@ from .edit import Declined, Edit, Replacement
 from .sources import Source, last_name
 
 
+def frame_of_fit() -> FrameType | None:
+    return next((frame for frame in call_path.inwards(sys._getframe()) if "epoch_iterator" in frame.f_locals), None)
+
+
 def edits(wanted: dict[str, Any]) -> Iterator[Edit]:
-    stack = call_path.inwards(sys._getframe())
-    at = next((at for at, frame in enumerate(stack) if "epoch_iterator" in frame.f_locals), 0)
+    stack, frame_at_fit = call_path.inwards(sys._getframe()), frame_of_fit()
+    at = stack.index(frame_at_fit) if frame_at_fit else 0
     own = [frame for frame in stack[:at] if (found := sources.of(frame.f_code.co_filename)) and found.is_own]
     source = sources.of(own[-1].f_code.co_filename) if own else None
     calls = source.calls_at(own[-1].f_lineno) if source and supplying.is_of_project(source) else []

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import batches, frames
-from ..loaders import hazards
+from ..loaders import hazards, randomness
 from ..state import refetch, watch
 from ..step import call_path
 from ..supplied import sample_cache
@@ -22,7 +22,6 @@ from .sources import Source, last_name
 
 # Calls that may be made twice, once for the worker and once in the loop.
 _PURE = re.compile(r"len|min|max|int|str|list|tuple|range|slice|sorted|zip|enumerate|join|format|tolist|item|Path")
-_RANDOM_NAME = re.compile(r"(?<![a-z])(rand|rng|shuffle|choice)", re.IGNORECASE)
 
 
 def edits(making: object, workers: int) -> Iterator[Edit]:
@@ -69,7 +68,7 @@ def _of_generator(making: functools.partial[Any], stack: list[types.FrameType], 
     source, name = function.source, function.source.unused_name("make_batch")
     loops = [node for node in ast.walk(function.node) if isinstance(node, ast.For) and _can_wrap(source, node)]
     for loop, (lines, given) in ((loop, found) for loop in loops if (found := batch_function(function, loop, name))):
-        if not any(map(_RANDOM_NAME.search, given)):
+        if not any(map(randomness.NAME.search, given)):
             calling, body = ", ".join(given), (source.span(loop.body[0])[0], source.span(loop.body[-1])[1])
             defined = source.insert_before(source.outermost(loop), [*lines, "", ""])
             for options in _options(making, workers, draws, is_on_gpu):
@@ -107,7 +106,7 @@ def examine(making: functools.partial[Any], stack: list[types.FrameType], also: 
     torch = sys.modules.get("torch")
     if torch and any(isinstance(each.value, torch.nn.Parameter) for each in reached.values.values()):
         raise Declined("it uses a model, whose weights a batch that is made ahead would find out of date")
-    return draws or any(map(_RANDOM_NAME.search, reached.names)), hazards.is_on_gpu(batches.arrays_in(batch))
+    return draws or any(map(randomness.NAME.search, reached.names)), hazards.is_on_gpu(batches.arrays_in(batch))
 
 
 def _ahead(source: Source, call: ast.Call, options: str) -> list[Replacement]:

@@ -1,4 +1,4 @@
-"""Notes, while the script starts, the calls that make its loaders, optimizers and debug switches, and what it reads."""
+"""Notes, while the script starts, the calls that make its data, optimizers and debug switches, and what it reads."""
 
 from __future__ import annotations
 
@@ -81,6 +81,8 @@ def install() -> None:
     guard.on_read = note_read
     flags.install()
     imports.after_import("torch", _watch_torch)
+    imports.after_import("monai.data", lambda data: _watch(data.Dataset, "monai_dataset"))
+    imports.after_import("tensorflow", _watch_maps)
 
 
 def _watch_torch(torch: ModuleType) -> None:
@@ -91,20 +93,31 @@ def _watch_torch(torch: ModuleType) -> None:
     _watch(torch.autograd.profiler.profile, "profiler")
 
 
+def _watch_maps(tensorflow: ModuleType) -> None:
+    def mapped(real: hooks.Around, /, *arguments: object, **keywords: object) -> object:
+        made = real(*arguments, **keywords)
+        _note("map", made, "map", tensorflow.data.Dataset.map)
+        return made
+
+    hooks.around(tensorflow.data.Dataset, "map", mapped)
+
+
 def _watch(cls: Any, kind: str) -> None:
-    def note(self: object) -> None:
-        key, dataset = (kind, frames.way_here()), id(getattr(self, "dataset", None))
-        if site := found.get(key):
-            site.made, site.dataset = id(self), dataset
-        elif len(found) < _MOST_SITES:
-            found[key] = Site(kind, id(self), dataset, _stack(self, cls, frames.outwards(sys._getframe())))
-
-    hooks.after(cls, "__init__", note)
+    hooks.after(cls, "__init__", lambda self: _note(kind, self, type(self).__name__, cls.__init__))
 
 
-def _stack(made: object, cls: Any, outwards: list[FrameType]) -> list[Caller]:
+def _note(kind: str, made: object, callee: str, function: hooks.Around) -> None:
+    # A chain makes several calls on one line.
+    key, dataset = (kind, frames.way_here(), hooks.caller().f_lasti), id(getattr(made, "dataset", None))
+    if site := found.get(key):
+        site.made, site.dataset = id(made), dataset
+    elif len(found) < _MOST_SITES:
+        stack = _stack(callee, inspect.unwrap(function).__code__, frames.outwards(sys._getframe()))
+        found[key] = Site(kind, id(made), dataset, stack)
+
+
+def _stack(callee: str, code: CodeType, outwards: list[FrameType]) -> list[Caller]:
     callers: list[Caller] = []
-    callee, code = type(made).__name__, inspect.unwrap(cls.__init__).__code__
     for frame in (frame for frame in outwards if not frames.in_probe(frame.f_code)):
         is_own = frames.is_own_file(frame.f_code.co_filename)
         if callers or origins.package_of(frame.f_code.co_filename) != "torch":
@@ -121,7 +134,7 @@ def _stack(made: object, cls: Any, outwards: list[FrameType]) -> list[Caller]:
 
 
 def _modules_named_in(frame: FrameType) -> Mapping[str, Any]:
-    module_class, owner = sys.modules["torch"].nn.Module, frames.self_of(frame)
+    module_class, owner = getattr(sys.modules.get("torch.nn"), "Module", None), frames.self_of(frame)
     fields = {f"self.{name}": value for name, value in getattr(owner, "__dict__", {}).items()}
     names = {**frame.f_globals, **frame.f_locals, **fields}
     return weakref.WeakValueDictionary(

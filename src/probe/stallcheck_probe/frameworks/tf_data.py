@@ -20,13 +20,13 @@ class TfDataSource(KerasSource):
     kind = "tf_data"
 
     def __init__(self, dataset: object, adapter: Any, backend: str) -> None:
-        stages = list(_stages(dataset))
-        names = [type(stage).__name__.lstrip("_") for stage in stages]
+        stages = list(stages_of(dataset))
+        names = list(map(kind_of, stages))
         maps = [stage for stage, name in zip(stages, names) if name in ("MapDataset", "InterleaveDataset")]
         places = [place for place in map(_place_of, maps) if place]
         super().__init__("tf.data", places[0] if places else frames.own_caller(), adapter, backend)
         self.buffers_in_tensorflow = True
-        operations = {operation for stage in stages for operation in _operations(stage)}
+        operations = {operation for stage in stages for operation in operations_of(stage)}
         self._pipeline: messages.TfPipeline = {
             "serial_maps": places,
             "prefetches": "PrefetchDataset" in names,
@@ -82,7 +82,7 @@ def _run_queue() -> float | None:
     return sum(work.run_queue_of(f"self/task/{thread}") or 0.0 for thread in os.listdir("/proc/self/task"))
 
 
-def _stages(dataset: object) -> Iterator[Any]:
+def stages_of(dataset: object) -> Iterator[Any]:
     """From the last to the first."""
     pending = [dataset]
     for _ in range(_MAX_STAGES):
@@ -91,15 +91,24 @@ def _stages(dataset: object) -> Iterator[Any]:
             pending += getattr(stage, "_inputs", list)()
 
 
-def _place_of(stage: object) -> messages.Place | None:
-    """Of the function that the user gave it. A library's own stages are not theirs to change."""
+def kind_of(stage: object) -> str:
+    return type(stage).__name__.lstrip("_")
+
+
+def function_of(stage: object) -> object:
+    """The one that a map was given."""
     function = getattr(getattr(stage, "_map_func", None), "_func", None)
     function = getattr(function, "python_function", getattr(function, "func", function))
-    code = getattr(inspect.unwrap(function), "__code__", None) if function else None
+    return inspect.unwrap(function) if function else None
+
+
+def _place_of(stage: object) -> messages.Place | None:
+    """Of the function that the user gave it. A library's own stages are not theirs to change."""
+    code = getattr(function_of(stage), "__code__", None)
     return frames.place_of(code) if code and frames.is_own_file(code.co_filename) else None
 
 
-def _operations(stage: object) -> Iterator[str]:
+def operations_of(stage: object) -> Iterator[str]:
     """The kinds of operation in its functions, and in those that they call."""
     for wrapper in getattr(stage, "_functions", list)():
         graph = wrapper.function.graph.as_graph_def()

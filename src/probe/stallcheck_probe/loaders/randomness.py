@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Any
 
-# Names of what makes a generator on the spot, or draws from one that cannot be seen, such as `cv2.randn`.
-_RANDOM_NAME = re.compile("rand|rng", re.IGNORECASE)
+#: Of what may draw in a branch that was not taken, or from a generator that cannot be seen, as `cv2.randn` does.
+NAME = re.compile(r"(?i:random|rng|(?<![a-z])(?:rand|shuffle|choice(?!s)))|Rand")
 _GENERATOR_TYPES = ("Random", "SystemRandom", "RandomState", "Generator")
 
 
@@ -44,7 +44,7 @@ def may_have_drawn(frame: FrameType) -> bool:
 
 
 def _reaches_generator(frame: FrameType, names: Sequence[str], variables: Iterable[object]) -> bool:
-    if any(map(_RANDOM_NAME.search, names)):
+    if any(map(NAME.search, names)):
         return True
     attributes = _attributes(frame.f_locals.get("self"))
     within_reach = [*variables, *map(frame.f_globals.get, names), *map(attributes.get, names)]

@@ -85,7 +85,9 @@ class Watch:
         reached = graph_of(loader)
         uses, values = Uses(reached), reached.values.values()
         accumulated = uses.accumulated()
-        found = [Shared("own_generator", each, uses.mention(each.name)) for each in drawn_from(reached, changed)]
+        # A library that makes one at the start of a pass does so in each worker too.
+        inherited = (each for each in drawn_from(reached, changed) if each.is_own or each.path in self._first)
+        found = [Shared("own_generator", each, uses.mention(each.name)) for each in inherited]
         for each in (each for each in values if graph.is_handle(each.value)):
             if self._first.get(each.path) is None:
                 self.opened_lazily.append(_holder(reached, each, self._first))

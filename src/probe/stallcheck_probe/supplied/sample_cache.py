@@ -15,6 +15,7 @@ import errno
 import functools
 import hashlib
 import io
+import operator
 import os
 import pickle
 import shutil
@@ -40,6 +41,7 @@ _UNREPEATABLE = (
     *("import", "socket.", "sqlite3.", "subprocess.", "shutil."),
     *("os.system", "os.remove", "os.rename", "os.mkdir", "os.putenv"),
 )
+_RESIZES = ("Resize", "SmallestMaxSize", "LongestMaxSize")
 _running = threading.local()
 
 
@@ -87,16 +89,44 @@ class Steps:
     def __init__(self, steps: list[Any]) -> None:
         self.steps = steps
 
-    def __call__(self, image: Any) -> Any:
-        return functools.reduce(lambda image, step: step(image), self.steps, image)
+    def __call__(self, *images: Any) -> Any:
+        for step in self.steps:
+            images = step(*images) if len(images) > 1 else (step(*images),)
+        return images if len(images) > 1 else images[0]
 
 
-def split(transform: Any, count: int) -> tuple[Steps, Steps]:
-    """The first steps of a torchvision Compose, and the others. Any other transform is left whole, and not stored."""
-    kind = type(transform)
-    if kind.__name__ == "Compose" and kind.__module__.startswith("torchvision."):
+def split(transform: Any, count: int) -> tuple[Steps, Any]:
+    """The first steps of a Compose, and what is left to do. Any other transform is left whole, and not stored."""
+    library = type(transform).__module__.partition(".")[0] if type(transform).__name__ == "Compose" else None
+    if library == "torchvision":
         return Steps(list(transform.transforms)[:count]), Steps(list(transform.transforms)[count:])
-    return Steps([]), Steps([] if transform is None else [transform])
+    first = transform.transforms[0] if library == "albumentations" and transform.transforms else None
+    if first and type(first).__name__ in _RESIZES and transform.p == first.p == 1:
+        # Without that step it would draw other random numbers. Resizing to the same size again changes nothing.
+        settings = first.to_dict()
+        if not any(isinstance(value, (list, tuple)) and len(value) > 1 for value in settings["transform"].values()):
+            return Steps([functools.partial(_resize, settings)]), transform
+    return Steps([]), Steps([]) if transform is None else transform
+
+
+def _resize(settings: dict[str, Any], *images: Any) -> Any:
+    named = dict(zip(("image", "mask"), images))
+    resized = sys.modules["albumentations"].from_dict(settings)(force_apply=True, **named)
+    return (resized["image"], resized["mask"]) if len(images) > 1 else resized["image"]
+
+
+def fetcher(dataset: Any, index: int) -> functools.partial[Any]:
+    """A function that returns `dataset[index]`. For an ImageFolder it holds only that sample's path, and not all."""
+    while type(dataset) is sys.modules["torch.utils.data"].Subset:
+        dataset, index = dataset.dataset, dataset.indices[index]
+    folder = getattr(sys.modules.get("torchvision.datasets"), "ImageFolder", None)
+    if type(dataset) is folder and dataset.transform is None and dataset.target_transform is None:
+        return functools.partial(_labelled, dataset.loader, *dataset.samples[index])
+    return functools.partial(operator.getitem, dataset, index)
+
+
+def _labelled(loader: Callable[[Any], Any], path: Any, label: Any) -> tuple[Any, Any]:
+    return loader(path), label
 
 
 @cached
