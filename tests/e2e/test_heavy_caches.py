@@ -68,7 +68,7 @@ found = {}
 for path in pathlib.Path().glob("pipeline*.py"):
     change, before, text = fit(made(path)), epochs(path), path.read_bytes()
     replacements = [each for edit in change["edits"] for each in edit["replacements"]]
-    for each in sorted(replacements, key=lambda each: (each["start"], each["end"]), reverse=True):
+    for each in sorted(replacements, key=lambda each: (each["start"], each["end"]))[::-1]:
         text = text[: each["start"]] + bytes(each["text"]) + text[each["end"] :]
     after = path.with_name(f"after_{path.name}")
     after.write_bytes(text)

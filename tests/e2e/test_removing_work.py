@@ -17,11 +17,11 @@ import os, random, time, cv2, numpy as np, torch
 from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms as T
-PATHS = [f"../photos/class{index % 2}/{index}.jpg" for index in range(6)]
-SHRINK = T.Compose([T.Resize(20), T.RandomCrop(16), T.ToTensor()])
 def slowly(value):
     time.sleep(0.01)
     return value
+PATHS = [f"../photos/class{index % 2}/{index}.jpg" for index in range(6)]
+SHRINK = T.Compose([T.Resize(20), T.RandomCrop(16), T.ToTensor()])
 """
 DATASET = """
 class Data(torch.utils.data.Dataset):
@@ -112,6 +112,9 @@ CASES = {
             with Image.open(path) as image:
                 return np.array(image.resize((8, 8)))
         """,
+    ),
+    "a function right below the imports": item(
+        "return slowly(index) * np.full(3, random.random())", "import sample_cache\n@sample_cache.cached\ndef slowly"
     ),
     "a variable that only one branch assigns": item(
         """

@@ -145,6 +145,19 @@ CASES = {
     "a change in each step": case(
         ["step_state dataset.level"], init="self.level = 0", fetch="value = self.level", within="rows.level = step + 1"
     ),
+    "weights that are updated by hand": case(
+        [],
+        top="p = torch.ones(1)",
+        init="self.data = list(range(500))",
+        fetch="value = self.data[index]",
+        within="p.data -= 1",
+    ),
+    "data that the loop replaces": case(
+        ["epoch_state dataset.data"],
+        init="self.data = list(range(500))",
+        fetch="value = self.data[index]",
+        between="rows.data = rows.data[::-1]",
+    ),
     "a model that the dataset asks": case(
         ["step_state dataset.teacher"],
         top="model = torch.nn.Linear(1, 1, bias=False)\n"

@@ -36,7 +36,7 @@ def find(loader=None, making=None):
     script = catalogue.Script(loader, [], [json.loads(Path("change").read_text())], making=making)
     found = catalogue.find_edits(script)["changes"][0]
     replacements = [each for edit in found["edits"][:1] for each in edit.pop("replacements")]
-    for each in sorted(replacements, key=lambda each: (each["start"], each["end"]), reverse=True):
+    for each in sorted(replacements, key=lambda each: (each["start"], each["end"]))[::-1]:
         file = Path(each["file"])
         content = file.read_bytes() if file.exists() else b""
         file.write_bytes(content[: each["start"]] + bytes(each["text"]) + content[each["end"] :])

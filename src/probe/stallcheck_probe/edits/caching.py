@@ -316,4 +316,4 @@ def _edit(
             "Set SAMPLE_CACHE_IN to a folder on a larger disk"
         )
     cache = Cache(os.path.join(home, ".sample_cache"), size, tried.filling)
-    return Edit("source", replacements=[*made, *supplied.replacements], saving=Saving(tried.share, place), cache=cache)
+    return Edit("source", replacements=supplied.before(made), saving=Saving(tried.share, place), cache=cache)

@@ -170,4 +170,4 @@ def _in_background(function: fetch_trace.Function) -> Iterator[Edit]:
     if not any(variables.changed_in_place(loop) - variables.stored(loop) - {"time"} for loop in loops):
         supplied, at = supplying.beside(source, "prefetch"), source.span(node)[0]
         decorator = source.replacement(at, at, f"@{supplied.name}.in_background\n{source.indentation(node)}")
-        yield Edit("source", replacements=[decorator, *supplied.replacements])
+        yield Edit("source", replacements=supplied.before([decorator]))

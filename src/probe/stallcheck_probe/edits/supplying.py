@@ -23,6 +23,10 @@ class Supplied:
     file: str
     replacements: list[Replacement]
 
+    def before(self, others: list[Replacement]) -> list[Replacement]:
+        """The import comes first, since a definition that needs it may be inserted at the same place."""
+        return [*self.replacements, *others]
+
 
 def beside(source: Source, name: str) -> Supplied:
     with open(os.path.join(_FOLDER, f"{name}.py"), "rb") as opened:

@@ -26,6 +26,8 @@ _HOUSEKEEPING = re.compile("__(init|post_init|del|len|getstate|setstate|exit)__|
 # Frameworks call these during training.
 _HOOKS = r"on_\w*(?:epoch|validation|evaluate|batch|step)\w*|(?:before|after)_\w*(?:epoch|iter|batch)|training_step"
 _CALL_DEPTH = 4
+# Their `.data` is a tensor's, as in an update by hand or an EMA, and not the dataset's.
+_WEIGHTS = re.compile(r"\w*(?:param|weight|bias|grad)\w*|(?:\w+_)?p(?:_\w+|\d)?")
 
 
 class Use(NamedTuple):
@@ -217,7 +219,9 @@ class Uses:
             target = target.value
         if isinstance(target, ast.Name):
             return target.id if target.id in self._globals and target.id not in local else None
-        return target.attr if isinstance(target, ast.Attribute) and target.attr in self._attributes else None
+        if not isinstance(target, ast.Attribute) or target.attr not in self._attributes:
+            return None
+        return None if target.attr == "data" and _WEIGHTS.fullmatch(name_of(target.value) or "") else target.attr
 
     @functools.cached_property
     def _attributes(self) -> set[str]:
