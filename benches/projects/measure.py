@@ -158,7 +158,7 @@ def measure_fix(binary: Path, name: str, folder: Path) -> bool:
         by_hand = before / own_step(
             project, project.words(data.resized(folder, side) if side else "photos", more), folder
         )
-    for made in filter(None, (fix["cache"], fix["copy"])):
+    for made in (each for each in (fix["cache"], fix["copy"]) if each and each["folder"]):
         shutil.rmtree(folder / made["folder"])
     changes = ", ".join(f"`{change['setting']['id']}`" for change in fix["changes"]) or "none"
     print(f"| {name} | {changes} | {by_hand:.1f}x | {true:.1f}x | {claimed:.1f}x | {seconds:.0f} s |", flush=True)

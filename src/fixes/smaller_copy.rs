@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Candidate, Context, Fix};
-use crate::diagnosis::causes::{CauseId, Remedy};
+use crate::diagnosis::causes::{CauseId, repeated};
 use crate::recording::change::Effect;
 use crate::recording::facts::Facts;
 use crate::resize::Target;
@@ -20,11 +20,10 @@ impl Fix for SmallerCopy {
 
     fn propose(context: &Context) -> impl IntoIterator<Item = Self> {
         let folder = context.case.evidence.recording.data.as_ref().map(|data| data.root.clone());
-        let rate = context.remedies().find_map(|remedy| match *remedy {
-            Remedy::ResampleOnce { stored, used } if stored > used && context.waits_for_data() => Some(used),
-            _ => None,
-        });
-        let target = context.smaller_short_side().map(Target::ShortSide).or(rate.map(Target::SampleRate));
+        let rate = repeated::downsampled_to(context.case).filter(|_| context.waits_for_data());
+        let are_files = context.case.evidence.stored_images().is_some_and(|images| !images.in_shards);
+        let target =
+            context.smaller_short_side().filter(|_| are_files).map(Target::ShortSide).or(rate.map(Target::SampleRate));
         folder.zip(target).map(|(folder, target)| SmallerCopy { folder, target })
     }
 

@@ -40,7 +40,10 @@ pub struct Picture<'a> {
 
 /// Reads no more of the file than its header. An error gives the reason and not the path.
 pub fn header(path: &Path) -> Result<Header> {
-    let mut file = BufReader::new(File::open(path)?);
+    header_in(BufReader::new(File::open(path)?))
+}
+
+pub fn header_in(mut file: impl BufRead + Seek) -> Result<Header> {
     let (format, name) = recognise(file.fill_buf()?)?;
     let (width, height) = without_panic(|| match format {
         // The image crate would read the whole of a JPEG first.

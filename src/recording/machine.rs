@@ -82,6 +82,8 @@ pub struct Images {
     pub height: u32,
     /// The CPU time that stallcheck's tuned loader takes for one of them.
     pub tuned_seconds_per_image: Option<f64>,
+    /// Whether they lie inside tar files.
+    pub in_shards: bool,
 }
 
 /// Another process that was busy during the run.

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -22,6 +24,9 @@ const TIME_FOR_SIZES: Duration = Duration::from_millis(200);
 const TIME_FOR_COUNTING: Duration = Duration::from_millis(400);
 const TIME_FOR_DECODING: Duration = Duration::from_millis(250);
 const IMAGES_LOOKED_AT: usize = 12;
+const MEMBERS_LOOKED_AT: usize = 32;
+/// A thumbnail and a colour profile may come before the size.
+const HEADER_BYTES: u64 = 256 << 10;
 /// Of the files of the largest kind. A kind with fewer, such as a config or an index, is not data.
 const SECOND_KIND: f64 = 0.1;
 
@@ -171,11 +176,25 @@ impl DataFiles {
         let spread = self.files.iter().step_by(self.files.len().div_ceil(IMAGES_LOOKED_AT));
         let paths: Vec<PathBuf> = spread.filter(|path| folder::has_image_extension(path)).cloned().collect();
         let mut sizes: Vec<_> = paths.iter().filter_map(|path| decode::header(path).ok()).collect();
+        let in_shards = extension(&self.files[0]) == "tar";
+        sizes.extend(in_shards.then(|| headers_in_shard(&self.files[0]).ok()).flatten().unwrap_or_default());
         sizes.sort_by_key(|size| u64::from(size.width) * u64::from(size.height));
         let median = sizes.get(sizes.len() / 2)?;
         let tuned = side.and_then(|side| cost::cpu_seconds_per_image(&paths, side, TIME_FOR_DECODING));
-        Some(Images { width: median.width, height: median.height, tuned_seconds_per_image: tuned.map(|c| c.as_stored) })
+        let tuned_seconds_per_image = tuned.map(|cost| cost.as_stored);
+        Some(Images { width: median.width, height: median.height, tuned_seconds_per_image, in_shards })
     }
+}
+
+fn headers_in_shard(path: &Path) -> io::Result<Vec<decode::Header>> {
+    let (mut archive, mut headers) = (tar::Archive::new(File::open(path)?), Vec::new());
+    let members = archive.entries_with_seek()?.take(MEMBERS_LOOKED_AT).map_while(Result::ok);
+    for member in members.filter(|member| member.path().is_ok_and(|name| folder::has_image_extension(&name))) {
+        let mut start = Vec::new();
+        member.take(HEADER_BYTES).read_to_end(&mut start)?;
+        headers.extend(decode::header_in(Cursor::new(start)));
+    }
+    Ok(headers)
 }
 
 /// The highest folder above `root` that is made of splits, or of images and labels. Never the working folder.

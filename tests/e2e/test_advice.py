@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import tarfile
 
 import pytest
 
@@ -104,6 +105,25 @@ def test_converting_an_opened_photo_counts_as_decoding_also_in_data_that_the_scr
     assert shares["decode"] + shares.get("read", 0) > 0.8 and "oversized_images" in run.causes, run
     assert run.report["data"]["root"].endswith("/project/photos") and "/tree/" not in run.report["data"]["root"]
     assert not (bench.folder / "photos").exists()
+
+
+def test_large_photos_in_shards_are_not_sent_to_a_command_that_cannot_resize_them(bench, photos):
+    with tarfile.open(bench.folder / "0.tar", "w") as shard:
+        shard.add(photos((2400, 1800), 8), "photos")
+    run = bench.script("""
+        import tarfile
+        from PIL import Image
+        class Shard(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                while True:
+                    with tarfile.open("0.tar") as shard:
+                        for member in filter(tarfile.TarInfo.isfile, shard):
+                            image = Image.open(shard.extractfile(member)).convert("RGB").resize((32, 32))
+                            yield torch.frombuffer(bytearray(image.tobytes()), dtype=torch.uint8).view(3, 32, 32)
+        rig.Learner(rig.Sleeper(5)).fit(DataLoader(Shard(), batch_size=2))
+    """).expect("data_loading")
+    assert "Write the shards again, with each image resized to 32 pixels" in run.causes["oversized_images"]["fix"], run
+    assert "stallcheck resize" not in run.stdout
 
 
 def test_a_compilers_cache_is_not_taken_for_the_data(bench, tmp_path):

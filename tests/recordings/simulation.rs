@@ -171,7 +171,8 @@ impl Pipeline {
             kind: StorageKind::HardDisk,
             device: None,
         };
-        let images = Images { width: 320, height: 256, tuned_seconds_per_image: Some(self.cpu / 64.0) };
+        let images =
+            Images { width: 320, height: 256, tuned_seconds_per_image: Some(self.cpu / 64.0), in_shards: false };
         let mut recording = Recording {
             command: ["stallcheck", "run", "train.py"].map(String::from).into(),
             machine,

@@ -66,6 +66,9 @@ pub enum Remedy {
         copy: ResizedCopy,
         or_draft: Option<Draft>,
     },
+    ResizeShards {
+        short_side: u32,
+    },
     PrepareSamplerOnce {
         at_start: bool,
     },

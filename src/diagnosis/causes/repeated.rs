@@ -181,3 +181,14 @@ pub fn resampling(case: &Case, samples: &[&Stack]) -> Option<(u32, u32)> {
     let mut calls = case.evidence.comparisons()?.calls.iter().filter(|calls| !calls.draws);
     calls.find_map(|calls| calls.rates.filter(|_| stacks::mostly(samples, |stack| calls.site.is_in(stack))))
 }
+
+/// The rate to which the loader resamples its audio down, where that is a large part of its work.
+pub fn downsampled_to(case: &Case) -> Option<u32> {
+    let all = Vec::from_iter(stacks::of_fetches(&case.evidence.record.profile));
+    let is_large = |calls: &&Calls| {
+        let through = all.iter().copied().filter(|stack| calls.site.is_in(stack));
+        ratio(stacks::seconds(through), stacks::seconds(all.iter().copied())) > Some(LARGE_PART)
+    };
+    let mut rates = case.evidence.comparisons()?.calls.iter().filter(is_large).filter_map(|calls| calls.rates);
+    rates.find(|(stored, used)| stored > used).map(|(_, used)| used)
+}

@@ -111,17 +111,15 @@ fn oversized_images(case: &Case) -> Option<Cause> {
         decode_and_resize: resizing.decode_and_resize,
     };
     let decode = case.parts.loader.iter().find(|part| part.kind == LoaderPart::Decode);
-    let remedy = Remedy::ResizeCopy {
-        folder: case
-            .evidence
-            .recording
-            .data
-            .as_ref()
-            .map(|data| data.whole_set.as_ref().unwrap_or(&data.root))?
-            .clone(),
-        copy: ResizedCopy::of_run(case, resizing.short_side)?,
-        // A draft still reads the whole file.
-        or_draft: could_draft(case, resizing.short_side).filter(|_| !on_disk),
+    let data = case.evidence.recording.data.as_ref()?;
+    let remedy = match stored.in_shards {
+        true => Remedy::ResizeShards { short_side: resizing.short_side },
+        false => Remedy::ResizeCopy {
+            folder: data.whole_set.as_ref().unwrap_or(&data.root).clone(),
+            copy: ResizedCopy::of_run(case, resizing.short_side)?,
+            // A draft still reads the whole file.
+            or_draft: could_draft(case, resizing.short_side).filter(|_| !on_disk),
+        },
     };
     let cause = Cause::new(figures, remedy);
     Some(cause.at(decode.and_then(|part| part.place.as_ref())).predicted(case, resizing.speedup))
@@ -174,7 +172,7 @@ fn remedy_for(case: &Case, part: &Part<LoaderPart>) -> Option<Remedy> {
             let (data, images) = (evidence.recording.data.as_ref()?, evidence.stored_images()?);
             let bytes = 3.0 * f64::from(images.width) * f64::from(images.height) * data.files as f64;
             let fits = bytes <= MEMORY_SHARE * evidence.recording.machine.usable_memory_bytes as f64;
-            fits.then_some(Remedy::StoreDecoded { bytes })
+            (fits && !images.in_shards).then_some(Remedy::StoreDecoded { bytes })
         }
         LoaderPart::Transform(name) if TO_FLOATS.contains(&name.as_str()) => convert_on_gpu,
         LoaderPart::Transform(name) => observed_remedy(case, part).or_else(|| remedy_for_transform(evidence, name)),

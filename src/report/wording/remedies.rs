@@ -66,6 +66,11 @@ impl Wording<'_> {
             }
             ShardStream { shards } => &format!("Split the stream into at least {shards} shards, one per worker."),
             ResizeCopy { folder, copy, or_draft } => &self.resize_copy(folder, copy, *or_draft),
+            ResizeShards { short_side } => &format!(
+                "Write the shards again, with each image resized to {short_side} pixels on the short side. Scale any \
+                 masks and boxes with them. {}",
+                resizing::CHANGES_PIXELS
+            ),
             PrepareSamplerOnce { at_start } => &format!(
                 "Compute what stays the same once, in the sampler's __init__, and only {} it.",
                 if *at_start { "shuffle" } else { "draw from" }
