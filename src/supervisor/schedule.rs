@@ -96,6 +96,7 @@ pub fn measure(session: &mut Session, job: &Job) -> Result<(), Stop> {
     if !(inside_step::look(schedule.session, job)? && waste::compare(schedule.session, true)?) {
         return Ok(());
     }
+    tuning::find_edits_for_audio(schedule.session)?;
     // One look at it would be the least precise figure in a gate.
     if !job.is_precise() {
         schedule.session.end_epoch_early()?;

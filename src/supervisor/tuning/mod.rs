@@ -11,12 +11,14 @@ use super::job::Job;
 use super::session::Session;
 use super::stop::Stop;
 use crate::diagnosis::case::Case;
+use crate::diagnosis::causes::repeated;
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::speed;
 use crate::diagnosis::thresholds::AS_GOOD;
 use crate::fixes::{self, Trait};
 use crate::protocol::{Event, Order};
-use crate::recording::change::{Change, Toggle};
+use crate::recording::change::{Change, Effect, Toggle};
+use crate::recording::edits::FoundEdits;
 use crate::recording::{Engine, Trial, TrialFailure};
 
 const CONFIRMATIONS: usize = 2;
@@ -54,16 +56,31 @@ pub fn find_edits(session: &mut Session) -> Result<(), Stop> {
     let Some(case) = Evidence::of_job(&session.recording).map(Case::new) else { return Ok(()) };
     let others =
         fixes::propose(&case, true).into_iter().filter(|(_, each)| !each.is_of_loader() && !each.has(Trait::ByHand));
-    let changes = case
-        .best_loader_toggles()
-        .iter()
-        .map(|&toggle| toggle.into())
-        .chain(others.map(|(change, _)| change))
-        .collect();
-    if let Some(Event::FoundEdits(found)) = session.trainers.ask(&Order::FindEdits { changes }, 1)?.pop() {
-        session.recording.edits = Some(found);
+    let winners = case.best_loader_toggles();
+    let changes = winners.iter().map(|&toggle| toggle.into()).chain(others.map(|(change, _)| change)).collect();
+    session.recording.edits = ask_for_edits(session, changes)?;
+    Ok(())
+}
+
+/// Only the comparison of the loader's calls, which comes last, shows the rate to which audio is resampled.
+pub fn find_edits_for_audio(session: &mut Session) -> Result<(), Stop> {
+    let case = Evidence::of_job(&session.recording).filter(|_| session.recording.edits.is_some()).map(Case::new);
+    let proposed = case.filter(|case| repeated::downsampled_to(case).is_some()).map(|case| fixes::propose(&case, true));
+    let copies = proposed.into_iter().flatten().filter(|(_, candidate)| candidate.effect == Effect::Approximate);
+    let changes = Vec::from_iter(copies.map(|(change, _)| change));
+    if !changes.is_empty()
+        && let (Some(found), Some(earlier)) = (ask_for_edits(session, changes)?, &mut session.recording.edits)
+    {
+        earlier.changes.retain(|each| found.changes.iter().all(|new| new.change != each.change));
+        earlier.changes.extend(found.changes);
+        earlier.checksums.extend(found.checksums);
     }
     Ok(())
+}
+
+fn ask_for_edits(session: &mut Session, changes: Vec<Change>) -> Result<Option<FoundEdits>, Stop> {
+    let answer = session.trainers.ask(&Order::FindEdits { changes }, 1)?.pop();
+    Ok(if let Some(Event::FoundEdits(found)) = answer { Some(found) } else { None })
 }
 
 /// For the progress line.
