@@ -28,7 +28,12 @@ pub(super) struct StandIn {
 impl Search<'_> {
     /// A copy if one can be made, or else draft decoding.
     pub(super) fn approximate(&mut self) {
-        let found = self.open_choices(|_, change| self.candidate(change).effect == Effect::Approximate);
+        // A cache hides the resize that decides the copy's size, so the script as written must ask for the same.
+        let as_written = self.result.first.edits.iter().flat_map(|found| &found.changes);
+        let is_sound =
+            |change: &Change| !self.searched.revisits || as_written.clone().any(|each| each.change == *change);
+        let found =
+            self.open_choices(|_, change| self.candidate(change).effect == Effect::Approximate && is_sound(change));
         let Some((open, files)) = found else { return };
         for Choices { change, edits, problem } in open {
             problem.into_iter().for_each(|reason| self.drop(&change, None, Why::Declined(reason)));
@@ -38,7 +43,7 @@ impl Search<'_> {
                     Ok(()) => return,
                     Err(why) => {
                         let is_final = !matches!(why, Why::Ignored | Why::Failed(_));
-                        self.drop(&change, Some(edit), why);
+                        self.drop(&change, Some(edit).filter(|_| !matches!(why, Why::Declined(_))), why);
                         if is_final {
                             break;
                         }

@@ -14,10 +14,12 @@ const FILTER: usize = 4096;
 /// A header that claims more is damaged, and the filter's length grows with it.
 const HIGHEST_RATE: u32 = 1_000_000;
 
+const NOT_PLAIN: &str = "it is not a plain WAV file of 8 to 32 bits";
+
 #[derive(Clone, Copy)]
 pub struct Header {
     pub rate: u32,
-    pub frames: u32,
+    frames: u32,
     channels: u16,
 }
 
@@ -44,17 +46,23 @@ pub fn header(path: &Path) -> Option<Header> {
 
 /// `None` if its rate is no higher.
 pub fn resample(bytes: &[u8], rate: u32) -> Result<Option<Vec<u8>>> {
-    let reader = WavReader::new(bytes).context("only uncompressed WAV files are supported")?;
+    let mut reader = WavReader::new(bytes).context(NOT_PLAIN)?;
     let spec = reader.spec();
     if spec.sample_rate <= rate {
         return Ok(None);
     }
     ensure!(spec.sample_rate <= HIGHEST_RATE, "it claims a sample rate of {}", spec.sample_rate);
     let samples: hound::Result<Vec<f32>> = match spec.sample_format {
-        SampleFormat::Float => reader.into_samples().collect(),
-        SampleFormat::Int => reader.into_samples::<i32>().map(|sample| Ok(sample? as f32)).collect(),
+        SampleFormat::Float => reader.samples().collect(),
+        SampleFormat::Int => reader.samples::<i32>().map(|sample| Ok(sample? as f32)).collect(),
     };
-    let samples = samples.context("its samples cannot be read")?;
+    let (samples, rest) = (samples.context(NOT_PLAIN)?, reader.into_inner());
+    // The reader would take the wrong end of a padded sample, and trusts a length that a recorder never filled in.
+    let read = WavReader::new(bytes)?.into_inner().len() - rest.len();
+    ensure!(8 * read == samples.len() * usize::from(spec.bits_per_sample), NOT_PLAIN);
+    let mut next_chunk = rest.iter().skip(read % 2).take(4);
+    let is_whole = rest.len() <= 1 || (read > 0 && next_chunk.all(|byte| (b' '..=b'~').contains(byte)));
+    ensure!(is_whole, "it is longer than its header says");
     let (from, to, channels) = (spec.sample_rate as usize, rate as usize, usize::from(spec.channels));
     // With an odd length on either side, the result would be shifted by a part of a sample.
     let length = FILTER.next_multiple_of(2 * from / num_integer::gcd(from, to));

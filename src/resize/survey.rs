@@ -69,14 +69,15 @@ pub fn take(source: &Source, target: Target, threads: &Threads) -> Result<Survey
 }
 
 fn of_audio(source: &Source, rate: u32, threads: &Threads) -> Result<Survey> {
-    let (mut files, mut recordings, mut known, mut others) = (0, 0, HashSet::new(), Vec::new());
+    let (mut files, mut recordings, mut any_shrinks) = (0, 0, false);
+    let (mut ids, mut others) = (HashSet::new(), Vec::new());
     for entry in source.walk().take_while(|_| !threads.are_interrupted()) {
         let entry = entry?;
         files += u64::from(!matches!(entry, Entry::Folder(_)));
         match entry {
             Entry::File(name) if audio::is_audio(&name) => {
-                let header = audio::header(&source.path(&name)).filter(|header| header.rate > rate);
-                known.extend(header.into_iter().flat_map(|header| [header.rate, header.frames]));
+                any_shrinks = any_shrinks || audio::header(&source.path(&name)).is_some_and(|found| found.rate > rate);
+                ids.extend(labels::ids_in(&name));
                 recordings += 1;
             }
             Entry::File(name) if !formats::is_image(&name) && !is_in_tools_folder(&name) => others.push(name),
@@ -84,10 +85,8 @@ fn of_audio(source: &Source, rate: u32, threads: &Threads) -> Result<Survey> {
         }
     }
     let mut doubts = Doubts::default();
-    for path in
-        others.iter().map(|name| source.path(name)).take_while(|_| !known.is_empty() && !threads.are_interrupted())
-    {
-        if let Ok(Some(reason)) = labels::judge_for_audio(&path, recordings, &known) {
+    for path in others.iter().map(|name| source.path(name)).take_while(|_| any_shrinks && !threads.are_interrupted()) {
+        if let Ok(Some(reason)) = labels::judge_for_audio(&path, recordings, &ids) {
             doubts.add(path, reason);
         }
     }

@@ -86,14 +86,14 @@ pub fn measure(session: &mut Session, job: &Job) -> Result<(), Stop> {
     if job.tunes() {
         tuning::tune(schedule.session, job)?;
     }
-    if !waste::compare(schedule.session, false)? {
+    if !waste::compare(schedule.session, job, false)? {
         return Ok(());
     }
     if replays {
         schedule.drain_the_loader()?;
     }
     schedule.cold.confirm(schedule.session)?;
-    if !(inside_step::look(schedule.session, job)? && waste::compare(schedule.session, true)?) {
+    if !(inside_step::look(schedule.session, job)? && waste::compare(schedule.session, job, true)?) {
         return Ok(());
     }
     tuning::find_edits_for_audio(schedule.session)?;

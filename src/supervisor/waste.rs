@@ -1,6 +1,7 @@
 //! Looks for repeated, discarded and growing work, once the verdict is settled.
 
 use super::inside_step::within;
+use super::job::Job;
 use super::session::Session;
 use super::stop::Stop;
 use super::window_planner::Block;
@@ -40,7 +41,11 @@ pub fn confirm_growth(session: &mut Session) -> Result<(), Stop> {
 
 /// The step's calls are compared before the loader is drained, which may use the epoch up. The loader's are compared
 /// afterwards, when it is known which of them are costly. False if the script takes no more orders.
-pub fn compare(session: &mut Session, is_drained: bool) -> Result<bool, Stop> {
+pub fn compare(session: &mut Session, job: &Job, is_drained: bool) -> Result<bool, Stop> {
+    // Such a launch takes the same samples for each batch, so all work would seem to repeat.
+    if job.searched().is_some_and(|searched| searched.revisits) {
+        return Ok(true);
+    }
     let Some(order) = plan(session).filter(|order| is_drained == (order.scope == Scope::Loader)) else {
         return Ok(true);
     };

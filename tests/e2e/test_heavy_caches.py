@@ -41,6 +41,8 @@ PIPELINES = {
         None,
     ),
     "a repeat under a flag": (ORIGIN + "if not training:\n    data = data.repeat()\nreturn data.map(load)", None),
+    "a map that a flag chooses": (ORIGIN + "step = load if training else flip\nreturn data.map(step)", None),
+    "only a part is read": (ORIGIN + "return data.map(load).take(4)", None),
     "a random map first": (ORIGIN + "return data.map(flip).map(load)", None),
     "a variable": (ORIGIN + "scale = tf.Variable(2, dtype=tf.int64)\nreturn data.map(lambda row: row * scale)", None),
 }
@@ -129,3 +131,26 @@ def test_fix_uses_the_cache_of_monai(bench):
     run = bench.run("--budget", "30s", bench.write(VOLUMES), command="fix")
     assert "+loader = DataLoader(CacheDataset(" in (run.report["fix"]["patch"] or ""), run
     assert run.report["verify"]["results"] in ("identical", "rounding")
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("noise = len(sys.argv) > 1 and Lambda(lambda row: row + torch.randn(1))", "may draw random numbers"),
+        ("other = len(sys.argv) > 1 and make()", "makes other datasets"),
+    ],
+)
+def test_monai_gets_no_cache_that_another_flag_would_make_wrong(bench, line, reason):
+    source = f"""
+        from stallcheck_probe.edits import catalogue, sites
+        sites.install()
+        from monai.data import Dataset
+        from monai.transforms import Lambda, RandFlip
+        def make():
+            return Dataset(list(torch.ones(8, 1, 4)), [Lambda(abs), RandFlip()])
+        {line}
+        found = catalogue.find_edits(catalogue.Script(DataLoader(make()), [], [dict(id="cache_dataset")]))
+        open("found", "w").write(str(found["changes"]))
+    """
+    bench.with_probe(source)
+    assert reason in (bench.folder / "found").read_text() and "'edits': []" in (bench.folder / "found").read_text()

@@ -1,6 +1,7 @@
 """`stallcheck resize --sample-rate` on real files, judged by what SciPy reads from the copy."""
 
 import shutil
+import struct
 import subprocess
 import wave
 
@@ -56,13 +57,19 @@ def test_a_loud_recording_is_clipped_and_does_not_wrap_around(source):
 def test_what_cannot_be_resampled_is_copied_and_named(source):
     whole = (source / "a.wav").read_bytes()
     kept = {"cut.wav": whole[:1000], "empty.wav": b"", "song.mp3": b"ID3", "cover.png": b"\x89PNG\0"}
-    kept["labels.csv"] = b"name,start,end,class\r\na.wav,0.25,1250.5,7\r\n1-100032-A.wav,0,3,12\r\n"
+    kept["streamed.wav"] = whole[:40] + bytes(4) + whole[44:]
+    # 24 bits in each 32.
+    layout = struct.pack("<IHHIIHHHHI", 40, 0xFFFE, 1, 44_100, 176_400, 4, 32, 22, 24, 4)
+    layout += bytes.fromhex("0100000000001000800000aa00389b71")
+    kept["1-100032-A.wav"] = b"RIFF\0\1\0\0WAVEfmt " + layout + b"data\x20\0\0\0" + b"\0\1\2\3" * 8
+    kept["labels.csv"] = b"name,start,end,source\r\na.wav,0.25,1250.5,7\r\n1-100032-A.wav,0,3,100032\r\n"
+    kept["transcripts.txt"] = b"a|Printed in 1455, at Mainz\n" + b"b|No year here\n" * 9
     for name, content in kept.items():
         (source / name).write_bytes(content)
     wavfile.write(source / "low.wav", 8000, numpy.zeros(10, "int16"))
     wavfile.write(source / "silent.wav", 44_100, numpy.zeros(0, "int16"))
     done, copy = resample(source), source.with_name("copy")
-    assert done.returncode == 0 and done.stderr.count("cannot be resized") == 3, done.stderr
+    assert done.returncode == 0 and done.stderr.count("cannot be resized") == 5, done.stderr
     assert all((copy / name).read_bytes() == (source / name).read_bytes() for name in [*kept, "low.wav"])
     assert wavfile.read(copy / "silent.wav")[0] == 16_000
 
@@ -74,6 +81,7 @@ def test_what_cannot_be_resampled_is_copied_and_named(source):
         ("train.tsv", f"\ufeff/data\r\na.wav\t{FRAMES}\r\n"),
         ("a.json", '{\n"name": "a",\n"speaker": "b",\n"rate": 44100\n}'),
         ("events.csv", "name;class;Start_Sample\na.wav;7;512\n"),
+        ("onsets.csv", "file,position\na.wav,4410.0\n"),
         ("frames.pkl", "\0\1"),
     ],
 )

@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import os
 import random
+import shutil
 import signal
 import socket
 import subprocess
@@ -207,3 +208,29 @@ def test_processes_share_entries(cache):
     children = [child for _ in range(4) if (child := os.fork()) or os._exit(any(load(n)[-1] != n for n in range(50)))]
     assert [os.waitpid(child, 0)[1] for child in children] == [0] * 4
     assert all((load(index) == index).all() for index in range(50)) and not computed
+
+
+def test_a_mask_that_does_not_fit_is_still_refused_by_albumentations(cache, monkeypatch):
+    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
+    import albumentations
+
+    first_steps, other_steps = cache.split(albumentations.Compose([albumentations.Resize(4, 4)]), 1)
+    image, mask = first_steps(np.zeros((8, 8, 3), "uint8"), np.zeros((8, 6), "uint8"))
+    with pytest.raises(ValueError, match="should be equal"):
+        other_steps(image=image, mask=mask)
+
+
+def test_the_cache_is_no_reason_to_withhold_workers(bench):
+    shutil.copy(ROOT / "src/probe/stallcheck_probe/supplied/sample_cache.py", bench.folder)
+    run = bench.script("""
+        import sample_cache
+        @sample_cache.cached
+        def load(index):
+            return torch.ones(4) * index
+        class Rows(rig.Timed):
+            def __getitem__(self, index):
+                rig.nap(20)
+                return load(index % 4)
+        rig.Learner(rig.Sleeper(10)).fit(DataLoader(Rows(), 4))
+    """).expect("data_loading")
+    assert run.causes["too_few_workers"]["fix"].startswith("Use DataLoader(..., num_workers="), run

@@ -203,3 +203,19 @@ def test_a_dataset_that_follows_the_epoch_is_not_taken_to_repeat_itself(bench):
         assert fixed["revisits"] >= 16 and not seeded["revisits"], (fixed, seeded)
         """,
     )
+
+
+def test_the_rate_in_use_is_found_among_the_scripts_arguments(bench):
+    run = bench.script("""
+        import argparse, numpy
+        args = argparse.Namespace(rate=16_000)
+        def resample(wave, up, down):
+            rig.nap(10)
+            return numpy.interp(numpy.arange(0, len(wave), down / up), numpy.arange(len(wave)), wave)
+        class Clips(rig.Timed):
+            def __getitem__(self, index):
+                stored, wave = 44_100, numpy.sin(numpy.arange(4410) * (index + 1))
+                return torch.from_numpy(resample(wave, args.rate, stored)).float()
+        rig.Learner(rig.Sleeper(5)).fit(DataLoader(Clips(), 4))
+    """).expect("data_loading")
+    assert "from 44.1 kHz to 16 kHz" in run.causes["slow_preprocessing"]["fix"], run

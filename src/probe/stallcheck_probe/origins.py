@@ -14,11 +14,27 @@ _STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
 _IN_PACKAGES = re.compile(r".*(?:site-packages|dist-packages|__pypackages__[/\\][\d.]+[/\\]lib)[/\\]([^/\\]+)")
 # By compilers, and by the hubs that fetch a model's code.
 _GENERATED = re.compile(r"torchinductor_|__autograph_generated_|[/\\](transformers_modules|torch[/\\]hub)[/\\]")
+_ADDED_BY_FIX = "`stallcheck fix` added this file"
 _SHIM_IMPORT = re.compile(r"^\s*from (?!importlib|pkg_resources)(\w+)[\w.]* import", re.MULTILINE)
 
 
-@functools.cache
+_our_caches: set[str] = set()
+
+
 def is_own(file: str) -> bool:
+    return _is_in_project(file) and not ("sample_cache" in file and _is_our_cache(file))
+
+
+def _is_our_cache(file: str) -> bool:
+    """`fix` adds it to the project. It is safe under workers, and not the user's to edit. Known once it is imported."""
+    if file not in _our_caches:
+        modules = (vars(module) for name, module in sys.modules.copy().items() if "sample_cache" in name and module)
+        _our_caches.update(each["__file__"] for each in modules if _ADDED_BY_FIX in (each.get("__doc__") or ""))
+    return file in _our_caches
+
+
+@functools.cache
+def _is_in_project(file: str) -> bool:
     if file.startswith("<"):
         return file.startswith("<cell")
     is_supplied = file.startswith((_STANDARD_LIBRARY, PROBE_FOLDER)) or _GENERATED.search(file)

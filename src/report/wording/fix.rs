@@ -28,6 +28,7 @@ impl Wording<'_> {
             }
         };
         let left = outcome.remaining();
+        let of_last = Wording::of(outcome.last.as_ref().unwrap_or(&outcome.first)).quoting(self.quote);
         let proof = self.proof(outcome);
         let first = &outcome.first;
         let failures = first.trials.iter().filter(|trial| !trial.changes.is_empty()).map(|trial| &trial.failure);
@@ -48,7 +49,7 @@ impl Wording<'_> {
             offers: outcome.offers.iter().map(|offer| self.offer(offer)).collect(),
             changes: outcome.plan.made.iter().map(made).collect(),
             dropped: outcome.dropped.iter().map(|dropped| self.dropped(dropped)).collect(),
-            remaining: self.verdict(&left.headline, &left.causes).causes,
+            remaining: of_last.verdict(&left.headline, &left.causes).causes,
             applied: false,
             cache,
             copy: outcome.copy.as_ref().map(copy),
@@ -188,7 +189,7 @@ pub fn about_cache(Cache { folder, bytes: size, first_epoch_cost }: &Cache) -> S
     let Some(folder) = folder else {
         return format!(
             "Each run first fills the cache, which takes as long as loading one epoch does now. That gain is for the \
-             time after that. The cache takes about {} of memory, and more if your data grows.",
+             time after that. The training data takes about {} of memory there, and more if it grows.",
             bytes(*size)
         );
     };

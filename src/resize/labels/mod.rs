@@ -15,6 +15,8 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
+pub use positions::ids_in;
+
 use super::sizes::Sizes;
 
 /// Prose, code, sound, and the label cache of Ultralytics, which checks the files' sizes itself.
@@ -54,11 +56,11 @@ fn is_binary(head: &[u8]) -> bool {
     encoding_rs::UTF_8.decode(head).0.contains(|letter: char| letter < '\x08')
 }
 
-/// Why a file beside `recordings` many may not fit them once they are resampled. `known` are their lengths and rates.
-pub fn judge_for_audio(path: &Path, recordings: usize, known: &HashSet<u32>) -> io::Result<Option<Doubt>> {
+/// Why a file beside so many recordings may not fit them once they are resampled. `ids` are the numbers in their names.
+pub fn judge_for_audio(path: &Path, recordings: usize, ids: &HashSet<u64>) -> io::Result<Option<Doubt>> {
     Ok(match head(path)?.filter(|head| !npy::holds_classes(head, recordings)) {
         Some(head) if is_binary(&head) => Some("is neither text nor audio, and may hold positions in samples".into()),
-        Some(_) => positions::doubt(&encoding_rs::UTF_8.decode(&fs::read(path)?).0, known),
+        Some(_) => positions::doubt(&encoding_rs::UTF_8.decode(&fs::read(path)?).0, ids),
         None => None,
     })
 }

@@ -30,11 +30,13 @@ def edits() -> Iterator[Edit]:
         return
     fixed = itertools.takewhile(_is_fixed, stages[1:])
     maps = [each for each in fixed if tf_data.kind_of(each) in _MAPS]
-    for earlier_maps, stage in reversed(list(enumerate(maps))):
+    for count, stage in reversed(list(enumerate(maps, 1))):
         caller = next((site.stack[0] for site in reversed(sites.found.values()) if site.made == id(stage)), None)
         source = sources.of(caller.file) if caller else None
         call = source.call_of(caller) if caller and source and supplying.is_of_project(source) else None
-        if source and call and (made := _cached_after(source, call, earlier_maps)):
+        # A cache fills only if it is read to its end, as by the validation data that skips what training takes.
+        is_cut = "TakeDataset" in map(tf_data.kind_of, stages) and not (source and ".skip(" in source.text)
+        if source and call and not is_cut and (made := _cached_after(source, call, maps[:count])):
             yield Edit("source", replacements=made, cache=Cache(None, _bytes_of(stage), 1.0))
             return
 
@@ -56,12 +58,15 @@ def _bytes_of(stage: Any) -> float:
     return float(size * count / len(elements))
 
 
-def _cached_after(source: Source, call: ast.Call, earlier_maps: int) -> list[Replacement]:
+def _cached_after(source: Source, call: ast.Call, maps: list[Any]) -> list[Replacement]:
     """Empty unless the source shows all that comes before the call, whatever the flags are."""
     earlier = list(_calls_before(source, call))
     names = [last_name(each.func) for each in earlier]
-    expected = ["map"] * earlier_maps + ["shuffle"] * ("shuffle" in names)
+    expected = ["map"] * (len(maps) - 1) + ["shuffle"] * ("shuffle" in names)
     if not names or names[-1] not in _ORIGINS or sorted(map(str, names[:-1])) != expected:
+        return []
+    mapping = [each for each in (call, *earlier) if last_name(each.func) == "map"]
+    if not all(_always_maps(source, each, stage) for each, stage in zip(mapping, reversed(maps))):
         return []
     end = source.span(call)[1]
     if "shuffle" not in names:
@@ -69,6 +74,14 @@ def _cached_after(source: Source, call: ast.Call, earlier_maps: int) -> list[Rep
     if made := _shuffled_after(source, call, earlier[names.index("shuffle")]):
         return made
     raise Declined("its shuffle would have to move behind the cache, or each epoch would have the same order")
+
+
+def _always_maps(source: Source, call: ast.Call, stage: Any) -> bool:
+    """Whether the call names this stage's function, so that no flag can choose another."""
+    name, given = getattr(tf_data.function_of(stage), "__name__", None), next(iter(call.args), None)
+    defined = sum(isinstance(node, ast.FunctionDef) and node.name == name for node in source.nodes)
+    is_assigned = name in variables.stored(source.tree)
+    return isinstance(given, ast.Lambda) or (last_name(given) == name and defined <= 1 and not is_assigned)
 
 
 def _calls_before(source: Source, call: ast.Call) -> Iterator[ast.Call]:

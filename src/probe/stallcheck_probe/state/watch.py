@@ -86,7 +86,9 @@ class Watch:
         uses, values = Uses(reached), reached.values.values()
         accumulated = uses.accumulated()
         # A library that makes one at the start of a pass does so in each worker too.
-        inherited = (each for each in drawn_from(reached, changed) if each.is_own or each.path in self._first)
+        inherited = [each for each in drawn_from(reached, changed) if each.is_own or each.path in self._first]
+        if getattr(getattr(loader, "worker_init_fn", None), "__module__", "").startswith("monai."):
+            inherited = [each for each in inherited if each.name != "R"]  # That seeds each transform anew.
         found = [Shared("own_generator", each, uses.mention(each.name)) for each in inherited]
         for each in (each for each in values if graph.is_handle(each.value)):
             if self._first.get(each.path) is None:

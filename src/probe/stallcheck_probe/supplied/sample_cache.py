@@ -110,6 +110,8 @@ def split(transform: Any, count: int) -> tuple[Steps, Any]:
 
 
 def _resize(settings: dict[str, Any], *images: Any) -> Any:
+    if images[0].shape[:2] != images[-1].shape[:2]:  # The Compose is to find that out.
+        return images
     named = dict(zip(("image", "mask"), images))
     resized = sys.modules["albumentations"].from_dict(settings)(force_apply=True, **named)
     return (resized["image"], resized["mask"]) if len(images) > 1 else resized["image"]

@@ -17,13 +17,23 @@ def rates(frame: FrameType, inputs: list[object], result: object) -> tuple[int, 
     before, after = (max(map(_length, batches.arrays_in(each)), default=0) for each in (inputs, result))
     named: set[int] = set()
     for each in frames.outwards(frame)[:_CALLERS] if before and after else ():
-        owner = batches.attributes(each.f_locals.get("self")).values()
-        values = [*each.f_locals.values(), *owner, *map(each.f_globals.get, each.f_code.co_names)]
-        named.update(value for value in [*values, *each.f_code.co_consts] if type(value) is int and value in _RATES)
+        named.update(value for value in _within_reach(each) if type(value) is int and value in _RATES)
         for stored, used in itertools.permutations(named, 2):
             if abs(before * used / stored - after) <= 2 + after / 1000:
                 return stored, used
     return None
+
+
+def _within_reach(frame: FrameType) -> list[object]:
+    """Its variables and constants, and the settings that it names, as in `args.rate` or `self.config["rate"]`."""
+    code, words = (
+        frame.f_code,
+        {*frame.f_code.co_names, *(each for each in frame.f_code.co_consts if type(each) is str)},
+    )
+    values = [*frame.f_locals.values(), *map(frame.f_globals.get, code.co_names), *code.co_consts]
+    values += batches.attributes(frame.f_locals.get("self")).values()
+    tables = [each if isinstance(each, dict) else getattr(each, "__dict__", {}) for each in values]
+    return [*values, *(table[word] for table in tables for word in words if word in table)]
 
 
 def common(found: set[tuple[int, int] | None]) -> tuple[int, int] | None:
