@@ -209,13 +209,13 @@ def test_the_rate_in_use_is_found_among_the_scripts_arguments(bench):
     run = bench.script("""
         import argparse, numpy
         args = argparse.Namespace(rate=16_000)
-        def resample(wave, up, down):
+        def resample(wave, stride):
             rig.nap(10)
-            return numpy.interp(numpy.arange(0, len(wave), down / up), numpy.arange(len(wave)), wave)
+            return numpy.interp(numpy.arange(0, len(wave), stride), numpy.arange(len(wave)), wave)
         class Clips(rig.Timed):
             def __getitem__(self, index):
                 stored, wave = 44_100, numpy.sin(numpy.arange(4410) * (index + 1))
-                return torch.from_numpy(resample(wave, args.rate, stored)).float()
+                return torch.from_numpy(resample(wave, stored / args.rate)).float()
         rig.Learner(rig.Sleeper(5)).fit(DataLoader(Clips(), 4))
     """).expect("data_loading")
     assert "from 44.1 kHz to 16 kHz" in run.causes["slow_preprocessing"]["fix"], run
