@@ -77,3 +77,11 @@ def test_a_call_that_was_foreseen_wrongly_or_not_at_all_is_made_on_the_spot(benc
     """
     done = run(bench, source)
     assert (done.returncode, done.stdout) == (0, "0110")
+
+
+def test_a_call_that_comes_twice_or_late_is_made_on_the_spot(bench):
+    source = """
+        assert all(loaded(load, n) != loaded(load, n) for n, loaded in epoch(range(4), workers=1))
+        assert [loaded(load, n)[0] for n, loaded in list(epoch(range(7), workers=1))] == list(range(7))
+    """
+    assert run(bench, source).returncode == 0

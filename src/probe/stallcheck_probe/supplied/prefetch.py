@@ -65,13 +65,17 @@ class _Loaded:
         is_foreseen = False
         with contextlib.suppress(Exception):
             is_foreseen = pickle.dumps(call(function, *args, **kwargs)) == self.call
-        return self.future.result() if self.future and is_foreseen else function(*args, **kwargs)
+        if not (self.future and is_foreseen):
+            return function(*args, **kwargs)
+        future, self.future = self.future, None  # A second call must draw anew.
+        return future.result()
 
 
 def _hand_over(item: Any, loaded: _Loaded) -> Iterator[tuple[Any, _Loaded]]:
     yield item, loaded
     if loaded.future:
         loaded.future.cancel()  # A loop that resumes may skip thousands.
+        loaded.future = None
 
 
 def in_background(generator: Callable[..., Iterator[Any]]) -> Callable[..., Iterator[Any]]:
