@@ -85,3 +85,16 @@ def test_a_call_that_comes_twice_or_late_is_made_on_the_spot(bench):
         assert [loaded(load, n)[0] for n, loaded in list(epoch(range(7), workers=1))] == list(range(7))
     """
     assert run(bench, source).returncode == 0
+
+
+def test_a_prefetched_script_can_be_diagnosed(bench):
+    shutil.copy(ROOT / "src/probe/stallcheck_probe/supplied/prefetch.py", bench.folder)
+    bench.script("""
+        import prefetch
+        def load(index):
+            return torch.ones(4, 4)
+        learner = rig.Learner(rig.Sleeper(30))
+        while True:
+            for index, loaded in prefetch.ahead(range(40), lambda index: prefetch.call(load, index), workers=1):
+                learner.step(loaded(load, index))
+    """).expect("compute")

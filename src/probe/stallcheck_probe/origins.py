@@ -18,19 +18,22 @@ _ADDED_BY_FIX = "`stallcheck fix` added this file"
 _SHIM_IMPORT = re.compile(r"^\s*from (?!importlib|pkg_resources)(\w+)[\w.]* import", re.MULTILINE)
 
 
-_our_caches: set[str] = set()
+_added: set[str] = set()
 
 
 def is_own(file: str) -> bool:
-    return _is_in_project(file) and not ("sample_cache" in file and _is_our_cache(file))
+    # The cache is safe under workers, and not the user's to edit.
+    return _is_in_project(file) and not is_added_by_fix(file, "sample_cache")
 
 
-def _is_our_cache(file: str) -> bool:
-    """`fix` adds it to the project. It is safe under workers, and not the user's to edit. Known once it is imported."""
-    if file not in _our_caches:
-        modules = (vars(module) for name, module in sys.modules.copy().items() if "sample_cache" in name and module)
-        _our_caches.update(each["__file__"] for each in modules if _ADDED_BY_FIX in (each.get("__doc__") or ""))
-    return file in _our_caches
+def is_added_by_fix(file: str, name: str) -> bool:
+    """Whether it is the project's copy of that module of `supplied`. That is known once it is imported."""
+    if name not in file or name not in os.path.basename(file):
+        return False
+    if file not in _added:
+        modules = (vars(module) for key, module in sys.modules.copy().items() if name in key and module)
+        _added.update(each["__file__"] for each in modules if _ADDED_BY_FIX in (each.get("__doc__") or ""))
+    return file in _added
 
 
 @functools.cache

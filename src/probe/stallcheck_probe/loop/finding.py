@@ -6,7 +6,7 @@ import sys
 from types import CodeType
 from typing import Any
 
-from .. import frames, messages
+from .. import frames, messages, origins
 from ..loaders import queues
 from .tracing import Call, Trace
 
@@ -66,6 +66,9 @@ def source_of_batches(trace: Trace, steps: int) -> Found | None:
 
 
 def _gives_batch(call: Call, trace: Trace) -> bool:
+    # It yields the promise of a batch, and the copy of a promise is never kept.
+    if call.code.co_name == "ahead" and origins.is_added_by_fix(call.code.co_filename, "prefetch"):
+        return False
     # Some loops fetch the next batch while the device works on this one.
     return bool(call.shape) and (call.before_model or call.shape in trace.model_input_shapes)
 
