@@ -57,6 +57,21 @@ impl Plan {
         self.command.splice(range, new.iter().map(OsString::from));
     }
 
+    /// In the command, the variables and the patched files.
+    pub fn with_text_replaced(&self, old: &str, new: &str) -> Plan {
+        let mut plan = self.clone();
+        for word in plan.command.iter_mut().filter(|word| word.to_str().is_some_and(|text| text.contains(old))) {
+            *word = word.to_string_lossy().replace(old, new).into();
+        }
+        plan.variables.values_mut().for_each(|value| *value = value.replace(old, new));
+        for content in plan.files.values_mut().map(|file| &mut file.content) {
+            for at in Vec::from_iter(memchr::memmem::rfind_iter(content, old)) {
+                content.splice(at..at + old.len(), new.bytes());
+            }
+        }
+        plan
+    }
+
     pub fn changes(&self) -> Vec<Change> {
         self.made.iter().map(|(change, _)| change.clone()).collect()
     }

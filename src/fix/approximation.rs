@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::result::{Offer, PlannedCopy};
-use super::{Files, Search, Why, objection, version};
+use super::{Files, Passed, Search, Why, objection, version};
 use crate::edit::choices::Choices;
 use crate::edit::plan::Plan;
 use crate::fixes::SmallerCopy;
@@ -18,14 +18,30 @@ use crate::samplers::mount;
 use crate::supervisor::job::Goal;
 use crate::units::bytes;
 use crate::verify::Judge;
+use crate::verify::findings::Results;
 
-/// The plan as it is launched while its copy does not exist, and what removes its files.
-pub(super) struct StandIn {
-    pub plan: Plan,
+/// The one that has been adopted. Later changes are checked on top of it.
+pub(super) struct Approximation {
+    results: Results,
+    stand_in: Option<StandIn>,
+}
+
+/// What the plan points at during the search, since its copy does not exist yet.
+struct StandIn {
+    folder: String,
+    copy: Copy,
+    options: resize::Options,
+    bytes: f64,
     _scratch: Keeper,
 }
 
 impl Search<'_> {
+    /// Workers that gain on large files may only cost time on small ones. But an exact cache is to be preferred.
+    pub(super) fn approximates_first(&self) -> bool {
+        let found = self.result.first.edits.iter().flat_map(|found| &found.changes);
+        self.options.approximate && found.flat_map(|each| &each.edits).all(|edit| edit.cache.is_none())
+    }
+
     /// A copy if one can be made, or else draft decoding.
     pub(super) fn approximate(&mut self) {
         // A cache hides the resize that decides the copy's size, so the script as written must ask for the same.
@@ -36,6 +52,7 @@ impl Search<'_> {
             self.open_choices(|_, change| self.candidate(change).effect == Effect::Approximate && is_sound(change));
         let Some((open, files)) = found else { return };
         for Choices { change, edits, problem } in open {
+            self.searched.tried.push(change.clone());
             problem.into_iter().for_each(|reason| self.drop(&change, None, Why::Declined(reason)));
             for edit in edits {
                 match self.try_approximation(&change, &edit, &files) {
@@ -77,16 +94,37 @@ impl Search<'_> {
             self.result.offers.push(Offer { change: change.clone(), speedup, error: Some(error) });
             return Ok(());
         }
-        self.searched.loader_is_tuned = true;
         let recording = self.launch(&after, Goal::Search(self.searched.clone()))?;
-        // As the only change, it has just been timed against the original.
-        self.result.timing = self.result.last.is_none().then_some(timing);
-        (self.result.plan, self.result.last, self.result.results) = (plan, Some(recording), results);
-        if let Some((_, (options, sample, scratch))) = sampled {
-            self.result.copy = Some(PlannedCopy { options, bytes: sample.bytes, without: version(&base) });
-            self.stand_in = Some(StandIn { plan: after, _scratch: scratch });
-        }
+        let (results, is_only_change) = (results.ok_or(Why::NotTimed)?, self.result.last.is_none());
+        (self.judge, self.keras_judge) = (Judge::of(version(&after)), Judge::of_keras_input(version(&after)));
+        self.adopt(Passed { plan: Plan { made: plan.made, ..after }, recording, results: results.clone() });
+        // It has just been timed against the original.
+        self.result.timing = is_only_change.then_some(timing);
+        let stand_in = sampled.map(|(copy, (options, sample, scratch))| StandIn {
+            folder: as_text(&sample.resized),
+            copy: copy.clone(),
+            options,
+            bytes: sample.bytes,
+            _scratch: scratch,
+        });
+        self.result.lost.clear();
+        self.approximation = Some(Approximation { results, stand_in });
         Ok(())
+    }
+
+    /// Points the plan at the real copy, once nothing more is launched.
+    pub(super) fn settle_approximation(&mut self) {
+        let Some(Approximation { results, stand_in }) =
+            self.approximation.take().filter(|_| self.result.last.is_some())
+        else {
+            return;
+        };
+        self.result.results = Some(results);
+        if let Some(StandIn { folder, copy, options, bytes, .. }) = stand_in {
+            let without = version(&self.result.plan.with_text_replaced(&folder, &as_text(&copy.source)));
+            self.result.plan = self.result.plan.with_text_replaced(&folder, &copy.written);
+            self.result.copy = Some(PlannedCopy { options, bytes, without });
+        }
     }
 
     fn sample(&self, copy: &Copy, change: &Change) -> Result<(resize::Options, Sample, Keeper)> {
@@ -113,9 +151,7 @@ impl Search<'_> {
 
 /// The same edit, with another folder in the place of the copy.
 fn pointed_at(edit: &Edit, copy: &Copy, folder: &Path) -> Edit {
-    // A backslash would be an escape in Python and in YAML.
-    let folder = folder.to_string_lossy().replace('\\', "/");
-    let mut edit = edit.clone();
+    let (folder, mut edit) = (as_text(folder), edit.clone());
     for text in edit.arguments.iter_mut().chain(edit.variables.values_mut()) {
         *text = text.replace(&copy.written, &folder);
     }
@@ -123,4 +159,9 @@ fn pointed_at(edit: &Edit, copy: &Copy, folder: &Path) -> Edit {
         replacement.text = String::from_utf8_lossy(&replacement.text).replace(&copy.written, &folder).into();
     }
     edit
+}
+
+/// A backslash would be an escape in Python and in YAML.
+fn as_text(folder: &Path) -> String {
+    folder.to_string_lossy().replace('\\', "/")
 }

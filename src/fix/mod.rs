@@ -52,15 +52,22 @@ pub fn run(command: Vec<OsString>, options: Options, launcher: &mut dyn Launcher
     let result = FixResult { first, plan: original.clone(), is_interrupted, ..FixResult::default() };
     let (judge, keras_judge) = (Judge::of(version(&original)), Judge::of_keras_input(version(&original)));
     let (caches, searched) = ((false, false), Searched::default());
-    let mut search = Search { launcher, judge, keras_judge, caches, searched, options, stand_in: None, result };
+    let mut search = Search { launcher, judge, keras_judge, caches, searched, options, approximation: None, result };
+    if search.approximates_first() {
+        search.approximate();
+    }
     for round in 1..=MOST_ROUNDS {
         if !(search.remove_work(true) || search.go_round(round == MOST_ROUNDS) || search.remove_work(false)) {
             break;
         }
     }
     while search.try_one_by_launches() {}
-    search.approximate();
+    if search.approximation.is_none() {
+        search.searched.loader_is_tuned = true;
+        search.approximate();
+    }
     search.prove(&original);
+    search.settle_approximation();
     Ok(search.result)
 }
 
@@ -82,7 +89,7 @@ struct Search<'a> {
     caches: (bool, bool),
     searched: Searched,
     options: Options<'a>,
-    stand_in: Option<approximation::StandIn>,
+    approximation: Option<approximation::Approximation>,
     result: FixResult,
 }
 
@@ -242,7 +249,10 @@ impl Search<'_> {
     /// Only those that `fix` may leave the script with.
     fn results(&mut self, plan: &Plan) -> Result<Results, Why> {
         self.launcher.expect(3 + 2 * PAIRS.0);
-        let is_keras_input = plan.made.iter().all(|(change, _)| self.candidate(change).has(Trait::OnlyKerasInput));
+        let is_keras_input = plan.made.iter().map(|(change, _)| self.candidate(change)).all(|each| {
+            // The judges' original has the approximation already.
+            each.has(Trait::OnlyKerasInput) || each.effect == Effect::Approximate
+        });
         let judge = if is_keras_input { &mut self.keras_judge } else { &mut self.judge };
         let Some(results) = judge.results(self.launcher, &version(plan)) else {
             self.result.is_interrupted = true;
@@ -270,10 +280,14 @@ impl Search<'_> {
         Ok(recording)
     }
 
-    fn adopt_if_faster(&mut self, passed: Passed, added: Vec<(Change, Edit)>, changes_step: bool) -> bool {
-        // The first round's changes are left to the proof, which has more launches to go by.
+    /// The first changes are left to the proof, which has more launches to go by.
+    fn is_faster(&self, passed: &Passed) -> bool {
         let step = |recording| Evidence::of_job(recording).map(|found| found.full.total.mean - found.full.epoch_end);
-        if self.result.last.as_ref().is_some_and(|last| step(&passed.recording) >= step(last)) {
+        self.result.last.as_ref().is_none_or(|last| step(&passed.recording) < step(last))
+    }
+
+    fn adopt_if_faster(&mut self, passed: Passed, added: Vec<(Change, Edit)>, changes_step: bool) -> bool {
+        if !self.is_faster(&passed) {
             added.into_iter().for_each(|(change, edit)| self.drop(&change, Some(edit), Why::GainsTooLittle));
             return false;
         }
@@ -287,6 +301,7 @@ impl Search<'_> {
 
     fn adopt(&mut self, Passed { plan, recording, results }: Passed) {
         (self.result.plan, self.result.last, self.result.results) = (plan, Some(recording), Some(results));
+        self.result.timing = None;
         self.caches = (self.judge.caches().0, self.judge.caches().1 || self.searched.revisits);
     }
 
@@ -322,9 +337,10 @@ impl Search<'_> {
         let results = results.map_err(|why| (why, timing.speedup().map(|speedup| speedup.mean)))?;
         self.searched.loader_is_tuned = true;
         let recording = self.launch(&plan, Goal::Search(self.searched.clone())).map_err(|why| (why, None))?;
-        // As the only change, it has just been timed against the original.
-        self.result.timing = self.result.last.is_none().then_some(timing);
+        let is_only_change = self.result.last.is_none();
         self.adopt(Passed { plan, recording, results });
+        // It has just been timed against the original.
+        self.result.timing = is_only_change.then_some(timing);
         Ok(())
     }
 
@@ -334,12 +350,10 @@ impl Search<'_> {
             return;
         }
         let plan = self.result.plan.clone();
-        let launched = self.stand_in.as_ref().map_or(&plan, |stand_in| &stand_in.plan).clone();
-        let timing = self.time(original, &launched, None);
+        let timing = self.time(original, &plan, None);
         if let Some(why) = objection(&timing) {
             plan.made.into_iter().for_each(|(change, edit)| self.drop(&change, Some(edit), why.clone()));
             (self.result.plan, self.result.last, self.result.results) = (original.clone(), None, None);
-            self.result.copy = None;
         }
         self.result.timing = Some(timing);
     }

@@ -55,6 +55,11 @@ impl Search<'_> {
                 let edits = [(change.clone(), edit.clone())];
                 let prepared = self.seed_moved_calls(&change, &edit, &files);
                 match prepared.map_err(Miss::from).and_then(|()| self.attempt(&edits, &files, Goal::Search(searched))) {
+                    // A copy leaves little to gain, and no proof of its own would follow.
+                    Ok(passed) if self.approximation.is_some() && !self.is_faster(&passed) => {
+                        self.drop(&change, Some(edit), Why::GainsTooLittle);
+                        break;
+                    }
                     Ok(passed) => {
                         self.searched.revisits = revisits;
                         self.result.lost.clear();

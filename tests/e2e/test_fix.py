@@ -311,6 +311,21 @@ def test_a_smaller_copy_is_offered_and_made_only_when_asked_for(bench):
 
 
 @pytest.mark.slow
+def test_workers_are_added_on_top_of_a_copy_and_the_patch_names_the_real_one(bench):
+    write_photos(bench.folder / "photos")
+    source = """
+        from torchvision import datasets, transforms as T
+        steps = T.Compose([T.RandomResizedCrop(32), T.Lambda(lambda image: rig.nap(8) or image), T.ToTensor()])
+        photos = datasets.ImageFolder("photos", steps)
+        rig.Learner(rig.Sleeper(10)).fit(DataLoader(photos, 4, num_workers=0))
+    """
+    run = fix(bench, "--approximate", "--apply", bench.write(source), gains=2)
+    assert list(run.made)[:2] == ["smaller_copy", "workers"] and run.report["verify"]["results"] == "approximate", run
+    patched = (bench.folder / "train.py").read_text()
+    assert f'ImageFolder("{run.fix["copy"]["folder"]}"' in patched and f"num_workers={run.workers}" in patched
+
+
+@pytest.mark.slow
 def test_a_hand_written_loader_that_draws_gets_workers(bench):
     source = """
         def load_batch(start):
