@@ -274,7 +274,11 @@ from torchvision import datasets, transforms as T
 parser = argparse.ArgumentParser()
 parser.add_argument("--data", default="photos")
 steps = T.Compose([{}, T.ToTensor()])
-rig.Learner(rig.Sleeper(10)).fit(DataLoader(datasets.ImageFolder(parser.parse_args().data, steps), 4, num_workers=2))
+photos, learner = datasets.ImageFolder(parser.parse_args().data, steps), rig.Learner(rig.Sleeper(5))
+loader = DataLoader(photos, 8, num_workers=2, persistent_workers=True)
+while True:
+    for images, _ in loader:
+        learner.step(images)
 """
 
 
@@ -317,7 +321,10 @@ def test_workers_are_added_on_top_of_a_copy_and_the_patch_names_the_real_one(ben
         from torchvision import datasets, transforms as T
         steps = T.Compose([T.RandomResizedCrop(32), T.Lambda(lambda image: rig.nap(8) or image), T.ToTensor()])
         photos = datasets.ImageFolder("photos", steps)
-        rig.Learner(rig.Sleeper(10)).fit(DataLoader(photos, 4, num_workers=0))
+        loader, learner = DataLoader(photos, 4, num_workers=0), rig.Learner(rig.Sleeper(10))
+        while True:
+            for images, _ in loader:
+                learner.step(images)
     """
     run = fix(bench, "--approximate", "--apply", bench.write(source), gains=2)
     assert list(run.made)[:2] == ["smaller_copy", "workers"] and run.report["verify"]["results"] == "approximate", run
